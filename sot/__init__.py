@@ -1,0 +1,1 @@
+"""Find every graph break of a function by simulating its opcodes."""

@@ -1,0 +1,3 @@
+from sot.cli import main
+
+main(prog_name="sot")
