@@ -13,10 +13,9 @@ from sot.gpu.libraries import LIBRARIES, Entry
 ROOT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 SYSTEM_ROOTS = ("/usr/local/cuda", "/usr")
 
-# Where headers lie under a root: an include folder itself, a toolkit, conda's toolkit,
-# Debian's cuDNN, and `site-packages` or its `nvidia` folder.
+# Where headers lie under a root, if not right in it: a toolkit, conda's toolkit, Debian's cuDNN,
+# and `site-packages` or its `nvidia` folder.
 _LAYOUTS = (
-    "",
     "include/",
     "targets/*/include/",
     "include/*-linux-gnu/",
@@ -25,11 +24,14 @@ _LAYOUTS = (
 )
 
 
+def wheel_roots() -> list[str]:
+    return [os.path.join(folder, "nvidia") for folder in sys.path if isinstance(folder, str)]
+
+
 def default_roots() -> tuple[str, ...]:
     """Wheels come first, because they are what a framework in this environment loads."""
-    wheels = (os.path.join(folder, "nvidia") for folder in sys.path if isinstance(folder, str))
     chosen = filter(None, map(os.environ.get, ROOT_VARIABLES))
-    return (*wheels, *chosen, *SYSTEM_ROOTS)
+    return (*wheel_roots(), *chosen, *SYSTEM_ROOTS)
 
 
 def headers_under(roots: Iterable[str | Path], library: str) -> Iterator[Path]:
@@ -37,9 +39,10 @@ def headers_under(roots: Iterable[str | Path], library: str) -> Iterator[Path]:
     names = LIBRARIES[library].headers
     for root in map(Path, roots):
         if os.path.isdir(root):
-            for layout in _LAYOUTS:
-                folders = sorted(root.glob(layout)) if layout else [root]
-                yield from filter(os.path.isfile, (f / name for f in folders for name in names))
+            folders = [root, *(f for layout in _LAYOUTS for f in sorted(root.glob(layout)))]
+            # A toolkit's `include` is a link into `targets`.
+            for folder in dict.fromkeys(map(os.path.realpath, folders)):
+                yield from filter(os.path.isfile, (Path(folder, name) for name in names))
         elif root.name in names:
             yield root
 

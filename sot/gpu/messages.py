@@ -52,8 +52,8 @@ _NUMBERED = _Shapes(
 )
 
 _NAMED = _Shapes(
-    *((key, rf"{library.prefix}([A-Z]\w*)") for key, library in LIBRARIES.items()),
-    ("nccl", r"NCCL_ERROR_(\w+)"),  # CuPy's spelling
+    *((key, rf"{library.prefix}([A-Z]\w{{0,100}}+)\b") for key, library in LIBRARIES.items()),
+    ("nccl", r"NCCL_ERROR_(\w{1,100}+)\b"),  # CuPy's spelling
 )
 # After these words a name is a status, even one that the table lacks.
 _ANNOUNCED = re.compile(r"(?:\bcu[a-z]{0,12} ?error: |Search for `)\Z", re.IGNORECASE)
@@ -91,6 +91,10 @@ def statuses_in(message: str) -> Iterator[GpuStatus]:
             yield first
             yield from statuses
             return
+
+
+def distinct_statuses(message: str) -> list[GpuStatus]:
+    return list(dict.fromkeys(statuses_in(message)))
 
 
 def _numbered(text: str) -> Iterator[GpuStatus]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sot.gpu.catalogue import entries_of, name_of_code, status_of_code, status_of_name
 from sot.gpu.libraries import LIBRARIES, SPELLINGS
-from sot.gpu.messages import statuses_in
+from sot.gpu.messages import distinct_statuses
 from sot.gpu.status import GpuStatus
 
 _NUMBER = re.compile(r"-?[0-9]{1,20}|(?P<hexadecimal>0[xX][0-9a-fA-F]{1,16})")
@@ -19,7 +19,7 @@ class QueryError(ValueError):
 def answer(words: Sequence[str]) -> list[GpuStatus]:
     """The statuses that the words can mean: at least one."""
     query = " ".join(words).strip()
-    if statuses := list(dict.fromkeys(statuses_in(query))):
+    if statuses := distinct_statuses(query):
         return statuses
     match query.split():
         case [word] if library := _library(word):

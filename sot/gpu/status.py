@@ -2,10 +2,8 @@
 
 import attrs
 
-_LATE = (
-    "GPU work is asynchronous, so this error can surface late, on a line after the op that "
-    "caused it. With CUDA_LAUNCH_BLOCKING=1 in the environment it is raised where it happens."
-)
+_LATE = "GPU work is asynchronous, so this error can surface late, after the op that caused it."
+_BLOCK = "Set CUDA_LAUNCH_BLOCKING=1 to have it raised on the line at fault."
 
 
 @attrs.frozen(kw_only=True)
@@ -32,7 +30,7 @@ class GpuStatus:
     @property
     def advice(self) -> str:
         """The likely cause, then the next step."""
-        return f"{self.cause} {self.next_step}"
+        return f"{self.cause} {self.next_step}" + (f" {_BLOCK}" if self.asynchronous else "")
 
     @property
     def description(self) -> str | None:
@@ -64,7 +62,7 @@ class GpuStatus:
         parts = {
             "cause": self.cause,
             "help": self.next_step,
-            "note": _LATE if self.asynchronous else None,
+            "note": f"{_LATE} {_BLOCK}" if self.asynchronous else None,
             "header": self.description,
         }
         return "\n".join(
