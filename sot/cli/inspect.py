@@ -1,5 +1,6 @@
 """`sot inspect`: read Ascend and MindSpore profiles and dumps."""
 
+import sqlite3
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -85,7 +86,7 @@ def command(
             _write(found, html, csv, sqlite)
     except (profiles.ProfileError, OutputInsideInputError) as error:
         raise _Failure(error) from None
-    except OSError as error:
+    except (OSError, sqlite3.OperationalError) as error:
         raise _Failure(f"cannot write an output: {error}") from None
 
     if as_json:

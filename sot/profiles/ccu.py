@@ -165,14 +165,14 @@ def _add_summaries(scan: Scan, streams: dict[str, list[_Stream]]) -> None:
     names = _hash_names(scan)
     totals: dict[tuple[Cell, ...], list[int]] = defaultdict(lambda: [0, 0])
     for stream in streams["group"]:
-        folder = stream.first_slice.parent
+        folder, known = scan.relative(stream.first_slice.parent), names[stream.first_slice.parent]
         for route, sizes in _sizes_by_route(stream).items():
             group, item, rank, *slots = _ROUTE.unpack(route)
             if peers := sorted(set(slots) - {_NO_RANK}):
-                named = [names[folder].get(str(key), str(key)) for key in (group, item)]
-                total = totals[scan.relative(folder), *named, rank, str(peers)]
+                named = [known.get(key, key) for key in (str(group), str(item))]
+                total = totals[folder, *named, rank, str(peers)]
                 total[0] += len(sizes)
-                total[1] += sum(size for size in sizes if size <= _LARGEST_SIZE)
+                total[1] += sum(sizes)
     if not totals:
         return
     rows = [(*key, *total) for key, total in sorted(totals.items(), key=lambda item: -item[1][1])]
@@ -196,7 +196,8 @@ def _sizes_by_route(stream: _Stream) -> dict[bytes, list[int]]:
         routes["f2"] = records["rank_id"]
         routes["f3"] = np.where(stream.used[block], records["remote_rank_id"], _NO_RANK)
         keys = routes.view(f"V{_ROUTE.size}").tolist()
-        for route, size in zip(keys, records["data_size"].tolist(), strict=True):
+        sound = np.where(records["data_size"] > np.uint64(_LARGEST_SIZE), 0, records["data_size"])
+        for route, size in zip(keys, sound.tolist(), strict=True):
             sizes[route].append(size)
     return sizes
 
@@ -205,8 +206,7 @@ def _hash_names(scan: Scan) -> dict[Path, dict[str, str]]:
     """For each folder, the names behind its hashes."""
     names: dict[Path, dict[str, str]] = defaultdict(dict)
     for slices in _streams_of(scan, "hash_dic"):
-        with scan.skipping_errors():
-            for key, colon, name in parse_lines(scan, slices, lambda line: line.partition(":")):
-                if colon:
-                    names[slices[0].parent][key] = name
+        for key, colon, name in parse_lines(scan, slices, lambda line: line.partition(":")):
+            if colon:
+                names[slices[0].parent][key] = name
     return names

@@ -158,9 +158,7 @@ class _Stream:
                     filled += count
                     scan.options.progress(file.name, filled, len(data))
         self.data = data[:filled]
-        for before, after in pairwise(self._files):
-            if slice_number(after) - slice_number(before) > 1:
-                scan.warn(after, f"follows slice {slice_number(before)}: slices may be missing")
+        scan.warn_of_missing(slices)
 
     def report_gaps(self, runs: list[tuple[int, int]]) -> None:
         size = len(self.data)

@@ -1,5 +1,6 @@
 """How busy the host's processors were while MindSpore's data pipeline ran."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -15,6 +16,7 @@ from sot.reporting.tables import Row, Table
 from sot.reporting.text import counted
 
 _SCOPES = ("device_info", "process_info", "process_memory_info", "system_memory_info")
+_KEYS = {*_SCOPES, "op_info", "sampling_interval", "cpu_processor_num", "time_stamp"}
 _STEP_FILES = ("device_queue_profiling_{}.txt", "dataset_iterator_profiling_{}.txt")
 _PERCENTAGES = ("user_utilization", "sys_utilization", "io_utilization", "idle_utilization")
 _PLOTTED = {"device_info": "machine", "process_info": "process"}
@@ -49,6 +51,8 @@ def _add_tables(scan: Scan, file: Path, device: str) -> None:
     cores = content["cpu_processor_num"].integer()
     times = content["time_stamp"].numbers()
     series = list(_series(content))
+    if others := content.members().keys() - _KEYS:
+        scan.warn(file, f"ignored the unknown keys {excerpt(sorted(others))}")
     lengths = sorted({len(times), *(len(each.values) for each in series if each.values)})
     if uneven := lengths[-1] - lengths[0] > 1:
         found = f"lists of {lengths[0]} to {lengths[-1]} samples for {len(times)} time stamps"
@@ -114,6 +118,8 @@ def _series(content: Json) -> Iterator[_Series]:
             yield _Series(scope, None, metric, values.numbers())
     for entry in content["op_info"].items():
         if (op_id := entry["op_id"].integer()) != -1:
+            if "metrics" not in entry.members():
+                raise entry.error("has no metrics")
             for metric, values in entry["metrics"].members().items():
                 yield _Series("op_info", op_id, metric, values.numbers())
 
@@ -135,10 +141,11 @@ def _averages(series: list[_Series], ops: dict[int, Op]) -> Iterator[Row]:
 def _read_steps(scan: Scan, folder: Path, device: str) -> list[tuple[int, int]]:
     """Each step's number, from 1, and its time."""
     files = (folder / name.format(device) for name in _STEP_FILES)
-    lines = []
-    with scan.skipping_errors():
-        if file := next((file for file in files if file.exists()), None):
-            lines = parse_lines(scan, [scan.claim(file)], _step_line, warn_if_open=True)
+    if (file := next(filter(os.path.exists, files), None)) is None:
+        return []
+    lines = parse_lines(scan, [scan.claim(file)], _step_line, warn_if_open=True)
+    if not any(kind == 1 for kind, *_ in lines):
+        scan.warn(file, "records no step")
     return [(step - lines[0][2] + 1, time) for kind, _, step, _, time in lines if kind == 1]
 
 

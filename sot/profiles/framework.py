@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from sot.profiles.errors import (
     DeviceMismatchError,
     MissingFileError,
     MixedBackendError,
+    ProfileError,
     UnsupportedFormatError,
 )
 from sot.profiles.scan import Scan, in_slice_order, reader
@@ -152,13 +154,12 @@ def _read_device(scan: Scan, job: Path, device: int, files: list[_File]) -> None
     points: list[Row] = []
     for (kind, _, _), unordered in streams.items():
         slices = in_slice_order(unordered)
-        with scan.skipping_errors():
-            if kind == "task_desc_info":
-                tasks += parse_lines(scan, slices, _task, warn_if_open=True)
-            elif kind == "graph_desc_info":
-                ops += parse_lines(scan, slices, partial(_op, vm=vm), warn_if_open=True)
-            else:
-                points += parse_lines(scan, slices, _point, warn_if_open=True)
+        if kind == "task_desc_info":
+            tasks += parse_lines(scan, slices, _task, warn_if_open=True)
+        elif kind == "graph_desc_info":
+            ops += parse_lines(scan, slices, partial(_op, vm=vm), warn_if_open=True)
+        else:
+            points += parse_lines(scan, slices, _point, warn_if_open=True)
 
     joined = _joined(ops, tasks)
     raw_tables: list[tuple[str, str, tuple[str, ...], list[Row]]] = [
@@ -174,8 +175,9 @@ def _read_device(scan: Scan, job: Path, device: int, files: list[_File]) -> None
 
 
 def _is_binary(file: _File) -> bool:
-    with opened(file.path) as stream:
+    with suppress(ProfileError), opened(file.path) as stream:  # reported when its lines are read
         return b"\0" in stream.read(64)
+    return False
 
 
 def _task(line: str) -> _Task:

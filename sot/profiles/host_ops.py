@@ -1,5 +1,6 @@
 """The times of the operators that MindSpore ran on the host's processors."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ def read_host_ops(scan: Scan) -> None:
             with scan.skipping_errors():
                 _add_tables(scan, file, name["device"], layout)
             for twin in (f"cpu_op_{other}_info_{name['device']}.csv" for other in _LAYOUTS):
-                if scan.path.is_dir() and not file.with_name(twin).exists():
+                if scan.path.is_dir() and not os.path.exists(file.with_name(twin)):
                     scan.warn(file.with_name(twin), "is missing, so its table is too")
 
 
@@ -83,15 +84,18 @@ def _add_tables(scan: Scan, file: Path, device: str, layout: _Layout) -> None:
         _check_header(file, header, layout)
         return None
 
+    errors_before = len(scan.errors)
     rows = [row for row in parse_lines(scan, [file], parse) if row]
     if not header:
-        raise MalformedFileError(file, "", "has no header line")
+        if len(scan.errors) == errors_before:
+            raise MalformedFileError(file, "", "is empty")
+        return
     title = f"Host time of device {device}, by {layout.by.replace('_', ' ')}"
     raw = Table(file.stem, title, list(layout.columns), rows, brief=False)
     records: list[dict[str, Any]] = list(raw.dicts())
     shares = sum(record[_SHARE] for record in records)
     if abs(shares - 1) > _SHARE_TOLERANCE:
-        scan.warn(file, f"the shares add up to {shares:.1%}, so rows may be missing")
+        scan.warn(file, f"the shares add up to {shares:.1%}, so rows may be missing or extra")
     timings = [([each[layout.key]], each[layout.count], each[layout.total]) for each in records]
     name = f"host_time_by_{layout.by}_{device}"
     scan.add(file.parent, time_table(name, title, [layout.by], timings))
@@ -103,14 +107,17 @@ def _check_header(file: Path, header: list[str], layout: _Layout) -> None:
     known = layout.header.split(",")
     names = [name.lower() for name in header]
     moved = any(name in known and known.index(name) != index for index, name in enumerate(names))
-    if moved or names[0] != known[0] or len(names) < len(layout.columns):
-        cause = f"expected the columns {layout.header}, found {excerpt(','.join(header))}"
+    is_data = any(name.isdecimal() for name in names)
+    if moved or is_data or len(names) < len(layout.columns):
+        cause = f"found {excerpt(','.join(header))}, expected with commas: {layout.header}"
         raise MalformedFileError(file, "header", cause)
 
 
 def _row(cells: list[str], layout: _Layout, width: int) -> list[Any]:
     if not len(layout.columns) <= len(cells) <= width:
         raise ValueError(f"has {len(cells)} cells, expected {width}")
+    if not cells[list(layout.columns).index(layout.key)]:
+        raise ValueError(f"{layout.key} is empty")
     return [
         cell if kind is str else number(kind, cell, name)
         for (name, kind), cell in zip(layout.columns.items(), cells, strict=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 import zlib
 from collections import defaultdict
@@ -45,7 +46,7 @@ _EVENT_COLUMNS: tuple[Column | str, ...] = (
     "stream_id",
     "status",
     "meaning",
-    *(Column(name, brief=False) for name in ("timestamp", "file", "dump", "record")),
+    *(Column(name, brief=False) for name in ("timestamp", "file", "dump")),
 )
 _TENSOR_COLUMNS = (
     "tensor",
@@ -100,14 +101,11 @@ def _find(scan: Scan) -> Iterator[_File]:
     for path, name in scan.find(_NAME.pattern):
         folders.add(path.parent)
         yield _File.named(path, name)
-    for mapping in filter(Path.exists, (folder / "mapping.csv" for folder in sorted(folders))):
-        with scan.skipping_errors():
-            for stand_in, real in dict(
-                parse_lines(scan, [scan.claim(mapping)], _mapping_row)
-            ).items():
-                # The same file lists the long names of things that are not dumps.
-                if long_name := _NAME.fullmatch(real):
-                    yield _File.named(scan.claim(mapping.with_name(stand_in)), long_name)
+    for mapping in filter(os.path.exists, (folder / "mapping.csv" for folder in sorted(folders))):
+        for stand_in, real in dict(parse_lines(scan, [scan.claim(mapping)], _mapping_row)).items():
+            # The same file lists the long names of things that are not dumps.
+            if long_name := _NAME.fullmatch(real):
+                yield _File.named(scan.claim(mapping.with_name(stand_in)), long_name)
 
 
 def _mapping_row(line: str) -> tuple[str, str]:
@@ -125,6 +123,7 @@ def _add_events(scan: Scan, events: list[_File], dumps: list[_File], tensors: _T
 
     event_rows: list[Row] = []
     tensor_rows: list[Row] = []
+    record_rows: list[Row] = []
     for index, event in enumerate(events[: scan.options.top], 1):
         for record in _records(scan, event.path):
             match = None
@@ -144,8 +143,8 @@ def _add_events(scan: Scan, events: list[_File], dumps: list[_File], tensors: _T
                 event.timestamp,
                 scan.relative(event.path),
                 scan.relative(match.path) if match else None,
-                json.dumps(record.content),
             )
+            record_rows.append((index, json.dumps(record.content)))
             event_rows += ((index, *operator, *unit, *source) for unit in _unit_rows(record))
 
     notes = []
@@ -157,6 +156,10 @@ def _add_events(scan: Scan, events: list[_File], dumps: list[_File], tensors: _T
         title = "Their tensors (max, min and mean of the finite values)"
         columns = ("event", *_TENSOR_COLUMNS)
         scan.add(scan.root, Table("overflow_tensors", title, columns, tensor_rows))
+    raw = Table(
+        "overflow_records", "Opdebug records", ("event", "record"), record_rows, brief=False
+    )
+    scan.add(scan.root, raw)
 
 
 def _records(scan: Scan, file: Path) -> list[opdebug.Record]:
@@ -199,15 +202,18 @@ def _add_float16_check(scan: Scan, dumps: list[_File], tensors: _Tensors) -> Non
     rows: list[Row] = []
     for dump in dumps:
         op_name, tensor_rows = tensors.of(dump)
-        rows += ((scan.relative(dump.path), op_name, *row) for row in tensor_rows)
+        file = scan.relative(dump.path)
+        rows += ((file, op_name, dump.timestamp, *row) for row in tensor_rows)
     verdicts = [row[-1] for row in rows]
     checked = len(rows) - verdicts.count("not checked")
     note = (
-        f"{checked - verdicts.count('ok'):,} of {counted(checked, 'float16 tensor')} "
-        f"in {counted(len(dumps), 'dump')} hold NaN or reach 65504."
+        f"NaN or a magnitude of 65504 or more: {checked - verdicts.count('ok'):,} of "
+        f"{counted(checked, 'float16 tensor')} in {counted(len(dumps), 'dump')}."
     )
     rows.sort(key=lambda row: (row[-1] == "not checked", row[-1] == "ok"))
-    columns = (Column("file", brief=False), "op_name", *_TENSOR_COLUMNS)
+    ops_repeat = len({dump.op_name for dump in dumps}) < len(dumps)
+    source = (Column("file", brief=False), "op_name", Column("timestamp", brief=ops_repeat))
+    columns = (*source, *_TENSOR_COLUMNS)
     title = "float16 check, findings first (max, min and mean of the finite values)"
     scan.add(scan.root, Table("float16_check", title, columns, rows, [note]))
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ class Scan:
                     folders.clear()
                     continue
                 seen.add(real)
-                pending += filter(Path.is_symlink, (Path(folder, name) for name in sorted(folders)))
+                pending += filter(os.path.islink, (Path(folder, name) for name in sorted(folders)))
                 files += (Path(folder, name) for name in names if not name.endswith(_MARKERS))
         return sorted(files)
 
@@ -97,6 +98,11 @@ class Scan:
 
     def warn(self, file: Path, message: str) -> None:
         self.warnings.append(f"{file}: {message}")
+
+    def warn_of_missing(self, slices: Iterable[Path]) -> None:
+        for before, after in pairwise(slices):
+            if slice_number(after) - slice_number(before) > 1:
+                self.warn(after, f"follows slice {slice_number(before)}: slices may be missing")
 
     def relative(self, file: Path) -> str:
         return os.path.relpath(file, self.root)

@@ -68,10 +68,11 @@ def parse_lines(
 def _lines(scan: Scan, slices: Sequence[Path]) -> Iterator[tuple[Path, int, bytes]]:
     """A line that straddles slices has the place where it starts."""
     pieces: list[bytes] = []
+    scan.warn_of_missing(slices)
     for file in slices:
-        with opened(file) as stream:
-            content = stream.read()
-        lines = content.splitlines(keepends=True)
+        lines = []
+        with scan.skipping_errors(), opened(file) as stream:
+            lines = stream.read().splitlines(keepends=True)
         for number, piece in enumerate(lines, 1):
             if not pieces:
                 start = file, number
@@ -98,7 +99,7 @@ def excerpt(value: object) -> str:
 def number(kind: Callable[[str], T], text: str, name: str) -> T:
     """`text` as an `int` or `float` that is finite and not negative."""
     try:
-        value: Any = kind(text)
+        value: Any = kind(text.removesuffix(".0"))
     except ValueError:
         value = math.nan
     if not 0 <= value < _LARGEST:
@@ -121,7 +122,7 @@ class Json:
         with opened(file) as stream:
             content = stream.read()
         try:
-            return cls(file, "", json.loads(content))
+            return cls(file, "", json.loads(content, parse_float=_plain_number))
         except json.JSONDecodeError as error:
             cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
             raise (CutFileError if cut else MalformedFileError)(
@@ -142,7 +143,7 @@ class Json:
         return Json(self.file, f"{self.place}.{key}".lstrip("."), members.get(key))
 
     def members(self) -> dict[str, "Json"]:
-        return {key: self[key] for key in self._expect(dict, "an object")} if self else {}
+        return {key: self[key] for key in sorted(self._expect(dict, "an object"))} if self else {}
 
     def items(self) -> list["Json"]:
         values = self._expect(list, "a list") if self else []
@@ -176,6 +177,11 @@ class Json:
 
     def _wanted(self, wanted: str) -> MalformedFileError:
         return self.error(f"expected {wanted}, found {excerpt(self.value) if self else 'nothing'}")
+
+
+def _plain_number(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _is_number(value: Any) -> bool:

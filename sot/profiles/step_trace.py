@@ -1,5 +1,7 @@
 """The operators at which MindSpore's forward pass starts and its backward pass ends."""
 
+import os
+
 from sot.profiles.scan import Scan, reader
 from sot.profiles.sources import Json
 from sot.reporting.tables import Row, Table
@@ -13,7 +15,8 @@ def read_step_trace_points(scan: Scan) -> None:
     """Read MindSpore's step trace points. An empty `step` means every step."""
     for file, name in scan.find(rf"{_STEM}(?:_(?P<device>\d+))?\.json"):
         device = name["device"]
-        if device is None and file.with_name(f"{_STEM}_{scan.options.device}.json").exists():
+        own_file = file.with_name(f"{_STEM}_{scan.options.device}.json")
+        if device is None and os.path.exists(own_file):
             continue
         with scan.skipping_errors():
             content = Json.load(file)
