@@ -1,0 +1,1 @@
+"""The reason classes, the error classes and the mirror of Python's exception tree."""
