@@ -1,0 +1,81 @@
+"""Questions about the control flow around an instruction."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from sot.decode.listing import Listing, Span
+from sot.decode.translate import Instruction
+
+BRANCHES = ("BRANCH", "BRANCH_ON_NONE", "BRANCH_OR_POP")
+
+
+def reachable(listing: Listing, start: int, avoiding: int = -1) -> Iterator[Instruction]:
+    """The instructions that can run from `start`, with no exception and not past `avoiding`."""
+    pending, seen = [start], {avoiding}
+    while pending:
+        previous = -1
+        for instruction in listing.block(pending.pop()):
+            op, arg, at = instruction
+            if at in seen and at != previous:
+                break
+            seen.add(at)
+            previous = at
+            yield instruction
+            if op in BRANCHES:
+                pending += arg[:2]
+            elif op in ("JUMP", "FOR_ITER", "SEND"):
+                pending.append(arg)
+
+
+def branch_at(listing: Listing, at: int) -> Instruction | None:
+    """The branch that the truth test at `at` decides, if it does so directly."""
+    block = listing.block(at)
+    tests = [op for op, _, offset in block[:-1] if offset != at]
+    return block[-1] if block[-1][0] in BRANCHES and not tests else None
+
+
+def assertion_at(listing: Listing, at: int) -> Literal["constant", "computed"] | None:
+    """If the truth test at `at` can fail an `assert`, what kind of message that has."""
+    branch = branch_at(listing, at)
+    for arm in branch[1][:2] if branch else ():
+        (op, arg, _), *rest = listing.block(arm)
+        if op == "LOAD_CONST" and arg is AssertionError:
+            ops = [op for op, _, _ in rest]
+            return "constant" if ops in (["RAISE"], ["LOAD_CONST", "CALL", "RAISE"]) else "computed"
+    return None
+
+
+def narrowest_span(listing: Listing, at: int) -> Span:
+    """The span to underline. In 3.11 a branch spans its whole statement; use its condition."""
+    span = listing.span(at)
+    if at and listing.opname(at).startswith(("POP_JUMP", "JUMP_IF")):
+        # A long jump has a prefix with the same span.
+        spans = (listing.span(before) for before in range(at - 1, max(-1, at - 3), -1))
+        condition = next((other for other in spans if other != span), span)
+        if condition.line == span.line:
+            return condition
+    return span
+
+
+def spelling(listing: Listing, block: list[Instruction], at: int) -> tuple[Any, ...]:
+    """The instructions of the expression that ends at `at`: alike for the same source text."""
+    line, end_line, column, end_column = listing.span(at)
+    parts = []
+    for op, arg, offset in block:
+        span = listing.span(offset)
+        starts_inside = (span.line, span.column or 0) >= (line, column or 0)
+        ends_inside = (span.end_line, span.end_column or 0) <= (end_line, end_column or 0)
+        if offset <= at and starts_inside and ends_inside:
+            parts.append((op, arg))
+    return tuple(parts)
+
+
+def calls_in_both_arms(listing: Listing, branch: int, taken: int, other: int) -> frozenset[int]:
+    """The offsets of the calls in the `taken` arm that the `other` arm makes too."""
+    arms = [list(reachable(listing, start, branch)) for start in (taken, other)]
+    calls = [{at for op, _, at in arm if op.startswith("CALL")} for arm in arms]
+    if not calls[0] - calls[1]:
+        return frozenset()
+    others = [spelling(listing, arms[1], at) for at in calls[1] - calls[0]]
+    own = calls[0] - calls[1] if others else ()
+    return frozenset(at for at in own if spelling(listing, arms[0], at) in others)

@@ -1,0 +1,75 @@
+"""All that the simulator needs to know of one code object, each part read on first use."""
+
+import weakref
+from functools import cached_property
+from opcode import opname
+from types import CodeType
+from typing import NamedTuple
+
+from bytecode import ConcreteBytecode
+from bytecode.concrete import ExceptionTableEntry
+
+from sot.decode.translate import Instruction, read_block
+
+
+class Span(NamedTuple):
+    """A stretch of source. Columns count UTF-8 bytes from 0, as CPython's do."""
+
+    line: int
+    end_line: int
+    column: int | None
+    end_column: int | None
+
+
+class Listing:
+    def __init__(self, code: CodeType) -> None:
+        # Weak, so that a cache of listings does not keep generated code alive.
+        self._code = weakref.ref(code)
+        words = code.co_code
+        self._opcodes, self._opargs = words[::2] + b"\xff", words[1::2]
+        self._blocks: dict[int, list[Instruction]] = {}
+
+    @property
+    def code(self) -> CodeType:
+        code = self._code()
+        assert code is not None, "whoever uses a listing holds its code"
+        return code
+
+    def block(self, at: int) -> list[Instruction]:
+        block = self._blocks.get(at)
+        if block is None:
+            block = self._blocks[at] = read_block(self.code, self._opcodes, self._opargs, at)
+        return block
+
+    def opname(self, at: int) -> str:
+        return opname[self._opcodes[at]]
+
+    @cached_property
+    def slot_names(self) -> tuple[str, ...]:
+        """The name of each local slot: variables, then cells, then free variables."""
+        code = self.code
+        cells = (name for name in code.co_cellvars if name not in code.co_varnames)
+        return (*code.co_varnames, *cells, *code.co_freevars)
+
+    @cached_property
+    def positions(self) -> list[tuple[int | None, ...]]:
+        return list(self.code.co_positions())
+
+    def span(self, at: int) -> Span:
+        """Where an instruction is; one that the compiler made up borrows from the one before."""
+        for index in range(min(at, len(self.positions) - 1), -1, -1):
+            line, end_line, column, end_column = self.positions[index]
+            if line is not None:
+                return Span(line, end_line or line, column, end_column)
+        return Span(self.code.co_firstlineno, self.code.co_firstlineno, None, None)
+
+    @cached_property
+    def exception_table(self) -> list[ExceptionTableEntry]:
+        code = self.code
+        return ConcreteBytecode.from_code(code).exception_table if code.co_exceptiontable else []
+
+    def handler_at(self, at: int) -> ExceptionTableEntry | None:
+        for entry in self.exception_table:
+            if entry.start_offset <= at <= entry.stop_offset:
+                return entry
+        return None
