@@ -1,0 +1,168 @@
+"""Builtins that call back into Python, given arguments that lead back into the simulator."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import math
+import operator
+import re
+from typing import Any
+
+from sot.simulator.callables import python_method, simulates
+from sot.simulator.frame import Frame
+from sot.simulator.iteration import get_iterator, is_iterable, items, iterates_in_python, reenter
+from sot.simulator.kinds import SCALARS
+from sot.simulator.machine import this_thread
+from sot.simulator.native import Keywords
+from sot.simulator.operators import truth
+from sot.simulator.thrown import Thrown
+
+
+def callback(function: Any) -> Any:
+    """`function`, for native code to call. It holds no run, and pickles by reference."""
+    return functools.partial(reenter, function) if callable(function) else function
+
+
+class _Iterable:
+    """An iterable written in Python, for native code to consume."""
+
+    def __init__(self, iterable: Any) -> None:
+        self.iterable = iterable
+
+    def __iter__(self) -> Any:
+        machine = this_thread.machine
+        if machine is None or machine.top is None:
+            return iter(self.iterable)
+        try:
+            iterator = get_iterator(machine.top, self.iterable)
+        except Thrown as thrown:
+            thrown.deliver()
+        return _Iterator(iterator) if python_method(machine.top, iterator, "__next__") else iterator
+
+    def __length_hint__(self) -> Any:
+        hint = operator.length_hint(self.iterable, -1)
+        return NotImplemented if hint < 0 else hint
+
+
+class _Iterator:
+    def __init__(self, iterator: Any) -> None:
+        self.iterator = iterator
+
+    def __iter__(self) -> _Iterator:
+        return self
+
+    def __next__(self) -> Any:
+        return reenter(next, self.iterator)
+
+
+def consumable(frame: Frame, value: Any) -> Any:
+    # Builtins read the items of their own subclasses directly, whatever `__iter__` says.
+    if iterates_in_python(frame, value) and not issubclass(type(value), set | frozenset):
+        return _Iterable(value)
+    return value
+
+
+class _Ordered:
+    """A sort key whose comparison, and the truth of its result, the simulator gets to see."""
+
+    def __init__(self, value: Any, compare: Any) -> None:
+        self.value, self.compare = value, compare
+
+    def _holds(self, asked: Any, other: Any) -> Any:
+        pair = [self.value, other.value if type(other) is _Ordered else other]
+        if asked is not self.compare:  # reflected, because the other key is a plain one
+            pair.reverse()
+        return reenter(operator.truth, reenter(self.compare, *pair))
+
+    def __lt__(self, other: Any) -> Any:
+        return self._holds(operator.lt, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._holds(operator.gt, other)
+
+
+def _is_plain(value: Any) -> bool:
+    cls = type(value)
+    return id(cls) in SCALARS or (cls is tuple and SCALARS.issuperset(map(id, map(type, value))))
+
+
+def _ordering_key(key: Any, compare: Any, value: Any) -> Any:
+    if key is not None:
+        value = reenter(key, value)
+    return value if _is_plain(value) else _Ordered(value, compare)
+
+
+@simulates(sorted, list.sort, min, max)
+def _ordering(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    key = (kwargs or {}).get("key")
+    values = args[0] if len(args) == 1 else args
+    if values is args:  # several arrays given to `min` or `max` are one op to a compiler
+        direct = not any(python_method(frame, value, "__lt__") for value in args)
+    else:
+        direct = (type(values) is list or type(values) is tuple) and all(map(_is_plain, values))
+    if direct and key is None:
+        return frame.machine.native(frame, builtin, args, kwargs)
+    if len(args) == 1 and builtin is not list.sort:
+        args = [consumable(frame, values)]
+    compare = operator.gt if builtin is max else operator.lt
+    kwargs = {**(kwargs or {}), "key": functools.partial(_ordering_key, key, compare)}
+    return frame.machine.native(frame, builtin, args, kwargs)
+
+
+@simulates(any, all)
+def _any_or_all(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    if len(args) != 1 or kwargs or not is_iterable(frame, args[0]):
+        return frame.machine.native(frame, builtin, args, kwargs)
+    decisive = builtin is any
+    for value in items(frame, args[0]):
+        if truth(frame, value) is decisive:
+            return decisive
+    return not decisive
+
+
+def _predicate(function: Any, value: Any) -> Any:
+    return reenter(operator.truth, value if function is None else reenter(function, value))
+
+
+# Which positional arguments of a builtin are iterables (i), functions (f) or predicates (p).
+# A final * repeats the letter before it.
+_SIGNATURES: dict[Any, str] = {
+    **dict.fromkeys([list, tuple, set, frozenset, enumerate, collections.deque], "i"),
+    **dict.fromkeys([sum, math.fsum, math.prod, itertools.islice, itertools.cycle], "i"),
+    **dict.fromkeys([itertools.permutations, itertools.combinations, itertools.pairwise], "i"),
+    **dict.fromkeys([zip, itertools.chain, itertools.zip_longest, itertools.product], "i*"),
+    **dict.fromkeys([list.extend, set.update, str.join, collections.deque.extend], "-i"),
+    **dict.fromkeys([map, itertools.starmap], "fi*"),
+    **dict.fromkeys([filter, itertools.filterfalse], "pi"),
+    **dict.fromkeys([itertools.takewhile, itertools.dropwhile], "pi"),
+    **dict.fromkeys([itertools.accumulate, itertools.groupby], "if"),
+    **dict.fromkeys([re.Pattern.sub, re.Pattern.subn], "-f"),
+    functools.reduce: "fi",
+}
+_FUNCTION_KEYWORDS = ("key", "func", "repl")
+
+
+@simulates(*_SIGNATURES)
+def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    roles = _SIGNATURES[builtin]
+    if roles[-1] == "*":
+        roles = roles[:-1].ljust(len(args), roles[-2])
+    for index, (role, value) in enumerate(zip(roles, args, strict=False)):
+        if role == "i":
+            args[index] = consumable(frame, value)
+        elif role == "f":
+            args[index] = callback(value)
+        elif role == "p" and (callable(value) or (value is None and "filter" in builtin.__name__)):
+            args[index] = functools.partial(_predicate, value)
+    if kwargs and "f" in roles:
+        kwargs = {k: callback(v) if k in _FUNCTION_KEYWORDS else v for k, v in kwargs.items()}
+    return frame.machine.native(frame, builtin, args, kwargs)
+
+
+@simulates(operator.call)
+def _call(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    if not args:
+        return frame.machine.native(frame, builtin, args, kwargs)
+    return frame.machine.call(frame, args[0], args[1:], kwargs)

@@ -1,0 +1,104 @@
+"""The state of one simulated call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from inspect import CO_OPTIMIZED
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, Final
+
+from sot.decode import NULL
+from sot.simulator.program import Program, Stack, Step
+
+if TYPE_CHECKING:
+    from sot.simulator.machine import Machine
+
+RETURN: Final = object()
+"""From a handler: the frame is over, and its result is on top of the stack."""
+SUSPEND: Final = object()
+"""From a handler: the frame hands out the top of the stack, and can be resumed."""
+
+
+class Frame:
+    names: Any = None
+    """The namespace of a class body, a module or `exec`."""
+    extra_locals: dict[str, Any] | None = None
+    """The dictionary that `locals()` returns each time, before Python 3.13."""
+    on_exit: Callable[[Any, BaseException | None], Any] | None = None
+    """Called with the result or the exception; what it returns is the call's result."""
+    is_entry = False
+    """Whether host code, not the parent's dispatch loop, is waiting for this frame."""
+    handling = 0
+    """How many `except` and `finally` blocks the frame is inside."""
+    is_resumable = False
+    suspended = False
+    delegate_exit: int | None = None
+    """While suspended in `yield from` or `await`: where to go on when that is over."""
+    watch: Any = None
+    """The marks on this frame's values, if it has any."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        parent: Frame | None,
+        program: Program,
+        function: FunctionType,
+        slots: list[Any],
+    ) -> None:
+        self.machine = machine
+        self.parent = parent
+        self.program = program
+        self.function = function
+        self.code: CodeType = function.__code__
+        self.globals = function.__globals__
+        self.locals = slots
+        self.stack: Stack = []
+        self.blocks: Any = program.blocks
+        self.at = 0
+        """The offset of the instruction being run."""
+        block = program.blocks[0]
+        machine.remaining -= len(block)
+        self.cursor: Iterator[Step] = iter(block)
+        self.depth: int = parent.depth + 1 if parent else machine.host_depth
+        self.context: Any = parent.context if parent else machine.world.context
+        """Belongs to the world. Callees inherit it."""
+
+    @property
+    def line(self) -> int:
+        return self.program.listing.span(self.at).line
+
+    def variables(self) -> dict[str, Any]:
+        """The bound locals by name, with cells opened."""
+        code = self.code
+        names = self.program.listing.slot_names
+        if not code.co_flags & CO_OPTIMIZED:  # only an inlined comprehension's are variables here
+            names = code.co_varnames
+        cells = code.co_cellvars + code.co_freevars
+        found = {}
+        for name, value in zip(names, self.locals, strict=False):
+            if type(value) is CellType and name in cells:
+                value = cell_contents(value)
+            if value is not NULL:
+                found[name] = value
+        return found
+
+    def callers(self) -> Iterator[Frame]:
+        """This frame, then those that led to it."""
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
+    def release(self) -> None:
+        """Drop the frame's values now, as CPython does, whoever still refers to the frame."""
+        self.stack.clear()
+        slots = self.locals
+        slots.reverse()  # a list clears from its end, and CPython frees the first local first
+        slots.clear()
+
+
+def cell_contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return NULL

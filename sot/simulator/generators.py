@@ -1,0 +1,197 @@
+"""Generators and coroutines: real ones, whose body resumes a simulated frame."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import AsyncGenerator, Generator
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE
+from typing import Any
+
+from sot.decode import NULL, Span
+from sot.simulator.attributes import optional_attribute
+from sot.simulator.frame import Frame
+from sot.simulator.machine import Machine, this_thread
+from sot.simulator.mirror import strip_scaffolding
+from sot.simulator.stubs import SCAFFOLD, disguised, has_marker
+from sot.simulator.thrown import Thrown, raised, set_handled
+
+
+class AsyncItem:
+    """What an async generator yields, as opposed to what its awaits pass up."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Suspended:
+    """A frame between two resumptions. Values pass through `mail`, so no local holds them."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.mail: list[Any] = [None]
+        self.is_error = False
+        self.handled: BaseException | None = None
+        self.over = False
+
+    def post_error(self, error: BaseException) -> None:
+        strip_scaffolding(error)
+        self.mail.append(error)
+        self.is_error = True
+
+    def resume(self) -> None:
+        """Take in the mail, and leave there what the frame yields or returns."""
+        machine = this_thread.machine
+        if machine is None or machine.top is None:
+            machine = Machine(self.frame.machine.world.resumed_outside(), self.frame.machine.budget)
+            machine.run(self._resume_on, machine)
+            return
+        try:
+            self._resume_on(machine)
+        except Thrown as thrown:
+            thrown.deliver()
+
+    def _resume_on(self, machine: Machine) -> None:
+        frame, caller = self.frame, machine.top
+        frame.machine, frame.parent = machine, caller
+        frame.depth = caller.depth + 1 if caller else machine.host_depth
+        frame.context = caller.context if caller else machine.world.context
+        if frame.handling:
+            set_handled(self.handled)
+        self.handled = None
+        frame.suspended = False
+        try:
+            self.mail.append(self._run(machine))
+        except Thrown as thrown:
+            raise _not_a_stop(frame, thrown) from None
+        finally:
+            frame.parent = None
+            self.over = not frame.suspended
+        if sys.exception() is not None:
+            self.handled = sys.exception() if frame.handling else None
+            set_handled(None)  # the shell's own; its resumer's shows through
+
+    def _run(self, machine: Machine) -> Any:
+        frame = self.frame
+        exit_at, frame.delegate_exit = frame.delegate_exit, None
+        if frame.depth > machine.depth_limit:
+            self.mail[:] = [raised(RecursionError("maximum recursion depth exceeded")).error]
+            self.is_error, exit_at = True, None
+        if not self.is_error:
+            frame.stack.append(self.mail.pop())
+            return machine.execute(frame)
+        self.is_error = False
+        thrown = Thrown(self.mail.pop())
+        if exit_at is not None:
+            caller, machine.top = machine.top, frame
+            try:
+                value = _throw_into(frame, frame.stack[-1], thrown.error)
+            except Thrown as failure:
+                thrown = Thrown(failure.error)
+                if failure.matches(StopIteration):
+                    frame.stack[-1] = failure.error.value  # type: ignore[attr-defined]
+                    frame.cursor = iter(frame.blocks[exit_at])
+                    thrown = None  # type: ignore[assignment]
+            else:
+                if value is not NULL:
+                    frame.delegate_exit, frame.suspended = exit_at, True
+                    return value
+            finally:
+                machine.top = caller
+        if thrown is not None:
+            frame.stack.append(None)
+        try:
+            return machine.execute(frame, thrown)
+        finally:
+            del thrown
+
+
+def _throw_into(frame: Frame, delegate: Any, error: BaseException) -> Any:
+    """What the delegate yields on `error`; NULL if the error is for the frame itself."""
+    closes = issubclass(type(error), GeneratorExit)
+    method = optional_attribute(frame, delegate, "close" if closes else "throw")
+    if method is NULL:
+        return NULL
+    value = frame.machine.invoke(frame, method, [] if closes else [error])
+    return NULL if closes else value
+
+
+def _not_a_stop(frame: Frame, thrown: Thrown) -> Thrown:
+    """PEP 479: a stop signal that leaves a generator becomes a RuntimeError."""
+    flags = frame.code.co_flags
+    if thrown.matches(StopIteration):
+        stop = "StopIteration"
+    elif flags & CO_ASYNC_GENERATOR and thrown.matches(StopAsyncIteration):
+        stop = "StopAsyncIteration"
+    else:
+        return Thrown(thrown.error)
+    kind = "coroutine" if flags & CO_COROUTINE else "generator"
+    error = RuntimeError(f"{'async ' * bool(flags & CO_ASYNC_GENERATOR)}{kind} raised {stop}")
+    error.__cause__ = error.__context__ = thrown.error
+    return Thrown(error)
+
+
+# Each shell ends in a bare `raise`, which unlike any other adds no line to the traceback.
+
+
+def _generator(state: Suspended) -> Generator[Any, Any, Any]:
+    try:
+        while True:
+            state.resume()
+            if state.over or type(state.mail[-1]) is AsyncItem:
+                return state.mail.pop()
+            try:
+                state.mail.append((yield state.mail.pop()))
+            except BaseException as error:
+                state.post_error(error)
+    except BaseException as error:
+        strip_scaffolding(error)
+        raise
+
+
+_awaits = types.coroutine(types.FunctionType(_generator.__code__, globals()))
+
+
+async def _coroutine(state: Suspended) -> Any:
+    try:
+        return await _awaits(state)
+    except BaseException as error:
+        strip_scaffolding(error)
+        raise
+
+
+async def _async_generator(state: Suspended) -> AsyncGenerator[Any, Any]:
+    try:
+        while True:
+            state.mail.append(await _awaits(state))
+            if state.over:
+                return
+            try:
+                state.mail.append((yield state.mail.pop().value))
+            except BaseException as error:
+                state.post_error(error)
+    except BaseException as error:
+        strip_scaffolding(error)
+        raise
+
+
+def shell_for(frame: Frame) -> Any:
+    """The real generator, coroutine or async generator that runs `frame`."""
+    code = frame.code
+    stub = frame.program.derived.get(shell_for)
+    if stub is None:
+        template: Any = _generator
+        if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
+            template = _coroutine if code.co_flags & CO_COROUTINE else _async_generator
+        line = code.co_firstlineno
+        stub = disguised(template.__code__, code, Span(line, line, None, None), SCAFFOLD)
+        stub = stub.replace(co_flags=stub.co_flags | code.co_flags & CO_ITERABLE_COROUTINE)
+        frame.program.derived[shell_for] = stub
+    shell = types.FunctionType(stub, globals())(Suspended(frame))
+    shell.__name__, shell.__qualname__ = frame.function.__name__, frame.function.__qualname__
+    return shell
+
+
+def is_simulated(generator: Any) -> bool:
+    """Whether `generator` is one that simulated code made."""
+    return type(generator) is types.GeneratorType and has_marker(generator.gi_code, SCAFFOLD)

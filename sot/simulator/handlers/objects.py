@@ -1,0 +1,258 @@
+"""Attributes, operators, subscripts and pattern matching."""
+
+import operator
+from collections import OrderedDict
+from types import MethodDescriptorType
+from typing import Any
+
+from sot.decode import NULL
+from sot.simulator import attributes, iteration, operators
+from sot.simulator.callables import call_special
+from sot.simulator.frame import Frame
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.native import run_instruction, run_plain
+from sot.simulator.program import Stack, handler
+from sot.simulator.thrown import Thrown
+from sot.simulator.world import WHOLE
+
+
+def push(stack: Stack, begun: Any) -> Frame | None:
+    """Push a result, or have the loop run the frame that will."""
+    if type(begun) is Frame:
+        return begun
+    stack.append(begun)
+    return None
+
+
+@handler
+def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
+    """(owner -- value)"""
+    owner, machine = stack.pop(), frame.machine
+    kind = machine.kinds.get(id(type(owner)))
+    if kind is not None and name in kind.stored_names:
+        seen = machine.tracked.get(id(owner))
+        if seen is None or name in seen:
+            try:
+                stack.append(kind.getattribute(owner, name))
+                return None
+            except AttributeError as error:
+                if kind.fallback is NULL:
+                    raise Thrown(error) from None
+            return push(stack, call_special(frame, kind.fallback, owner, [name]))
+    return push(stack, attributes.get_attribute(frame, owner, name))
+
+
+@handler
+def load_method(frame: Frame, stack: Stack, name: str) -> Frame | None:
+    """(owner -- NULL, bound method) or (owner -- function, owner)"""
+    owner = stack[-1]
+    kind = frame.machine.kinds.get(id(type(owner)))
+    if kind is not None and name in kind.fixed_methods:
+        stack[-1] = kind.fixed_methods[name]
+        stack.append(owner)
+        return None
+    if kind is not None and kind.is_builtin and name in kind.stored_names:
+        method = kind.lookup(name)
+        if type(method) is MethodDescriptorType and not kind.cls.__dictoffset__:
+            kind.fixed_methods[name] = method
+    stack.insert(-1, NULL)
+    del owner
+    return load_attr(frame, stack, name)
+
+
+@handler
+def store_attr(frame: Frame, stack: Stack, name: str) -> None:
+    """(value, owner -- )"""
+    owner, machine = stack.pop(), frame.machine
+    kind = machine.kinds.get(id(type(owner)))
+    plain = kind is not None and name in kind.settable_names
+    if plain and machine.writes_directly and id(owner) not in machine.tracked:
+        run_plain(frame, setattr, (owner, name, stack.pop()))
+    else:
+        attributes.change_attribute(frame, owner, name, stack.pop())
+
+
+@handler
+def delete_attr(frame: Frame, stack: Stack, name: str) -> None:
+    """(owner -- )"""
+    attributes.change_attribute(frame, stack.pop(), name)
+
+
+@handler
+def binary(frame: Frame, stack: Stack, function: Any) -> Frame | None:
+    """(left, right -- result)"""
+    right = stack.pop()
+    left = stack[-1]
+    cls, other = type(left), type(right)
+    if ((cls is int or cls is float) and (other is int or other is float)) or cls is other is str:
+        try:
+            stack[-1] = function(left, right)
+            return None
+        except (ArithmeticError, TypeError, ValueError):
+            pass
+    del stack[-1]
+    return push(stack, operators.binary(frame, function, left, right))
+
+
+@handler
+def unary(frame: Frame, stack: Stack, function: Any) -> Frame | None:
+    """(value -- result)"""
+    return push(stack, operators.unary(frame, function, [stack.pop()]))
+
+
+@handler
+def to_bool(frame: Frame, stack: Stack, _: Any) -> None:
+    """(value -- bool)"""
+    if type(stack[-1]) is not bool:
+        stack[-1] = is_true(frame, stack[-1])
+
+
+@handler
+def unary_not(frame: Frame, stack: Stack, _: Any) -> None:
+    """(value -- bool)"""
+    stack[-1] = not is_true(frame, stack[-1])
+
+
+def is_true(frame: Frame, value: Any) -> bool:
+    if value is None:
+        return False
+    cls = type(value)
+    if cls is bool or cls is int or cls is tuple:
+        return bool(value)
+    if cls is dict or cls is list or cls is OrderedDict:
+        seen = frame.machine.tracked.get(id(value))
+        if seen is None or WHOLE in seen:
+            return bool(value)
+    return operators.truth(frame, value)
+
+
+@handler
+def is_op(frame: Frame, stack: Stack, negated: int) -> None:
+    """(left, right -- bool)"""
+    right = stack.pop()
+    stack[-1] = (stack[-1] is not right) if negated else (stack[-1] is right)
+
+
+@handler
+def contains_op(frame: Frame, stack: Stack, negated: int) -> None:
+    """(item, container -- bool)"""
+    container = stack.pop()
+    wanted, cls = stack[-1], type(container)
+    if type(wanted) is str and (cls is dict or cls is set or cls is frozenset):
+        seen = frame.machine.tracked.get(id(container))
+        if seen is None or wanted in seen:
+            stack[-1] = (wanted not in container) if negated else (wanted in container)
+            return
+    found = iteration.contains(frame, operator.contains, [container, wanted])
+    stack[-1] = not operators.truth(frame, found) if negated else found
+
+
+@handler
+def binary_subscr(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+    """(container, key -- value)"""
+    key = stack.pop()
+    container = stack[-1]
+    cls, key_type = type(container), type(key)
+    if (key_type is int or key_type is str) and (cls is list or cls is tuple or cls is dict):
+        seen = frame.machine.tracked.get(id(container))
+        if seen is None or key in seen:
+            try:
+                stack[-1] = container[key]
+                return None
+            except (LookupError, TypeError):
+                pass
+    del stack[-1]
+    return push(stack, operators.item(frame, operator.getitem, [container, key]))
+
+
+@handler
+def store_subscr(frame: Frame, stack: Stack, _: Any) -> None:
+    """(value, container, key -- )"""
+    key, container, machine = stack.pop(), stack.pop(), frame.machine
+    args = [container, key, stack.pop()]
+    if (
+        (type(container) is dict or type(container) is list)
+        and id(type(key)) in SCALARS
+        and machine.writes_directly
+        and id(container) not in machine.tracked
+    ):
+        run_plain(frame, operator.setitem, args)
+    else:
+        machine.finish(operators.item(frame, operator.setitem, args))
+
+
+@handler
+def delete_subscr(frame: Frame, stack: Stack, _: Any) -> None:
+    """(container, key -- )"""
+    key = stack.pop()
+    frame.machine.finish(operators.item(frame, operator.delitem, [stack.pop(), key]))
+
+
+@handler
+def format_(frame: Frame, stack: Stack, has_spec: bool) -> Frame | None:
+    """(value, spec if has_spec -- text)"""
+    spec = stack.pop() if has_spec else ""
+    if type(stack[-1]) is str and not spec:
+        return None
+    return push(stack, operators.format_value(frame, format, [stack.pop(), spec]))
+
+
+@handler
+def get_len(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+    """(subject -- subject, length)"""
+    return push(stack, operators.unary(frame, len, [stack[-1]]))
+
+
+@handler
+def match_keys(frame: Frame, stack: Stack, _: Any) -> None:
+    """(subject, keys -- subject, keys, values or None)"""
+    subject, keys = stack[-2:]
+    if not _are_distinct(keys):
+        stack.append(run_instruction(frame, stack[-2:], "MATCH_KEYS", None, 2, 3)[-1])
+        return
+    machine, values = frame.machine, []
+    get = machine.finish(attributes.get_attribute(frame, subject, "get")) if keys else None
+    for key in keys:
+        absent = object()
+        values.append(machine.invoke(frame, get, [key, absent]))
+        if values[-1] is absent:
+            stack.append(None)
+            return
+    stack.append(tuple(values))
+
+
+def _are_distinct(keys: tuple[Any, ...]) -> bool:
+    return all(id(type(key)) in SCALARS for key in keys) and len(set(keys)) == len(keys)
+
+
+@handler
+def match_class(frame: Frame, stack: Stack, positional: int) -> None:
+    """(subject, class, names -- attributes or None)"""
+    subject, cls, keywords = operands = stack[-3:]
+    del stack[-3:]
+    machine = frame.machine
+    by_position = machine.kind(cls).lookup("__match_args__") if is_class(cls) else None
+    names = None
+    if is_class(cls) and not positional:
+        names = keywords
+    elif type(by_position) is tuple and len(by_position) >= positional:
+        names = by_position[:positional] + keywords
+    # CPython deals with the builtins that match themselves, and words the errors.
+    if names is None or not _are_distinct(names) or any(type(name) is not str for name in names):
+        stack += run_instruction(frame, operands, "MATCH_CLASS", positional, 3)
+        return
+    stack.append(None)
+    if machine.invoke(frame, isinstance, [subject, cls]):
+        values = []
+        for name in names:
+            values.append(attributes.optional_attribute(frame, subject, name))
+            if values[-1] is NULL:
+                return
+        stack[-1] = tuple(values)
+
+
+@handler
+def native(frame: Frame, stack: Stack, instruction: tuple[str, Any, int, int]) -> None:
+    """(operands -- results) of an instruction that CPython runs for us."""
+    takes = instruction[2]
+    stack[-takes:] = run_instruction(frame, stack[-takes:], *instruction)

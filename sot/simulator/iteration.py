@@ -1,0 +1,147 @@
+"""The iteration protocol, with its fallbacks, and what is built on it: `in` and unpacking."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from sot.decode import NULL
+from sot.simulator.callables import python_method, simulates
+from sot.simulator.frame import Frame
+from sot.simulator.machine import this_thread
+from sot.simulator.native import Keywords, run_instruction, run_native
+from sot.simulator.operators import Returning, binary, truth
+from sot.simulator.thrown import Thrown
+
+
+def reenter(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` for native code: simulated during a run, natively after it."""
+    machine = this_thread.machine
+    if machine is None or machine.top is None:
+        return function(*args, **kwargs)
+    try:
+        return machine.invoke(machine.top, function, list(args), kwargs)
+    except Thrown as thrown:
+        thrown.deliver()
+
+
+class _Indexed:
+    """Lets CPython's own sequence iterator call a `__getitem__` that is simulated."""
+
+    def __init__(self, sequence: Any) -> None:
+        self.sequence = sequence
+
+    def __getitem__(self, index: int) -> Any:
+        return reenter(operator.getitem, self.sequence, index)
+
+
+def _is_indexed(frame: Frame, value: Any) -> bool:
+    kind = frame.machine.kind(type(value))
+    return (
+        kind.lookup("__iter__") is NULL
+        and python_method(frame, value, "__getitem__") is not None
+        and not issubclass(kind.cls, dict)
+    )
+
+
+def iterates_in_python(frame: Frame, value: Any) -> bool:
+    return not frame.machine.kind(type(value)).is_builtin and bool(
+        python_method(frame, value, "__iter__") or _is_indexed(frame, value)
+    )
+
+
+def is_iterable(frame: Frame, value: Any) -> bool:
+    kind = frame.machine.kind(type(value))
+    return kind.lookup("__iter__") is not NULL or kind.lookup("__getitem__") is not NULL
+
+
+def get_iterator(frame: Frame, value: Any) -> Any:
+    method = python_method(frame, value, "__iter__")
+    if method is not None:
+        return run_native(frame, iter, [Returning(frame.machine.invoke(frame, method, [value]))])
+    if _is_indexed(frame, value):
+        return iter(_Indexed(value))
+    return frame.machine.native(frame, iter, [value])
+
+
+def next_item(frame: Frame, iterator: Any) -> Any:
+    """The next item of an iterator from `get_iterator`, or NULL at its end."""
+    method = python_method(frame, iterator, "__next__")
+    if method is None:
+        return run_native(frame, next, (iterator, NULL))
+    try:
+        return frame.machine.invoke(frame, method, [iterator])
+    except Thrown as thrown:
+        if not thrown.matches(StopIteration):
+            raise
+        frame.machine.unwinding = 0
+    return NULL
+
+
+def items(frame: Frame, iterable: Any) -> Iterator[Any]:
+    iterator = get_iterator(frame, iterable)
+    while (value := next_item(frame, iterator)) is not NULL:
+        yield value
+
+
+@simulates(iter)
+def _iter(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    # An iterator that the user holds must be CPython's own, over the user's own sequence.
+    if len(args) == 1 and not kwargs and python_method(frame, args[0], "__iter__"):
+        return get_iterator(frame, args[0])
+    return frame.machine.native(frame, builtin, args, kwargs)
+
+
+@simulates(next)
+def _next(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    method = python_method(frame, args[0], "__next__") if 1 <= len(args) <= 2 else None
+    if method is None or kwargs:
+        return frame.machine.native(frame, builtin, args, kwargs)
+    if len(args) == 1:
+        return frame.machine.call(frame, method, args)
+    value = next_item(frame, args[0])
+    return args[1] if value is NULL else value
+
+
+@simulates(operator.contains)
+def contains(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    machine = frame.machine
+    if len(args) == 2 and not kwargs:
+        container, wanted = args
+        method = machine.kind(type(container)).lookup("__contains__")
+        if machine.inlines(method):
+            return truth(frame, machine.invoke(frame, method, args))
+        plain = type(container) is list or type(container) is tuple
+        if (method is NULL and iterates_in_python(frame, container)) or (
+            plain and python_method(frame, wanted, "__eq__")
+        ):
+            for value in items(frame, container):
+                if value is wanted or truth(frame, binary(frame, operator.eq, value, wanted)):
+                    return True
+            return False
+    return machine.native(frame, function, args, kwargs)
+
+
+def unpack(frame: Frame, iterable: Any, before: int, after: int | None = None) -> tuple[Any, ...]:
+    """The values to push for `a, b = iterable`, or with `after` for `a, *b, c = iterable`."""
+    source = iterable
+    if is_iterable(frame, iterable):
+        iterator = get_iterator(frame, iterable)
+        source = []
+        while after is not None or len(source) <= before:
+            value = next_item(frame, iterator)
+            if value is NULL:
+                break
+            source.append(value)
+        if after is None and len(source) == before:
+            return tuple(reversed(source))
+        if after is not None and len(source) >= before + after:
+            end = len(source) - after
+            return tuple(reversed([*source[:before], source[before:end], *source[end:]]))
+        builtin = type(iterable) is list or type(iterable) is tuple or type(iterable) is dict
+        source = iterable if builtin else iter(source)
+    # CPython words the error.
+    if after is None:
+        return run_instruction(frame, [source], "UNPACK_SEQUENCE", before, 1, before)
+    return run_instruction(frame, [source], "UNPACK_EX", before | after << 8, 1, before + after + 1)

@@ -1,0 +1,69 @@
+"""What the simulator has learnt about a class during one run."""
+
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+from sot.decode import NULL
+
+# A metaclass can override the attributes, but not these.
+mro_of = vars(type)["__mro__"].__get__
+namespace_of = vars(type)["__dict__"].__get__
+flags_of = vars(type)["__flags__"].__get__
+_IMMUTABLE = 1 << 8
+
+# Classes are told apart by id throughout: a metaclass can override `==` and `hash` too.
+SCALARS = frozenset(map(id, (int, float, bool, str, bytes, complex, type(None))))
+CONTAINERS = frozenset(map(id, (tuple, list, dict, set, frozenset, range)))
+
+
+class Kind:
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        bases = mro_of(cls)
+        self.namespaces = [namespace_of(base) for base in bases]
+        """Live views, so that a lookup is never out of date."""
+        self.is_builtin = all(flags_of(base) & _IMMUTABLE for base in bases)
+        """Whether it is certain that no method is written in Python."""
+        self.getattribute = self.lookup("__getattribute__")
+        self.fallback = self.lookup("__getattr__")
+        self.stored_names: set[str] = set()
+        """The attributes found to be read with no Python code or computation."""
+        self.settable_names: set[str] = set()
+        self.fixed_methods: dict[str, Any] = {}
+        """The methods of a builtin type whose instances cannot shadow them."""
+        self.descriptors: dict[str, Any] = {}
+        """The C method behind each bound builtin method, by name."""
+
+    def lookup(self, name: str) -> Any:
+        """The class attribute as it is stored, or NULL."""
+        for namespace in self.namespaces:
+            if name in namespace:
+                return namespace[name]
+        return NULL
+
+    def instance_dict(self, instance: Any) -> dict[str, Any] | None:
+        """The instance's own attributes, got without running any code of the user's."""
+        for namespace in self.namespaces:
+            getter = namespace.get("__dict__")
+            if type(getter) is GetSetDescriptorType or type(getter) is MemberDescriptorType:
+                found = getter.__get__(instance)
+                return found if isinstance(found, dict) else None
+        return None
+
+
+def is_subclass(cls: type, base: type) -> bool:
+    """By inheritance alone, as CPython's own checks go."""
+    return type.__subclasscheck__(base, cls)
+
+
+def is_class(value: Any) -> bool:
+    return issubclass(type(value), type)
+
+
+def type_name(value: Any) -> str:
+    """The name of the value's type in CPython's messages, which no attribute holds."""
+    try:
+        object.__format__(value, "?")
+    except TypeError as error:
+        return str(error).removesuffix(".__format__").partition(" passed to ")[2]
+    raise AssertionError("object.__format__ takes no format")

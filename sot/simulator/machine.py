@@ -1,0 +1,277 @@
+"""One run of the simulator: the dispatch loop, and deciding how each call is made."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
+
+from sot.decode import unsupported
+from sot.errors.exceptions import ConditionalFallbackError, FallbackError
+from sot.simulator import recursion
+from sot.simulator.binding import bind
+from sot.simulator.callables import call_object
+from sot.simulator.frame import RETURN, SUSPEND, Frame
+from sot.simulator.kinds import Kind
+from sot.simulator.native import Keywords, Route, run_native
+from sot.simulator.program import Program, program_for
+from sot.simulator.stubs import PACKAGE_FOLDER
+from sot.simulator.thrown import Thrown, is_asynchronous, raised, set_handled
+from sot.simulator.unwinding import as_thrown, unwind
+from sot.simulator.world import World
+
+_T = TypeVar("_T")
+UNLIMITED = 1 << 62
+_CACHE_SIZE = 10_000
+# Every so many nested loops, make room for their host frames.
+_LOOPS_PER_LOAN, _FRAMES_PER_LOOP = 16, 16
+
+
+class _Thread(threading.local):
+    machine: Machine | None = None
+
+
+this_thread = _Thread()
+
+
+def _caller() -> None:
+    """Never runs: its frame is the one from which a run's first call is made."""
+
+
+class Machine:
+    def __init__(self, world: World, budget: int = UNLIMITED) -> None:
+        self.world = world
+        self.tracked = world.tracked
+        self.writes_directly = world.writes_directly
+        self.budget = self.remaining = budget
+        self.simulating = True
+        self.top: Frame | None = None
+        self.outer: Machine | None = None
+        self.fatal: BaseException | None = None
+        """An error that runs the user's `finally` blocks but that no `except` catches."""
+        self.unwinding = 0
+        """The id of the exception last seen, to tell where one starts."""
+        self.host_depth = recursion.host_depth()
+        self.depth_limit = recursion.users_limit()
+        self._loops = self._borrowed = 0
+        self.kinds: dict[int, Kind] = {}
+        self.routes: dict[int, Route | Program] = {}
+        """By the id of a function's code, or of a builtin."""
+        self.native_routes: dict[int, Route] = {}
+        self._keys: list[Any] = []
+
+    @property
+    def instructions(self) -> int:
+        return self.budget - self.remaining
+
+    def forget(self) -> None:
+        """Empty the caches, which hold classes and code alive."""
+        for cache in (self.kinds, self.routes, self.native_routes, self._keys):
+            cache.clear()
+
+    def remember(self, cache: dict[int, Any], key: Any, value: _T) -> _T:
+        if len(self._keys) > _CACHE_SIZE:
+            self.forget()
+        self._keys.append(key)  # keeps its id from being used again
+        cache[id(key)] = value
+        return value
+
+    def kind(self, cls: type) -> Kind:
+        return self.kinds.get(id(cls)) or self.remember(self.kinds, cls, Kind(cls))
+
+    def stop_simulating(self) -> None:
+        """From now on calls run natively. Frames that have begun still finish here."""
+        self.simulating = False
+        self.forget()
+
+    def abort(self, error: BaseException) -> Thrown:
+        """To raise: sends `error` to the run's caller, past the traced code's `except` clauses."""
+        self.fatal = error
+        return Thrown(error)
+
+    def run(self, action: Callable[..., _T], *args: Any) -> _T:
+        """Do `action` as this thread's machine. The user's exceptions come out as themselves."""
+        handled = sys.exception()
+        self.outer = this_thread.machine
+        failure = None
+        try:
+            this_thread.machine = self
+            result = action(*args)
+        except Thrown as thrown:
+            failure = thrown.error
+        finally:
+            this_thread.machine = self.outer
+            if self._borrowed:
+                self._borrow(-self._borrowed)
+        if sys.exception() is not handled:  # interrupted halfway into a handler
+            set_handled(handled)
+        if self.fatal is not None:
+            failure = self.fatal
+        self.fatal = self.top = None
+        self.forget()
+        try:
+            self.world.finished(self.instructions, failure)
+            if failure is not None:
+                Thrown(failure).deliver()
+        finally:
+            del failure  # its traceback holds this frame
+        return result
+
+    def start(self, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+        """Make the run's one call."""
+        self.top = Frame(self, None, program_for(_caller.__code__), _caller, [])  # type: ignore[arg-type]
+        return self.run(self.invoke, self.top, function, args, kwargs)
+
+    def route_of(self, function: FunctionType) -> Route | Program:
+        code = function.__code__
+        route: Route | Program | None = self.routes.get(id(code))
+        if route is not None:
+            return route
+        route = self.world.route(function) if self.simulating else run_native
+        if route is None:
+            route = run_native if code.co_filename.startswith(PACKAGE_FOLDER) else None
+        return self.remember(self.routes, code, route or self._prepare(function))
+
+    def _prepare(self, function: FunctionType) -> Route | Program:
+        problem = unsupported(function.__code__)
+        if problem is None:
+            return program_for(function.__code__)
+        self.world.fell_back(self.top, function, FallbackError(problem, disable_eval_frame=True))
+        return run_native
+
+    def inlines(self, value: Any) -> bool:
+        """Whether `value` is a Python function that the simulator enters."""
+        return type(value) is FunctionType and type(self.route_of(value)) is Program
+
+    def call(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+        """Begin a call, taking over `args`. Returns its result, or a `Frame` still to be run."""
+        cls = type(function)
+        if cls is MethodType:
+            args.insert(0, function.__self__)
+            function = function.__func__
+            cls = type(function)
+        route: Any
+        if cls is FunctionType:
+            route = self.routes.get(id(function.__code__)) or self.route_of(function)
+            if type(route) is Program:
+                return self._enter(frame, route, function, args, kwargs)
+        else:
+            route = self.routes.get(id(function), call_object)
+        return route(frame, function, args, kwargs)
+
+    def inline(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+        """Like `call`, for a route that decides to enter its Python function after all."""
+        program = self._prepare(function) if self.simulating else run_native
+        if isinstance(program, Program):
+            return self._enter(frame, program, function, args, kwargs)
+        return program(frame, function, args, kwargs)
+
+    def _enter(
+        self, frame: Frame, program: Program, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        slots: list[Any] | None
+        if program.simple and not kwargs and len(args) == program.positional:
+            args += program.padding
+            slots = args
+        else:
+            slots = bind(program, function, args, kwargs)
+            if slots is None:  # CPython words the error, before any of the function runs
+                return run_native(frame, function, args, kwargs)
+        if frame.depth >= self.depth_limit:
+            raise raised(RecursionError("maximum recursion depth exceeded"))
+        return Frame(self, frame, program, function, slots)
+
+    def native(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+        """Call a builtin by the world's route."""
+        route = self.native_routes.get(id(function)) or self.native_route(function)
+        return route(frame, function, args, kwargs)
+
+    def native_route(self, function: Any) -> Route:
+        route = self.world.route(function) if self.simulating else None
+        return self.remember(self.native_routes, function, route or run_native)
+
+    def finish(self, begun: Any) -> Any:
+        """The result of what `call` began."""
+        return self.execute(begun) if type(begun) is Frame else begun
+
+    def invoke(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+        """Make a call and wait for its result."""
+        begun = self.call(frame, function, args, kwargs)
+        del args, kwargs
+        return self.execute(begun) if type(begun) is Frame else begun
+
+    def execute(self, entry: Frame, thrown: Thrown | None = None) -> Any:
+        """Run `entry` until it returns or yields. The calls it makes take no host frame."""
+        entry.is_entry = True
+        frame, over = entry, False
+        caller = self.top
+        self._loops += 1
+        try:
+            if self._loops >= _LOOPS_PER_LOAN and self._loops * _FRAMES_PER_LOOP > self._borrowed:
+                self._borrow(_LOOPS_PER_LOAN * _FRAMES_PER_LOOP)
+            while True:
+                try:
+                    self.top = frame
+                    if thrown is not None:
+                        catcher = unwind(frame, thrown)
+                        if catcher is None:
+                            break
+                        frame, thrown = catcher, None
+                    stack = frame.stack
+                    while True:
+                        for handler, arg, frame.at in frame.cursor:  # noqa: B020
+                            signal = handler(frame, stack, arg)
+                            if signal is not None:
+                                break
+                        else:
+                            continue  # the cursor was replaced
+                        if type(signal) is int:
+                            block = frame.blocks[signal]
+                            frame.cursor = iter(block)
+                            self.remaining -= len(block)
+                            if self.remaining < 0 and self.simulating:
+                                self._spend_budget(frame)
+                        elif signal is RETURN or signal is SUSPEND:
+                            done, value = frame, stack.pop()
+                            over = done is entry
+                            if not over:
+                                self.top = frame = done.parent  # type: ignore[assignment]
+                                stack = frame.stack
+                            if signal is RETURN:
+                                done.release()
+                            if done.on_exit is not None:
+                                on_exit, done.on_exit = done.on_exit, None
+                                value = on_exit(value, None)
+                            if over:
+                                return value
+                            stack.append(value)
+                            done = value = on_exit = None  # type: ignore[assignment]
+                        else:
+                            self.top = frame = signal
+                            stack = frame.stack
+                except BaseException as error:
+                    frame = self.top or frame
+                    if type(error) is RecursionError:  # unwinding needs room too
+                        self._borrow(_FRAMES_PER_LOOP)
+                    elif thrown is not None and not is_asynchronous(error):
+                        raise  # a fault in unwinding, which would only come again
+                    thrown = as_thrown(frame, error)
+                    if over:  # raised by the entry's `on_exit`
+                        break
+            thrown.again = False
+            raise thrown
+        finally:
+            thrown = None
+            self.top = caller
+            self._loops -= 1
+
+    def _borrow(self, frames: int) -> None:
+        recursion.borrow(frames)
+        self._borrowed += frames
+
+    def _spend_budget(self, frame: Frame) -> None:
+        why = f"the run passed its budget of {self.budget:,} instructions"
+        self.world.fell_back(frame, None, ConditionalFallbackError(why))
+        self.stop_simulating()

@@ -1,0 +1,316 @@
+"""Marks: notes that follow a value through a frame's stack, its locals, calls and returns.
+
+Booleans and small integers have no identity to hang a note on, and a wrapper could leak into the
+user's objects. So the value stays as it is, and a frame that holds a marked one runs each step
+under a watch that moves the marks alongside. Other frames pay nothing.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sot.decode import NULL
+from sot.simulator.frame import RETURN, Frame
+from sot.simulator.program import HANDLERS, Handler, Stack, Step
+
+_OPS = {function: op for op, function in HANDLERS.items()}
+
+
+class Mark:
+    """Subclasses say what becomes of the mark when its value is used."""
+
+    def placed(self, frame: Frame) -> None:
+        """The mark has come to `frame`, as an argument or a result."""
+
+    def derive(
+        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+    ) -> Mark | None:
+        """The mark for the result of `function(*args)`, an operator or a native call."""
+        return None
+
+    def branch(self, frame: Frame, op: str, targets: Sequence[Any], taken: int) -> None:
+        """The marked value has sent `frame` to the offset `taken`, one of the two `targets`."""
+
+    def item(self, key: Any) -> Mark | None:
+        """The mark of an item of the marked container; of any item if `key` is NULL."""
+        return None
+
+
+class Holding(Mark):
+    """The mark of a tuple, list or dict some of whose items are marked."""
+
+    def __init__(self, marks: dict[Any, Mark]) -> None:
+        self.marks = marks
+
+    def derive(
+        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+    ) -> Mark | None:
+        if function is operator.getitem and marks[0] is self and type(args[1]) in (int, str):
+            return self.item(args[1])
+        return next(iter(self.marks.values())).derive(frame, function, args, marks)
+
+    def item(self, key: Any) -> Mark | None:
+        return self.marks.get(key)
+
+
+class Watch:
+    """The marks of one frame. Stack slots count from 0; local `n` is `~n`."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.marks: dict[int, tuple[Any, Mark]] = {}
+        """Each with its value, which shows a mark that an unwatched change has outdated."""
+        self.before_step: Callable[[Frame, str, Any], None] | None = None
+        self._blocks = frame.program.blocks
+
+    def __getitem__(self, start: int) -> list[Step]:
+        return list(map(_watched, self._blocks[start]))
+
+    def get(self, slot: int, value: Any) -> Mark | None:
+        entry = self.marks.get(slot)
+        return entry[1] if entry is not None and entry[0] is value else None
+
+    def put(self, slot: int, value: Any, mark: Mark | None) -> None:
+        if mark is None:
+            self.marks.pop(slot, None)
+        else:
+            self.marks[slot] = value, mark
+
+
+def _watched(step: Step) -> Step:
+    return _step, step, step[2]
+
+
+def watch(frame: Frame) -> Watch:
+    """Put `frame` under a watch, from its next instruction on."""
+    if frame.watch is None:
+        frame.watch = frame.blocks = Watch(frame)
+        frame.cursor = iter(list(map(_watched, frame.cursor)))
+    found: Watch = frame.watch
+    return found
+
+
+def marked(frame: Frame, result: Any, mark: Mark) -> Any:
+    """For a route to return: `result`, with `mark` on the slot where it will land."""
+    watch(frame).put(len(frame.stack), result, mark)
+    mark.placed(frame)
+    return result
+
+
+def _step(frame: Frame, stack: Stack, step: Step) -> Any:
+    handler, arg, _ = step
+    op, state = _OPS.get(handler, ""), frame.watch
+    if state.before_step is not None:
+        state.before_step(frame, op, arg)
+    if not state.marks:
+        return handler(frame, stack, arg)
+    signal = _TRANSFERS.get(op, _no_transfer)(frame, stack, handler, arg)
+    if signal is not RETURN:
+        pending = len(stack) + (type(signal) is Frame)
+        for slot in [slot for slot in state.marks if slot >= pending]:
+            del state.marks[slot]
+    return signal
+
+
+def _marks_from(frame: Frame, base: int) -> list[Mark | None]:
+    """Take the marks off the stack from `base` up."""
+    state, stack = frame.watch, frame.stack
+    marks = [state.get(slot, stack[slot]) for slot in range(base, len(stack))]
+    for slot in range(base, len(stack)):
+        state.marks.pop(slot, None)
+    return marks
+
+
+def _no_transfer(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+    return handler(frame, stack, arg)
+
+
+def _load(frame: Frame, stack: Stack, handler: Handler, slot: int) -> None:
+    handler(frame, stack, slot)
+    frame.watch.put(len(stack) - 1, stack[-1], frame.watch.get(~slot, stack[-1]))
+
+
+def _store(frame: Frame, stack: Stack, handler: Handler, slot: int) -> None:
+    frame.watch.put(~slot, stack[-1], _marks_from(frame, len(stack) - 1)[0])
+    handler(frame, stack, slot)
+
+
+def _shuffle(frame: Frame, stack: Stack, handler: Handler, depth: int) -> None:
+    base = len(stack) - depth
+    marks = _marks_from(frame, base)
+    handler(frame, marks, depth)
+    handler(frame, stack, depth)
+    for slot, mark in enumerate(marks, base):
+        frame.watch.put(slot, stack[slot], mark)
+
+
+def _build(frame: Frame, stack: Stack, handler: Handler, count: int) -> None:
+    marks = _marks_from(frame, len(stack) - count)
+    handler(frame, stack, count)
+    frame.watch.put(len(stack) - 1, stack[-1], _holding(enumerate(marks)))
+
+
+def _holding(pairs: Any) -> Mark | None:
+    marks = {key: mark for key, mark in pairs if mark is not None}
+    return Holding(marks) if marks else None
+
+
+def _unpack(frame: Frame, stack: Stack, handler: Handler, count: int) -> None:
+    (mark,) = _marks_from(frame, len(stack) - 1)
+    handler(frame, stack, count)
+    for index in range(count if mark else 0):
+        frame.watch.put(len(stack) - 1 - index, stack[-1 - index], mark and mark.item(index))
+
+
+def _merge(frame: Frame, stack: Stack, handler: Handler, depth: int) -> None:
+    (mark,) = _marks_from(frame, len(stack) - 1)
+    handler(frame, stack, depth)
+    if mark is not None:
+        frame.watch.put(len(stack) - depth, stack[-depth], mark)
+
+
+def _next(frame: Frame, stack: Stack, handler: Handler, end: int) -> Any:
+    mark = frame.watch.get(len(stack) - 1, stack[-1])
+    signal = handler(frame, stack, end)
+    if signal is None and mark is not None:
+        frame.watch.put(len(stack) - 1, stack[-1], mark.item(NULL))
+    return signal
+
+
+def _branch(frame: Frame, stack: Stack, handler: Handler, targets: Any) -> Any:
+    size = len(stack)
+    (mark,) = _marks_from(frame, size - 1)
+    taken = handler(frame, stack, targets)
+    if mark is not None:
+        if len(stack) == size:
+            frame.watch.put(size - 1, stack[-1], mark)
+        mark.branch(frame, _OPS[handler], targets, taken)
+    return taken
+
+
+def _return(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+    (mark,) = _marks_from(frame, len(stack) - 1)
+    if mark is not None and not frame.is_entry and frame.parent is not None:
+        marked(frame.parent, stack[-1], mark)
+    return handler(frame, stack, arg)
+
+
+def _operation(count: int, function: Any = None, swapped: bool = False) -> Any:
+    """The transfer of an op that is a call of `function`, or else of its operand."""
+
+    def transfer(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+        base = len(stack) - count
+        args, marks = stack[base:], _marks_from(frame, base)
+        if swapped:
+            args, marks = args[::-1], marks[::-1]
+        called = function or arg
+        if function is operator.is_ and arg:
+            called = operator.is_not
+        mark = _derived(frame, called, args, marks)
+        del args
+        return _landed(frame, handler(frame, stack, arg), mark)
+
+    return transfer
+
+
+def _derived(frame: Frame, function: Any, args: Any, marks: Sequence[Mark | None]) -> Mark | None:
+    first = next(filter(None, marks), None)
+    return None if first is None else first.derive(frame, function, args, marks)
+
+
+def _landed(frame: Frame, signal: Any, mark: Mark | None) -> Any:
+    if mark is not None and signal is None:
+        frame.watch.put(len(frame.stack) - 1, frame.stack[-1], mark)
+    return signal
+
+
+def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+    op = _OPS[handler]
+    base = len(stack) - 2 - (1 + arg if op == "CALL_EX" else arg + (op == "CALL_KW"))
+    marks = _marks_from(frame, base)
+    if not any(marks):
+        return handler(frame, stack, arg)
+    pairs = [pair for pair in zip(stack[base:], marks, strict=True) if pair[0] is not NULL]
+    (function, _), *given = pairs
+    named: dict[str, tuple[Any, Mark | None]] = {}
+    if op == "CALL_KW":
+        names = given.pop()[0]
+        given, named = given[: -len(names)], dict(zip(names, given[-len(names) :], strict=True))
+    elif op == "CALL_EX":
+        given.append(({}, None))
+        (args, held), (kwargs, held_by_name) = given[:2]
+        if type(args) not in (tuple, list) or type(kwargs) is not dict:
+            return handler(frame, stack, arg)
+        given = [(value, held and held.item(index)) for index, value in enumerate(args)]
+        named = {k: (v, held_by_name and held_by_name.item(k)) for k, v in kwargs.items()}
+
+    signal = handler(frame, stack, arg)
+    if type(signal) is Frame:
+        pass_marks(signal, given, named)
+        return signal
+    every = [*given, *named.values()]
+    mark = _derived(frame, function, [value for value, _ in every], [mark for _, mark in every])
+    return _landed(frame, signal, mark)
+
+
+def pass_marks(
+    callee: Frame,
+    given: Sequence[tuple[Any, Mark | None]],
+    named: dict[str, tuple[Any, Mark | None]],
+) -> None:
+    """Put the marks of a call's arguments on the parameters of the frame that it began."""
+    program, slots = callee.program, callee.locals
+    spilled = slots[program.named] if program.has_varargs else ()
+    received = [*slots[: program.positional], *spilled]
+    # Methods and partial functions put arguments of their own first.
+    shifts = range(len(received) - len(given) + 1)
+    fits = (n for n in shifts if all(received[n + i] is v for i, (v, _) in enumerate(given)))
+    shift = next(fits, None)
+    by_slot: dict[int, Mark | None] = {}
+    if shift is not None:
+        placed = [(index, mark) for index, (_, mark) in enumerate(given, shift)]
+        by_slot = {index: mark for index, mark in placed if index < program.positional}
+        if program.has_varargs:
+            beyond = ((i - program.positional, m) for i, m in placed if i >= program.positional)
+            by_slot[program.named] = _holding(beyond)
+    known = program.keyword_slots
+    by_slot |= {known[name]: mark for name, (_, mark) in named.items() if name in known}
+    if program.has_varkeywords:
+        others = ((name, mark) for name, (_, mark) in named.items() if name not in known)
+        by_slot[program.named + program.has_varargs] = _holding(others)
+    for slot, mark in by_slot.items():
+        if mark is not None:
+            watch(callee).put(~slot, slots[slot], mark)
+            mark.placed(callee)
+
+
+_TRANSFERS: dict[str, Callable[[Frame, Stack, Handler, Any], Any]] = {
+    "LOAD_FAST": _load,
+    "LOAD_DEREF": _load,
+    "STORE_FAST": _store,
+    "STORE_DEREF": _store,
+    "COPY": _shuffle,
+    "SWAP": _shuffle,
+    "BUILD_TUPLE": _build,
+    "BUILD_LIST": _build,
+    "BUILD_SLICE": _build,
+    "UNPACK_SEQUENCE": _unpack,
+    "DICT_MERGE": _merge,
+    "FOR_ITER": _next,
+    "BRANCH": _branch,
+    "BRANCH_ON_NONE": _branch,
+    "BRANCH_OR_POP": _branch,
+    "RETURN_VALUE": _return,
+    "CALL": _call,
+    "CALL_KW": _call,
+    "CALL_EX": _call,
+    "BINARY": _operation(2),
+    "UNARY": _operation(1),
+    "UNARY_NOT": _operation(1, operator.not_),
+    "TO_BOOL": _operation(1, operator.truth),
+    "IS_OP": _operation(2, operator.is_),
+    "CONTAINS_OP": _operation(2, operator.contains, swapped=True),
+    "BINARY_SUBSCR": _operation(2, operator.getitem),
+    "GET_ITER": _operation(1, iter),
+}

@@ -1,0 +1,233 @@
+"""Operators and conversions, in CPython's order, entering the methods written in Python."""
+
+from __future__ import annotations
+
+import array
+import collections
+import math
+import operator
+from typing import Any
+
+from sot.decode import NULL
+from sot.simulator.callables import call_special, python_method, simulates, then
+from sot.simulator.frame import Frame
+from sot.simulator.kinds import SCALARS, is_subclass, type_name
+from sot.simulator.native import Keywords, run_native
+from sot.simulator.thrown import raised
+
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "matmul": "@", "truediv": "/", "floordiv": "//",
+    "mod": "%", "pow": "**", "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^",
+}  # fmt: skip
+_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+_COMPARISON_SYMBOLS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+# For each operator: its in-place method, its method, the reflected one, and its symbol.
+_METHODS: dict[Any, tuple[str | None, str, str, str]] = {
+    divmod: (None, "__divmod__", "__rdivmod__", "divmod()")
+}
+for _name, _symbol in _SYMBOLS.items():
+    _pair = f"__{_name}__", f"__r{_name}__"
+    _METHODS[getattr(operator, _pair[0])] = (None, *_pair, _symbol.replace("**", "** or pow()"))
+    _METHODS[getattr(operator, f"__i{_name}__")] = (f"__i{_name}__", *_pair, f"{_symbol}=")
+for _name, _other in _MIRRORED.items():
+    _symbol = _COMPARISON_SYMBOLS.get(_name, "")
+    _METHODS[getattr(operator, _name)] = (None, f"__{_name}__", f"__{_other}__", _symbol)
+_COMPARISONS = frozenset(getattr(operator, name) for name in _MIRRORED)
+
+# Joining and repeating a builtin sequence is tried only after every numeric method.
+_SEQUENCE_METHODS = frozenset(
+    id(vars(cls)[name])
+    for cls in (list, tuple, str, bytes, bytearray, collections.deque, array.array)
+    for name in ("__add__", "__mul__", "__rmul__", "__iadd__", "__imul__")
+    if name in vars(cls)
+)
+
+
+def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
+    """`function(left, right)` for an arithmetic or comparison operator."""
+    machine = frame.machine
+    left_kind, right_kind = machine.kind(type(left)), machine.kind(type(right))
+    if left_kind.is_builtin and right_kind.is_builtin:
+        return machine.native(frame, function, [left, right])
+    in_place, name, reflected_name, symbol = _METHODS[function]
+    compares = function in _COMPARISONS
+    first = left_kind.lookup(in_place) if in_place else NULL
+    forward = left_kind.lookup(name)
+    reflected = NULL
+    if compares or right_kind.cls is not left_kind.cls:
+        reflected = right_kind.lookup(reflected_name)
+    if function is operator.ne:  # the default `!=` calls `__eq__`
+        candidates = [forward, reflected, left_kind.lookup("__eq__"), right_kind.lookup("__eq__")]
+    else:
+        candidates = [first, forward, reflected]
+    if not any(map(machine.inlines, candidates)):
+        return machine.native(frame, function, [left, right])
+
+    attempts = [(forward, left, right), (reflected, right, left)]
+    if (
+        right_kind.cls is not left_kind.cls
+        and is_subclass(right_kind.cls, left_kind.cls)
+        and (compares or reflected is not left_kind.lookup(reflected_name))
+    ):
+        attempts.reverse()
+    attempts.insert(0, (first, left, right))
+    attempts.sort(key=lambda attempt: id(attempt[0]) in _SEQUENCE_METHODS)
+    for method, owner, other in attempts:
+        if id(method) in _SEQUENCE_METHODS:
+            return _join_or_repeat(frame, method, owner, other)
+        if method is not NULL:
+            result = machine.finish(call_special(frame, method, owner, [other]))
+            if result is not NotImplemented:
+                return result
+
+    if not symbol:
+        return (left is right) == (function is operator.eq)
+    names = f"'{type_name(left)}' and '{type_name(right)}'"
+    if compares:
+        raise raised(TypeError(f"'{symbol}' not supported between instances of {names}"))
+    raise raised(TypeError(f"unsupported operand type(s) for {symbol}: {names}"))
+
+
+def _join_or_repeat(frame: Frame, method: Any, sequence: Any, other: Any) -> Any:
+    if "mul" in method.__name__ and frame.machine.kind(type(other)).lookup("__index__") is NULL:
+        raise raised(TypeError(f"can't multiply sequence by non-int of type '{type_name(other)}'"))
+    return frame.machine.invoke(frame, method, [sequence, other])
+
+
+@simulates(*_METHODS)
+def _binary_builtin(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    if len(args) == 2 and not kwargs:
+        return binary(frame, function, *args)
+    return frame.machine.native(frame, function, args, kwargs)
+
+
+@simulates(object.__ne__)
+def _default_ne(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    method = python_method(frame, args[0], "__eq__") if len(args) == 2 and not kwargs else None
+    if method is None:
+        return frame.machine.native(frame, function, args, kwargs)
+    equal = frame.machine.invoke(frame, method, args)
+    return equal if equal is NotImplemented else not truth(frame, equal)
+
+
+class Returning:
+    """Hands a builtin a method's result, so that CPython itself checks and converts it."""
+
+    def __init__(self, result: Any) -> None:
+        self.result = result
+
+    def _give(self, *args: Any) -> Any:
+        return self.result
+
+    __bool__ = __len__ = __hash__ = __index__ = __int__ = __float__ = __complex__ = _give
+    __str__ = __repr__ = __format__ = __bytes__ = __iter__ = __aiter__ = __await__ = _give
+    __anext__ = _give
+
+
+# For each builtin of one argument: its method, and the type of result that needs no check.
+_UNARY: dict[Any, tuple[str, type | None]] = {
+    len: ("__len__", Returning), hash: ("__hash__", Returning), repr: ("__repr__", str),
+    ascii: ("__repr__", Returning), str: ("__str__", str), bytes: ("__bytes__", bytes),
+    int: ("__int__", int), float: ("__float__", float), complex: ("__complex__", complex),
+    operator.index: ("__index__", int), abs: ("__abs__", None), operator.abs: ("__abs__", None),
+    operator.neg: ("__neg__", None), operator.pos: ("__pos__", None),
+    operator.invert: ("__invert__", None), reversed: ("__reversed__", None),
+    round: ("__round__", None), math.floor: ("__floor__", None), math.ceil: ("__ceil__", None),
+    math.trunc: ("__trunc__", None),
+}  # fmt: skip
+
+
+@simulates(*_UNARY)
+def unary(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    machine = frame.machine
+    if len(args) == 1 and not kwargs:
+        name, exact = _UNARY[builtin]
+        method = python_method(frame, args[0], name)
+        if builtin is str and machine.kind(type(args[0])).lookup(name) is object.__str__:
+            method = python_method(frame, args[0], "__repr__")
+        if builtin is operator.index and issubclass(type(args[0]), int):
+            method = None
+        if method is not None:
+            if exact is None:
+                return machine.call(frame, method, args)
+            result = machine.invoke(frame, method, args)
+            if builtin is len and id(type(result)) not in SCALARS:
+                result = machine.finish(unary(frame, operator.index, [result]))
+            if type(result) is exact:
+                return result
+            return run_native(frame, builtin, [Returning(result)])
+    return machine.native(frame, builtin, args, kwargs)
+
+
+@simulates(format)
+def format_value(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    machine = frame.machine
+    spec = args[1] if len(args) == 2 else ""
+    if 1 <= len(args) <= 2 and not kwargs and type(spec) is str:
+        method = machine.kind(type(args[0])).lookup("__format__")
+        if method is object.__format__ and not spec:
+            return unary(frame, str, args[:1])
+        if machine.inlines(method):
+            result = machine.invoke(frame, method, [args[0], spec])
+            return run_native(frame, format, [Returning(result)])
+    return machine.native(frame, builtin, args, kwargs)
+
+
+def truth(frame: Frame, value: Any, builtin: Any = operator.truth) -> bool:
+    """Whether `value` counts as true. The world hears of it as a call of `builtin`."""
+    if id(type(value)) in SCALARS:
+        return bool(value)
+    machine = frame.machine
+    kind = machine.kind(type(value))
+    if not kind.is_builtin:
+        method = kind.lookup("__bool__")
+        if machine.inlines(method):
+            result = machine.invoke(frame, method, [value])
+            return result if type(result) is bool else run_native(frame, bool, [Returning(result)])
+        if method is NULL and machine.inlines(kind.lookup("__len__")):
+            return bool(unary(frame, len, [value]))
+    answer: bool = machine.native(frame, builtin, [value])
+    return answer
+
+
+@simulates(bool, operator.truth, operator.not_)
+def _truth_builtin(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    if len(args) != 1 or kwargs:
+        return frame.machine.native(frame, builtin, args, kwargs)
+    if builtin is operator.not_:
+        return not truth(frame, args[0])
+    value = args[0]
+    if python_method(frame, value, "__bool__") or python_method(frame, value, "__len__"):
+        return truth(frame, value)
+    return frame.machine.native(frame, builtin, args)
+
+
+_ITEM_METHODS = {
+    operator.getitem: ("__getitem__", 2),
+    operator.setitem: ("__setitem__", 3),
+    operator.delitem: ("__delitem__", 2),
+}
+
+
+@simulates(*_ITEM_METHODS)
+def item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    """Get, set or delete `args[0][args[1]]`."""
+    machine = frame.machine
+    name, count = _ITEM_METHODS[function]
+    if len(args) == count and not kwargs:
+        container, key = args[:2]
+        kind = machine.kind(type(container))
+        method = kind.lookup(name)
+        if machine.inlines(method):
+            begun = machine.call(frame, method, args)
+            return begun if name == "__getitem__" else then(begun, lambda result, error: None)
+        if method is dict.__getitem__ and kind.cls is not dict and id(type(key)) in SCALARS:
+            missing = kind.lookup("__missing__")
+            if machine.inlines(missing) and not machine.native(frame, dict.__contains__, args[:]):
+                return machine.call(frame, missing, args)
+        elif (
+            type(container) is list or type(container) is tuple or type(container) is str
+        ) and python_method(frame, key, "__index__"):
+            args[1] = machine.finish(unary(frame, operator.index, [key]))
+    return machine.native(frame, function, args, kwargs)

@@ -1,0 +1,72 @@
+"""A code object made ready to run: handlers bound, parameters indexed. Cached while it lives."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from inspect import CO_VARARGS, CO_VARKEYWORDS
+from types import CodeType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sot.decode import NULL, Listing
+
+if TYPE_CHECKING:
+    from sot.simulator.frame import Frame
+
+Stack = list[Any]
+Handler = Callable[["Frame", Stack, Any], Any]
+"""Returns None to go on, an offset to jump to, a frame to run, or RETURN or SUSPEND."""
+
+Step = tuple[Handler, Any, int]
+HANDLERS: dict[str, Handler] = {}
+_H = TypeVar("_H", bound=Handler)
+
+
+def handler(function: _H) -> _H:
+    """Register the handler of the neutral op that has the function's name."""
+    HANDLERS[function.__name__.strip("_").upper()] = function
+    return function
+
+
+class Blocks(dict[int, list[Step]]):
+    """The bound steps of each basic block, by offset."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+
+    def __missing__(self, start: int) -> list[Step]:
+        steps = self[start] = [(HANDLERS[op], arg, at) for op, arg, at in self.listing.block(start)]
+        return steps
+
+
+class Program:
+    def __init__(self, code: CodeType) -> None:
+        self.listing = Listing(code)
+        self.blocks = Blocks(self.listing)
+        self.positional = code.co_argcount
+        self.named = code.co_argcount + code.co_kwonlyargcount
+        self.has_varargs = bool(code.co_flags & CO_VARARGS)
+        self.has_varkeywords = bool(code.co_flags & CO_VARKEYWORDS)
+        self.simple = self.named == self.positional and not (
+            self.has_varargs or self.has_varkeywords
+        )
+        names = code.co_varnames
+        self.keyword_slots = {names[i]: i for i in range(code.co_posonlyargcount, self.named)}
+        slots = len({*names, *code.co_cellvars}) + len(code.co_freevars)
+        self.padding = [NULL] * (slots - self.positional)
+        self.trampolines: dict[int, CodeType] = {}
+        self.derived: dict[Any, Any] = {}
+        """What other modules work out from this code, under keys of their own."""
+
+
+_programs: dict[int, tuple[Program, weakref.ref[CodeType]]] = {}
+
+
+def program_for(code: CodeType) -> Program:
+    # By identity: code objects from different files can be equal.
+    key = id(code)
+    entry = _programs.get(key)
+    if entry is None:
+        forget = _programs.pop
+        entry = _programs[key] = Program(code), weakref.ref(code, lambda _: forget(key, None))
+    return entry[0]

@@ -1,0 +1,91 @@
+"""The one interface between the simulator and everything outside it."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Container
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Final
+
+from sot.decode import NULL
+from sot.simulator.mirror import run_mirrored
+from sot.simulator.native import Route, run_native, run_plain
+
+if TYPE_CHECKING:
+    from sot.errors.exceptions import FallbackError
+    from sot.simulator.frame import Frame
+
+WHOLE: Final = object()
+"""The key under which a container's length and order are read."""
+
+# Common builtins that never warn. Python code that they call back has a frame of its own.
+_QUIET = frozenset(
+    map(
+        id,
+        (
+            isinstance, issubclass, len, callable, id, iter, range, zip, enumerate, abs, min, max,
+            operator.truth, operator.contains, list.append, list.pop, dict.get, dict.pop,
+            dict.items, dict.keys, dict.values, str.startswith, str.endswith,
+        ),
+    )
+)  # fmt: skip
+
+
+def real_route(function: Any) -> Route:
+    """The cheapest route that runs `function` for real with nothing amiss in its caller's frame."""
+    if function is warnings.warn or function is breakpoint or type(function) is FunctionType:
+        return run_mirrored
+    return run_plain if id(function) in _QUIET else run_native
+
+
+class World:
+    """Runs everything for real and notes nothing. Subclasses record, judge or pretend.
+
+    Whatever the simulator does not inline is a call, and takes the route given here: `a + b` on
+    arrays is a call of `operator.add`, a branch one of `operator.truth`, a loop one of `iter`.
+    """
+
+    context: Any = None
+    """The `Frame.context` of the outermost frame."""
+    writes_directly = True
+    """Whether objects that are not `tracked` may be written with no call through `route`."""
+
+    def __init__(self) -> None:
+        self.tracked: dict[int, Container[Any]] = {}
+        """The objects, by id, whose reads matter, each with the names or keys that no longer do.
+
+        Other attributes are read through `read_attribute`, and other items by a routed call.
+        """
+
+    def route(self, function: Any) -> Route | None:
+        """How to call `function`; None inlines it. For Python functions, asked once per code."""
+        return None if type(function) is FunctionType else real_route(function)
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        """A stored attribute of a tracked object, or NULL to read the real one.
+
+        A variable in a closure is the attribute `cell_contents` of its cell.
+        """
+        return NULL
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        """The dictionary in which to find `name`, when the frame's globals are tracked."""
+        return frame.globals
+
+    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        """An attribute that native code computes, like an array's `shape`."""
+        return run_native(frame, descriptor.__get__, (owner, type(owner)))
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        """`error` starts to unwind simulated frames, from this one."""
+
+    def fell_back(self, frame: Frame | None, function: Any, why: FallbackError) -> None:
+        """`function`, or with None all that follows, runs without being simulated."""
+
+    def resumed_outside(self) -> World:
+        """The world for a generator of this one that is resumed when no run is active."""
+        return World()
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        """The outermost frame has returned, yielded or raised `error`."""
