@@ -1,0 +1,122 @@
+"""What `sot` needs to know of an array library, and the register of adapters."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from sot.graph.recorder import Metadata
+from sot.simulator import Route
+from sot.simulator.kinds import mro_of
+from sot.simulator.stubs import PACKAGE_FOLDER
+
+ADAPTERS = {"numpy": "sot.arrays.numpy", "torch": "sot.arrays.torch"}
+"""The module with the `ADAPTER` of each top-level package."""
+
+STANDARD_LIBRARY = "stdlib"
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_MODULE = vars(type)["__module__"].__get__
+
+
+class Adapter:
+    name: str
+    target: str | None = None
+    """The compiler that users of this library mean; None if the library goes with any."""
+    array_types: tuple[type, ...]
+    constant_types: tuple[type, ...] = ()
+    """Small immutable arguments of ops, like dtypes, which the graph keeps as they are."""
+    model_type: type | None = None
+    """The base class of models. Its own methods manage a model, and are not traced."""
+    routes: dict[str, Route]
+    """By name, the functions that the simulator needs help to see through."""
+
+    def describe(self, array: Any) -> Metadata:
+        """Shape, dtype and device, got without running the user's code or waiting for a device."""
+        raise NotImplementedError
+
+    def public_name(self, name: str) -> str:
+        """The name that users know, given the module and qualified name of a function."""
+        return name
+
+    def is_primitive(self, module: str) -> bool:
+        """Whether the Python functions of this module are single ops, not to be entered."""
+        return True
+
+    def original(self, function: Any) -> Any:
+        """What `function` was before the library compiled it; itself if it was not."""
+        return function
+
+
+def adapter_for(package: str) -> Adapter | None:
+    module = ADAPTERS.get(package)
+    if module is None or package not in sys.modules:
+        return None
+    adapter: Adapter = (sys.modules.get(module) or importlib.import_module(module)).ADAPTER
+    return adapter
+
+
+def adapters_in_use() -> Iterator[Adapter]:
+    return filter(None, map(adapter_for, ADAPTERS))
+
+
+def module_of(cls: type) -> str:
+    try:
+        module = _MODULE(cls)
+    except AttributeError:
+        return ""
+    return module if type(module) is str else ""
+
+
+@cache
+def library_of(filename: str) -> str | None:
+    """The array library, or the standard one, that a file is part of; None for users' files."""
+    if filename.startswith(PACKAGE_FOLDER):
+        return "sot"
+    for package in ADAPTERS:
+        root = getattr(sys.modules.get(package), "__file__", None)
+        if root and filename.startswith(os.path.dirname(root) + os.sep):
+            return package
+    if filename.startswith(_STANDARD_FOLDER):
+        top = filename[len(_STANDARD_FOLDER) :].partition(os.sep)[0]
+        return None if top.endswith("-packages") else STANDARD_LIBRARY
+    return STANDARD_LIBRARY if filename.startswith("<frozen ") else None
+
+
+class ArrayTypes:
+    """Tells arrays from other values, remembering each class that one run meets."""
+
+    def __init__(self) -> None:
+        self.adapters: dict[int, Adapter | None] = {}
+        self.describers: dict[int, Callable[[Any], Metadata] | None] = {}
+        self.constants: set[int] = set()
+        self._classes: list[type] = []
+
+    def adapter_of(self, value: Any) -> Adapter | None:
+        """The adapter of an array; None for anything else."""
+        key = id(type(value))
+        if key not in self.adapters:
+            self.describer(type(value))
+        return self.adapters[key]
+
+    def describer(self, cls: type) -> Callable[[Any], Metadata] | None:
+        if id(cls) not in self.describers:
+            found = None
+            for base in mro_of(cls)[:-1]:
+                adapter = adapter_for(module_of(base).partition(".")[0])
+                if adapter is not None:
+                    if issubclass(cls, adapter.constant_types):
+                        self.constants.add(id(cls))
+                    found = adapter if issubclass(cls, adapter.array_types) else None
+                    break
+            self._classes.append(cls)  # keeps its id from being used again
+            self.adapters[id(cls)] = found
+            self.describers[id(cls)] = found.describe if found else None
+        return self.describers[id(cls)]
+
+    def forget(self) -> None:
+        for known in (self.adapters, self.describers, self.constants, self._classes):
+            known.clear()

@@ -1,0 +1,34 @@
+"""NumPy. Each of its functions is one op."""
+
+from typing import Any
+
+import numpy as np
+
+from sot.arrays.adapter import Adapter
+from sot.graph.recorder import Metadata
+
+_AREAS = ("linalg", "fft", "random", "ma", "testing", "polynomial")
+_TYPES = ("ndarray", "generic", "ufunc", "dtype", "errstate")
+
+
+class NumPy(Adapter):
+    name = "numpy"
+    array_types = (np.ndarray, np.generic)
+    constant_types = (np.dtype,)
+
+    def __init__(self) -> None:
+        self.routes = {}
+
+    def describe(self, array: Any) -> Metadata:
+        if issubclass(type(array), np.generic):
+            return (), np.generic.dtype.__get__(array), "cpu"
+        return np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array), "cpu"
+
+    def public_name(self, name: str) -> str:
+        parts = name.split(".")
+        area = parts[1:2] if parts[1] in _AREAS else []
+        owner = parts[-2:-1] if parts[-2][0].isupper() or parts[-2] in _TYPES else []
+        return ".".join(["numpy", *area, *owner, parts[-1]])
+
+
+ADAPTER = NumPy()

@@ -1,0 +1,102 @@
+"""PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
+
+import functools
+from types import MethodType
+from typing import Any
+
+import torch
+
+from sot.arrays.adapter import Adapter
+from sot.graph.recorder import Metadata
+from sot.simulator import Frame, Keywords
+from sot.simulator.iteration import reenter
+from sot.simulator.kinds import is_class
+from sot.simulator.native import run_native
+
+_PRIMITIVE_MODULES = ("torch", "torch.autograd", "torch.compiler")
+_PRIMITIVE_PACKAGES = tuple(
+    f"torch.{name}."
+    for name in """
+        _C _dynamo _higher_order_ops _inductor _library _ops _subclasses _tensor _tensor_str
+        _utils accelerator amp autograd.grad_mode backends cpu cuda distributed.distributed_c10d
+        fft functional fx jit library linalg masked nested nn.functional nn.init onnx overrides
+        random serialization signal sparse special storage
+    """.split()  # noqa: SIM905
+)
+_ALIASES = {
+    "torch._C.TensorBase.": "torch.Tensor.",
+    "torch._tensor.Tensor.": "torch.Tensor.",
+    "torch._VariableFunctionsClass.": "torch.",
+    "torch._C._VariableFunctionsClass.": "torch.",
+    "torch.functional.": "torch.",
+    "torch._C._nn.": "torch.nn.functional.",
+    "torch._C._linalg.linalg_": "torch.linalg.",
+    "torch._C._fft.fft_": "torch.fft.",
+    "torch._C._special.special_": "torch.special.",
+}
+_COMPILED = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
+_has_override = torch._C._has_torch_function_unary
+
+
+class Torch(Adapter):
+    name = "torch"
+    target = "dynamo"
+    array_types = (torch.Tensor,)
+    constant_types = (torch.dtype, torch.device, torch.Size, torch.layout, torch.memory_format)
+    model_type = torch.nn.Module
+
+    def __init__(self) -> None:
+        self.routes = {
+            "torch.autograd.function.Function.apply": _apply,
+            f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
+        }
+
+    def describe(self, array: Any) -> Metadata:
+        if _has_override(array):
+            with torch._C.DisableTorchFunction():
+                return self.describe(array)
+        try:
+            return array.shape, array.dtype, array.device
+        except RuntimeError:  # nested and lazy tensors have no shape
+            return None, array.dtype, array.device
+
+    def public_name(self, name: str) -> str:
+        for private, public in _ALIASES.items():
+            if name.startswith(private):
+                return public + name[len(private) :]
+        return name
+
+    def is_primitive(self, module: str) -> bool:
+        return module in _PRIMITIVE_MODULES or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
+
+    def original(self, function: Any) -> Any:
+        if type(function) is MethodType:
+            inner = self.original(function.__func__)
+            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+        if type(function).__name__ == "OptimizedModule" and isinstance(function, torch.nn.Module):
+            return self.original(function._orig_mod)
+        if getattr(getattr(function, "__code__", None), "co_qualname", None) == _COMPILED:
+            return self.original(function._torchdynamo_orig_callable)
+        return function
+
+
+def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keywords) -> Any:
+    return frame.machine.call(frame, compiled._torchdynamo_orig_callable, args, kwargs)
+
+
+def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """`autograd.Function.apply`, whose C++ calls `forward`: give it a subclass to call."""
+    if args and is_class(args[0]):
+        cls = args[0]
+
+        @functools.wraps(cls.forward)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return reenter(cls.forward, *args, **kwargs)
+
+        # Without the metaclass's `__init__`, the autograd node stays that of the user's class.
+        namespace = {"forward": staticmethod(forward), "__module__": cls.__module__}
+        args[0] = type.__new__(type(cls), cls.__name__, (cls,), namespace)
+    return run_native(frame, apply, args, kwargs)
+
+
+ADAPTER = Torch()

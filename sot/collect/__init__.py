@@ -1,0 +1,1 @@
+"""The collector of statistics and events; breakpoints."""

@@ -1,0 +1,80 @@
+"""Ops, the values between them, and segments. Only metadata is kept, never an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from attrs import define, field
+
+from sot.graph.places import place_at
+from sot.records.places import Place
+
+
+@define(eq=False)
+class Value:
+    """An array as the graph knows it."""
+
+    shape: tuple[int, ...] | None
+    dtype: Any
+    device: Any
+    op: Op | None = field(default=None, repr=False)
+    """The op that made it; None for an input."""
+    segment: int = -1
+    """The index of the segment that made it."""
+
+
+@define(frozen=True)
+class Opaque:
+    """An argument that is not kept, because it might hold an array or the user's data."""
+
+    type_name: str
+
+
+@define(eq=False)
+class Op:
+    name: str
+    args: tuple[Any, ...] = field(repr=False)
+    """As given, with a `Value` for each array and an `Opaque` for what is not a plain constant."""
+    kwargs: dict[str, Any] | None = field(repr=False)
+    code: CodeType = field(repr=False)
+    at: int = field(repr=False)
+    outputs: list[Value] = field(factory=list)
+
+    @property
+    def place(self) -> Place:
+        return place_at(self.code, self.at)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(_values((self.args, tuple((self.kwargs or {}).values()))))
+
+
+def _values(argument: Any) -> Iterator[Value]:
+    if type(argument) is Value:
+        yield argument
+    elif type(argument) in (tuple, list):
+        for part in argument:
+            yield from _values(part)
+    elif type(argument) is slice:
+        yield from _values((argument.start, argument.stop, argument.step))
+
+
+@define(eq=False)
+class Segment:
+    """The ops between two breaks: one graph to the compiler."""
+
+    ops: list[Op] = field(factory=list)
+    ended_by: Place | None = None
+
+
+@define(eq=False)
+class Graph:
+    segments: list[Segment] = field(factory=list)
+    truncated: bool = False
+    """Whether there were more ops than are kept. They were still counted and judged."""
+
+    @property
+    def ops(self) -> list[Op]:
+        return [op for segment in self.segments for op in segment.ops]

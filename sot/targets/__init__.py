@@ -1,0 +1,16 @@
+"""Targets: for each compiler, a table of rules that predicts it."""
+
+import importlib
+
+from sot.targets.rules import Target
+
+TARGETS = {"dynamo": "sot.targets.dynamo"}
+"""The module with the `TARGET` of each name."""
+DEFAULT_TARGET = "dynamo"
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
+    target: Target = importlib.import_module(TARGETS[name]).TARGET
+    return target

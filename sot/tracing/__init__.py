@@ -1,0 +1,1 @@
+"""`trace` and `explain`, which join the simulator to adapters, targets and reports."""

@@ -1,0 +1,54 @@
+"""The options of `sot.trace`."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from typing import Any
+
+import attrs
+from attrs import field, frozen
+from typing_extensions import TypedDict
+
+from sot.targets import target_named
+
+
+class TraceOptions(TypedDict, total=False):
+    target: str | None
+    strict: bool
+    every_call: bool
+    max_instructions: int
+    max_ops: int
+
+
+def _flag(options: Any, option: Any, value: Any) -> None:
+    if type(value) is not bool:
+        raise TypeError(f"{option.name} must be True or False, not {value!r}")
+
+
+def _limit(options: Any, option: Any, value: Any) -> None:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{option.name} must be a positive integer, not {value!r}")
+
+
+def _target(options: Any, option: Any, value: Any) -> None:
+    if value is not None:
+        target_named(value if isinstance(value, str) else repr(value))
+
+
+@frozen(kw_only=True)
+class Options:
+    target: str | None = field(default=None, validator=_target)
+    strict: bool = field(default=False, validator=_flag)
+    every_call: bool = field(default=False, validator=_flag)
+    max_instructions: int = field(default=100_000_000, validator=_limit)
+    max_ops: int = field(default=50_000, validator=_limit)
+
+
+def parse_options(given: dict[str, Any]) -> Options:
+    known = list(attrs.fields_dict(Options))
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(known)}"
+            raise TypeError(f"unknown option {name!r}; {hint}")
+    return Options(**given)

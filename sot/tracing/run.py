@@ -1,0 +1,201 @@
+"""One traced call: the world in which the simulator runs it for real and takes notes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+from typing import Any, TypeVar
+
+from attrs import evolve, frozen
+
+from sot.arrays.adapter import ArrayTypes, library_of
+from sot.arrays.callees import Callee, identify
+from sot.collect.collector import PROCESS, Collector
+from sot.errors.exceptions import FallbackError, SotErrorBase, inner_error
+from sot.graph.places import place_at
+from sot.graph.recorder import Recorder
+from sot.records.breaks import Break
+from sot.records.coverage import Fallback, UnexaminedArm
+from sot.records.places import at
+from sot.reporting.report import Report
+from sot.simulator import Frame, Keywords, Machine, Route, World, this_thread
+from sot.simulator.native import run_native
+from sot.simulator.thrown import is_asynchronous
+from sot.simulator.world import real_route
+from sot.targets import DEFAULT_TARGET, target_named
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing import routes
+from sot.tracing.findings import Findings, describe_break
+from sot.tracing.options import Options
+from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
+
+_T = TypeVar("_T")
+
+SPECIAL_ROUTES: dict[int, Callable[..., Any]] = {}
+"""By the id of their code, functions of `sot` that act on the run; they get it first."""
+
+
+class Scope:
+    """One call of a traced function. When one calls another, findings belong to both."""
+
+    def __init__(self, run: Run, collector: Collector, instructions: int = 0) -> None:
+        self.collector = collector
+        self.findings = Findings()
+        self._start = instructions, run.graph.segment, run.graph.ops
+
+    def close(self, run: Run, instructions: int) -> Report:
+        tally = self.findings.close()
+        ops = run.graph.ops - self._start[2]
+        tally.totals["instructions"] = instructions - self._start[0]
+        tally.totals["graphs"] = run.graph.graphs - self._start[1] if ops else 0
+        tally.totals["ops"] = ops
+        tally.graph = run.graph.graph
+        report = tally.report()
+        self.collector.add(report)
+        return report
+
+
+@frozen
+class Context:
+    """What holds for a frame and for all that it calls."""
+
+    scopes: tuple[Scope, ...]
+    eager_only: bool = False
+
+
+class Run(World):
+    def __init__(self, options: Options, collector: Collector, calls: int = 1) -> None:
+        super().__init__()
+        self.options = options
+        self.target = target_named(options.target or DEFAULT_TARGET)
+        self.arrays = ArrayTypes()
+        self.graph = Recorder(self.arrays, options.max_ops)
+        self.recording = True
+        self.scope = Scope(self, collector)
+        self.scope.findings.tally.totals.update(calls=calls, traces=calls)
+        self.context = Context((self.scope,))
+        self.report = Report()
+        """What the run found, once it has finished."""
+        self._described: dict[Hashable, Break] = {}
+        self._getters: dict[int, tuple[Any, Route]] = {}
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        return Machine(self, self.options.max_instructions).start(function, list(args), kwargs)
+
+    def resumed_outside(self) -> World:
+        return type(self)(self.options, self.scope.collector, calls=0)
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        self.report = self.scope.close(self, instructions)
+        PROCESS.add(self.report)
+        self.arrays.forget()
+        self._getters.clear()
+        self.tracked.clear()
+
+    def safely(self, frame: Frame | None, action: Callable[..., _T], *args: Any) -> _T | None:
+        """Do the work of a rule or an adapter. A fault there ends the recording, not the call."""
+        if self.recording:
+            try:
+                return action(*args)
+            except Exception as fault:
+                self.fault(frame, fault)
+        return None
+
+    def fault(self, frame: Frame | None, fault: Exception) -> None:
+        if is_asynchronous(fault):
+            raise fault
+        place = frame and user_place(frame)
+        where = f"{place.file}:{place.line}" if place else "the start of the call"
+        self.fell_back(frame, None, inner_error(fault, where))
+
+    def route(self, function: Any) -> Route | None:
+        if type(function) is FunctionType and id(function.__code__) in SPECIAL_ROUTES:
+            special = SPECIAL_ROUTES[id(function.__code__)]
+            return lambda *call: special(self, *call)
+        machine = this_thread.machine
+        route = self.safely(machine.top if machine else None, routes.plan, self, function)
+        return route if self.recording else run_native
+
+    def real_route(self, function: Any) -> Route:
+        """The route of a native call that is no array op."""
+        return real_route(function)
+
+    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        known = self._getters.get(id(descriptor))
+        if known is None:
+            callee = self.safely(frame, identify, descriptor)
+            route = callee and routes.for_getter(self, callee)
+            known = self._getters[id(descriptor)] = descriptor, route or run_native
+        return known[1](frame, descriptor.__get__, [owner], None)
+
+    def perform_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        function: Any,
+        args: list[Any],
+        kwargs: Keywords,
+    ) -> Any:
+        """Call a function of an array library; with `writes`, one that changes `args[0]`."""
+        result = run_native(frame, function, args, kwargs)
+        if self.recording and not frame.context.eager_only:
+            try:
+                results = args[:1] if writes else self.graph.results(result)
+                if results:
+                    site = user_frame(frame) or frame
+                    self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
+            except Exception as fault:
+                self.fault(frame, fault)
+        return result
+
+    def judge(self, rules: Sequence[Rule], call: Call) -> bool:
+        """Apply the first rule that fits the call, if one does."""
+        for rule in rules:
+            if rule.when is None or rule.when(call):
+                if not call.frame.context.eager_only and not self.target.overlooks(call.frame):
+                    self.broke(rule, call)
+                return True
+        return False
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        path = tuple((frame.code, frame.at) for frame in user_frames(call.frame))
+        key = (id(path[-1][0]), path[-1][1], rule) if path else rule
+        found = self._described.get(key)
+        if found is None:
+            found = self._described[key] = describe_break(rule, call, self.target)
+        self.graph.cut(found)
+        for scope in call.frame.context.scopes:
+            scope.findings.hit(key, found, path)
+
+    def note(self, frame: Frame | None, table: str, record: Any) -> None:
+        """Add a record to a table of the report."""
+        for scope in (frame.context if frame else self.context).scopes:
+            scope.findings.tally.note(table, record)
+
+    def skipped_arm(self, frame: Frame, start: int) -> None:
+        if self.recording and library_of(frame.code.co_filename) is None:
+            why = f"only {self.target.compiler} takes this arm"
+            arm = UnexaminedArm(**at(place_at(frame.code, start)), why=why)
+            self.note(frame, "unexamined", arm)
+
+    def fell_back(
+        self, frame: Frame | None, function: Any, why: FallbackError | SotErrorBase
+    ) -> None:
+        if function is None:
+            self.recording = False
+            if frame is not None:
+                frame.machine.stop_simulating()
+        if function is None and frame is not None:
+            place = user_place(frame)
+        else:
+            place = definition_of((function or self.fell_back).__code__)
+        self.note(
+            frame, "fallbacks", Fallback(**at(place), error=type(why).__name__, message=str(why))
+        )
+
+    def enter_scope(self, frame: Frame, collector: Collector) -> tuple[Context, Scope]:
+        scope = Scope(self, collector, frame.machine.instructions)
+        scope.findings.tally.totals.update(calls=1, traces=1)
+        return evolve(frame.context, scopes=(*frame.context.scopes, scope)), scope

@@ -1,0 +1,165 @@
+"""What `sot.trace` returns: something that passes for the original, but traces its calls."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from sot.arrays.adapter import adapters_in_use
+from sot.simulator import Frame, Keywords
+from sot.simulator.mirror import strip_scaffolding
+from sot.tracing.options import Options
+from sot.tracing.run import SPECIAL_ROUTES, Run
+from sot.tracing.tracer import Tracer
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Python looks for these on the class, so a proxy's class must have them if the original's has.
+_PASSED_ON = (
+    "__len__", "__iter__", "__reversed__", "__contains__", "__getitem__", "__setitem__",
+    "__delitem__", "__bool__", "__enter__", "__exit__", "__add__", "__mul__", "__rmul__",
+)  # fmt: skip
+
+
+def _wrap_call(tracer: Tracer, function: Any) -> Callable[..., Any]:
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return tracer.call(function, args, kwargs)
+        except BaseException as error:
+            strip_scaffolding(error)
+            raise  # a bare `raise` adds no line to the traceback
+
+    return traced
+
+
+_TRACED_CODE = _wrap_call(None, None).__code__  # type: ignore[arg-type]
+
+
+def parts_of(traced: Any) -> tuple[Tracer, Any] | None:
+    """The tracer and the original behind what `sot.trace` returned; None for anything else."""
+    if type(traced) is FunctionType and traced.__code__ is _TRACED_CODE:
+        cells = dict(zip(_TRACED_CODE.co_freevars, traced.__closure__ or (), strict=True))
+        return cells["tracer"].cell_contents, cells["function"].cell_contents
+    if issubclass(type(traced), Proxy):
+        return _tracer(traced), _original(traced)
+    return None
+
+
+def wrap(tracer: Tracer, original: Any) -> Any:
+    # `inspect` tells generators and coroutines by their code, which only a proxy can lend.
+    if type(original) is FunctionType and not original.__code__.co_flags & _RESUMABLE:
+        return functools.wraps(original)(_wrap_call(tracer, original))
+    cls = type(original)
+    passed_on = tuple(name for name in _PASSED_ON if hasattr(cls, name))
+    proxy = object.__new__(_proxy_class(passed_on, cls is FunctionType))
+    _TRACER.__set__(proxy, tracer)
+    _ORIGINAL.__set__(proxy, original)
+    return proxy
+
+
+class Proxy:
+    """Stands for a model or another callable object, and has no state of its own."""
+
+    __slots__ = ("__weakref__", "original", "tracer")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return _tracer(self).call(_original(self), args, kwargs)
+        except BaseException as error:
+            strip_scaffolding(error)
+            raise
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__call__", "__reduce_ex__", "__deepcopy__", "__copy__", "__get__"):
+            return object.__getattribute__(self, name)
+        original = _original(self)
+        if name == "__wrapped__" and not hasattr(original, name):
+            return original
+        value = getattr(original, name)
+        if name.startswith("__") or not _is_method(original, name, value):
+            return value
+        if _manages_model(original, name):
+            return _keeping_proxy(self, value)
+        return functools.wraps(value)(_wrap_call(_tracer(self), value))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_original(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(_original(self), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(_original(self))
+
+    def __repr__(self) -> str:
+        return repr(_original(self))
+
+    def __copy__(self) -> Any:
+        return _rewrap(_tracer(self).options, copy.copy(_original(self)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _rewrap(_tracer(self).options, copy.deepcopy(_original(self), memo))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        original = _original(self)
+        module = inspect.getmodule(original) if type(original) is FunctionType else None
+        if module is not None and vars(module).get(original.__qualname__) is self:
+            return original.__qualname__  # a decorated function: the name is the proxy's now
+        return _rewrap, (_tracer(self).options, original)
+
+
+_TRACER, _ORIGINAL = vars(Proxy)["tracer"], vars(Proxy)["original"]
+_tracer: Callable[[Any], Tracer] = _TRACER.__get__
+_original: Callable[[Any], Any] = _ORIGINAL.__get__
+
+
+def _rewrap(options: Options, original: Any) -> Any:
+    return wrap(Tracer(options), original)
+
+
+def _is_method(original: Any, name: str, value: Any) -> bool:
+    bound = type(value) is MethodType and value.__self__ is original
+    return bound or (name == "forward" and callable(value))
+
+
+def _manages_model(original: Any, name: str) -> bool:
+    """Whether a method is the framework's own, like `eval` or `state_dict`."""
+    bases = (adapter.model_type for adapter in adapters_in_use())
+    return name != "forward" and any(
+        base and isinstance(original, base) and hasattr(base, name) for base in bases
+    )
+
+
+def _keeping_proxy(proxy: Proxy, method: Any) -> Any:
+    """So that `model = sot.trace(model).eval()` is still traced."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        return proxy if result is _original(proxy) else result
+
+    return call
+
+
+@functools.cache
+def _proxy_class(passed_on: tuple[str, ...], binds: bool) -> type[Proxy]:
+    def passing_on(name: str) -> Any:
+        return lambda self, *args: getattr(_original(self), name)(*args)
+
+    namespace: dict[str, Any] = {name: passing_on(name) for name in passed_on}
+    if binds:
+        namespace["__get__"] = lambda self, owner, cls=None: (
+            self if owner is None else MethodType(self, owner)
+        )
+    return type("Traced", (Proxy,), {**namespace, "__slots__": ()})
+
+
+def _call_within(run: Run, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+    tracer, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
+    return tracer.call_within(run, frame, original, args, kwargs)
+
+
+SPECIAL_ROUTES[id(_TRACED_CODE)] = SPECIAL_ROUTES[id(Proxy.__call__.__code__)] = _call_within
