@@ -137,7 +137,7 @@ class Machine:
     def _prepare(self, function: FunctionType) -> Route | Program:
         problem = unsupported(function.__code__)
         if problem is None:
-            return program_for(function.__code__)
+            return self.world.program_for(function.__code__)
         self.world.fell_back(self.top, function, FallbackError(problem, disable_eval_frame=True))
         return run_native
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Container
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
 from sot.decode import NULL
 from sot.simulator.mirror import run_mirrored
 from sot.simulator.native import Route, run_native, run_plain
+from sot.simulator.program import Program, program_for
 
 if TYPE_CHECKING:
     from sot.errors.exceptions import FallbackError
@@ -61,6 +62,10 @@ class World:
     def route(self, function: Any) -> Route | None:
         """How to call `function`; None inlines it. For Python functions, asked once per code."""
         return None if type(function) is FunctionType else real_route(function)
+
+    def program_for(self, code: CodeType) -> Program:
+        """The steps that a frame of `code` runs."""
+        return program_for(code)
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         """A stored attribute of a tracked object, or NULL to read the real one.
