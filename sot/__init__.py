@@ -1,6 +1,14 @@
 """Find every graph break of a function by simulating its opcodes."""
 
+from typing import TYPE_CHECKING
+
+from sot import psdb
+from sot.collect.at_exit import report_at_exit as _report_at_exit
+from sot.collect.breakpoints import Breakpoint, BreakpointManager, breakpoint_on
 from sot.collect.collector import reset
+from sot.collect.events import Event
+from sot.errors import captured as _captured
+from sot.errors.captured import SotCapturedBaseException, SotCapturedExceptionFactory
 from sot.errors.exceptions import (
     BreakGraphError,
     ConditionalFallbackError,
@@ -37,12 +45,15 @@ from sot.errors.reasons import (
 )
 from sot.gpu import GpuStatus, gpu_status
 from sot.reporting.report import Report
+from sot.simulator import pin_builtins as _pin_builtins
 from sot.tracing.api import report, trace
 
 __all__ = [
     "BreakGraphError",
     "BreakGraphInlineCallBreak",
     "BreakGraphReasonBase",
+    "Breakpoint",
+    "BreakpointManager",
     "BuiltinFunctionBreak",
     "ConditionalFallbackError",
     "DataDependencyBreak",
@@ -50,6 +61,7 @@ __all__ = [
     "DataDependencyDynamicShapeBreak",
     "DataDependencyOperationBreak",
     "DygraphInconsistentWithStaticBreak",
+    "Event",
     "ExportError",
     "FallbackError",
     "FallbackInlineCallBreak",
@@ -64,6 +76,9 @@ __all__ = [
     "PsdbBreakReason",
     "Report",
     "SideEffectBreak",
+    "SotCapturedBaseException",
+    "SotCapturedException",  # noqa: F405
+    "SotCapturedExceptionFactory",
     "SotErrorBase",
     "SotExtraInfo",
     "UnsupportedIteratorBreak",
@@ -72,8 +87,27 @@ __all__ = [
     "UnsupportedPaddleAPIBreak",
     "UnsupportedRandomAPIBreak",
     "UnsupportedTorchAPIBreak",
+    "breakpoint_on",
     "gpu_status",
+    "psdb",
     "report",
     "reset",
     "trace",
 ]
+
+if TYPE_CHECKING:
+    from sot.errors.builtin_mirrors import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        mirror = _captured.builtin_mirror(name)
+        if mirror is None:
+            raise AttributeError(f"module 'sot' has no attribute {name!r}")
+        return mirror
+
+    def __dir__():
+        return sorted({*globals(), *_captured.builtin_mirror_names()})
+
+
+_report_at_exit()
+_pin_builtins()

@@ -6,6 +6,7 @@ import itertools
 import threading
 import weakref
 
+from sot.records.coverage import UnexaminedArm
 from sot.reporting.report import Report, Tally
 
 # Re-entrant, because a finalizer or a signal handler may call traced code.
@@ -19,7 +20,10 @@ class Collector:
         """Advanced once by each call that passes the guards. That is atomic, and takes no lock."""
         self.generation = 0
         """Increased by `reset`, after which no earlier trace may vouch for a call."""
+        self.unexamined: list[UnexaminedArm] = []
+        """Arms that no trace has taken. They are reported once calls have run natively."""
         self._counted = 0
+        self._ran_natively = False
         self._tally = Tally()
         with _lock:
             _collectors.add(self)
@@ -30,24 +34,31 @@ class Collector:
 
     def report(self) -> Report:
         with _lock:
-            for collector in list(_collectors) if self is PROCESS else [self]:
-                collector._count_native_calls()
-            return self._tally.report()
+            collectors = list(_collectors) if self is PROCESS else [self]
+            arms = [arm for collector in collectors for arm in collector._catch_up()]
+            report = self._tally.report()
+        return report + Report(unexamined=arms) if arms else report
 
     def clear(self) -> None:
         with _lock:
-            self._count_native_calls()
-            self._tally = Tally()
+            self._catch_up()
+            self._tally, self.unexamined, self._ran_natively = Tally(), [], False
             self.generation += 1
 
-    def _count_native_calls(self) -> None:
+    def _catch_up(self) -> list[UnexaminedArm]:
+        """Count the native calls made since the last time, and return the arms they may take."""
         with _lock:
             reading = next(self.native_calls)  # which is itself no call
             calls, self._counted = reading - self._counted, reading + 1
             self._tally.totals["calls"] += calls
             PROCESS._tally.totals["calls"] += calls
+            self._ran_natively |= calls > 0
+            return self.unexamined if self._ran_natively else []
 
-    __del__ = _count_native_calls
+    def __del__(self) -> None:
+        with _lock:
+            for arm in self._catch_up():
+                PROCESS._tally.note("unexamined", arm)
 
 
 PROCESS = Collector()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar
 
 import attrs
@@ -13,10 +14,17 @@ from sot.errors.reasons import BreakGraphReasonBase
 from sot.graph import Graph
 from sot.records.breaks import Break, Compiler
 from sot.records.coverage import Fallback, UnexaminedArm
+from sot.records.exceptions import Raised
+from sot.records.places import Place
 from sot.records.recompiles import Recompile
+from sot.records.statistics import BreakpointHit, FunctionOps
 
-TOTALS = ("calls", "traces", "instructions", "graphs", "ops")
-TABLES = ("breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers")
+TOTALS = ("calls", "traces", "compiles", "instructions", "graphs", "ops")
+STATISTICS = ("by_reason", "by_class", "by_place", "by_function", "by_call_path")
+TABLES = (
+    "breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers",
+    "functions", "breakpoints",
+)  # fmt: skip
 
 
 @frozen(kw_only=True, repr=False)
@@ -28,16 +36,20 @@ class Report:
     calls: int = 0
     traces: int = 0
     """How many of the calls were simulated."""
+    compiles: int = 0
+    """How often the compiler is predicted to compile the function."""
     instructions: int = 0
     graphs: int = 0
     ops: int = 0
     breaks: list[Break] = field(factory=list)
-    exceptions: list[Any] = field(factory=list)
+    exceptions: list[Raised] = field(factory=list)
     recompiles: list[Recompile] = field(factory=list)
     numerics: list[Any] = field(factory=list)
     fallbacks: list[Fallback] = field(factory=list)
     unexamined: list[UnexaminedArm] = field(factory=list)
     compilers: list[Compiler] = field(factory=list)
+    functions: list[FunctionOps] = field(factory=list)
+    breakpoints: list[BreakpointHit] = field(factory=list)
     graph: Graph = field(factory=Graph, eq=False)
     """The ops of the latest trace. It is not part of the JSON form."""
 
@@ -53,20 +65,55 @@ class Report:
 
     @property
     def by_reason(self) -> dict[str, int]:
+        """The hits of breaks, by the name of their reason's own class."""
+        return self._hits(lambda found: [type(found.reason).__name__])
+
+    @property
+    def by_class(self) -> dict[str, int]:
+        """The same rolled up: each class also counts the hits of its subclasses."""
+        return self._hits(_class_names)
+
+    @property
+    def by_place(self) -> dict[str, int]:
+        return self._hits(lambda found: [f"{found.file}:{found.line}"])
+
+    @property
+    def by_function(self) -> dict[str, int]:
+        return self._hits(lambda found: [found.function])
+
+    @property
+    def by_call_path(self) -> dict[str, int]:
+        """Keys are like `step:12 > Net.forward:62`. Paths that were not kept start with `...`."""
         hits: Counter[str] = Counter()
         for found in self.breaks:
-            hits[type(found.reason).__name__] += found.count
-        return dict(hits)
+            for path in found.stacks:
+                hits[" > ".join(map(_step, path.frames or [found]))] += path.count
+            hits[f"... > {_step(found)}"] += found.count - sum(p.count for p in found.stacks)
+        return dict((+hits).most_common())
+
+    def _hits(self, keys_of: Callable[[Break], Iterable[str]]) -> dict[str, int]:
+        hits: Counter[str] = Counter()
+        for found in self.breaks:
+            hits.update(dict.fromkeys(keys_of(found), found.count))
+        return dict(hits.most_common())
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
         return {
             "format": self.format,
             "complete": self.complete,
-            **{name: getattr(self, name) for name in TOTALS},
-            "by_reason": self.by_reason,
+            **{name: getattr(self, name) for name in TOTALS + STATISTICS},
             **{name: _plain(getattr(self, name)) for name in TABLES},
         }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON form. The file is either complete or left as it was."""
+        import json
+
+        from sot.reporting.files import replacing_text
+
+        with replacing_text(path) as file:
+            file.write(json.dumps(self.to_dict(), indent=2) + "\n")
 
     def render(self, color: bool | None = None) -> str:
         """The text for a terminal. By default it has colour if standard output takes it."""
@@ -84,6 +131,19 @@ class Report:
         if not isinstance(other, Report):
             return NotImplemented
         return Tally([self, other]).report()
+
+    def __radd__(self, other: int) -> Report:
+        """So that `sum(reports)` works."""
+        return self if type(other) is int and not other else NotImplemented
+
+
+def _class_names(found: Break) -> list[str]:
+    family = (cls for cls in type(found.reason).__mro__ if issubclass(cls, BreakGraphReasonBase))
+    return [cls.__name__ for cls in family if not cls.__name__.startswith("_")]
+
+
+def _step(place: Place) -> str:
+    return f"{place.function}:{place.line}"
 
 
 def _plain(value: Any) -> Any:
@@ -125,4 +185,6 @@ class Tally:
         tables["recompiles"].sort(
             key=lambda found: (found.reaches_limit, found.count), reverse=True
         )
-        return Report(**self.totals | tables, graph=self.graph)
+        tables["functions"].sort(key=lambda function: function.ops, reverse=True)
+        tables.update(self.totals)
+        return Report(**tables, graph=self.graph)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.style import Style
 
 from sot.records.breaks import Break
+from sot.records.exceptions import Raised
 from sot.records.places import Counted, Place
 from sot.reporting.text import counted, printable
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from sot.reporting.report import Report
 
 Paint = Callable[[str, str], str]
-_MAX_ARMS = 5
+_MAX_LISTED = 5
 
 
 def render(report: Report, color: bool | None = None) -> str:
@@ -31,6 +32,8 @@ def render(report: Report, color: bool | None = None) -> str:
         return Style.parse(style).render(text) if color else text
 
     style = "bold green" if report.clean else "bold red" if report.breaks else "bold yellow"
+    if not all(raised.handled for raised in report.exceptions):
+        style = "bold red"
     entries = [paint(verdict(report), style), *_entries(report, paint)]
     return "\n\n".join(entries)
 
@@ -52,10 +55,13 @@ def verdict(report: Report) -> str:
     if not report.complete:
         found = f"incomplete; in the code that was examined, {found}"
     size = f"{counted(report.ops, 'op')} in {counted(report.graphs, 'graph')}"
-    return f"sot: {found}; {size}; {counted(report.calls, 'call')}"
+    escaped = sum(not raised.handled for raised in report.exceptions)
+    ending = f"; {counted(escaped, 'unhandled exception')}" if escaped else ""
+    return f"sot: {found}; {size}; {counted(report.calls, 'call')}{ending}"
 
 
 def _entries(report: Report, paint: Paint) -> Iterator[str]:
+    yield from (_exception(e, paint) for e in report.exceptions if e.gpu or not e.handled)
     for found in report.breaks:
         yield _break(found, paint)
     for change in report.recompiles:
@@ -69,12 +75,40 @@ def _entries(report: Report, paint: Paint) -> Iterator[str]:
             yield printable(f"note: the rules were checked on {compiler.checked}, not {installed}")
     for fallback in report.fallbacks:
         yield entry(f"fallback[{fallback.error}]", "yellow", fallback.message, fallback, (), paint)
-    if report.unexamined:
-        lines = [paint("not examined:", "bold")]
-        lines += [f"  {location(arm)}: {arm.why}" for arm in report.unexamined[:_MAX_ARMS]]
-        if len(report.unexamined) > _MAX_ARMS:
-            lines.append(f"  and {len(report.unexamined) - _MAX_ARMS:,} more")
+    handled = [e for e in report.exceptions if e.handled and not e.routine and not e.gpu]
+    yield from _listed(
+        "handled exceptions", [(e, _headline(e) + _times(e)) for e in handled], paint
+    )
+    yield from _listed("not examined", [(arm, arm.why) for arm in report.unexamined], paint)
+    hits = [(hit, hit.breakpoint + _times(hit)) for hit in report.breakpoints]
+    yield from _listed("breakpoints", hits, paint)
+
+
+def _listed(title: str, rows: Sequence[tuple[Place, str]], paint: Paint) -> Iterator[str]:
+    if rows:
+        lines = [paint(f"{title}:", "bold")]
+        lines += [f"  {location(place)}: {printable(text)}" for place, text in rows[:_MAX_LISTED]]
+        if len(rows) > _MAX_LISTED:
+            lines.append(f"  and {len(rows) - _MAX_LISTED:,} more")
         yield "\n".join(lines)
+
+
+def _times(record: Counted) -> str:
+    return f" ({record.count:,} times)" if record.count > 1 else ""
+
+
+def _headline(raised: Raised) -> str:
+    return f"{raised.original}: {raised.message}" if raised.message else raised.original
+
+
+def _exception(raised: Raised, paint: Paint) -> str:
+    remarks = [("note", f"raised by `{raised.op}`")] if raised.op else []
+    remarks += [("note", note) for note in raised.notes]
+    if raised.gpu:
+        remarks += [("note", raised.gpu.title), ("note", raised.gpu.note)]
+        remarks.append(("help", raised.gpu.advice))
+    title = f"{'handled' if raised.handled else 'unhandled'} exception"
+    return entry(title, "red", _headline(raised), raised, remarks, paint)
 
 
 def _break(found: Break, paint: Paint) -> str:
@@ -91,10 +125,9 @@ def entry(
     remarks: Iterable[tuple[str, str]],
     paint: Paint,
 ) -> str:
-    times = f" ({place.count:,} times)" if place.count > 1 else ""
     lines = [
         paint(title, f"bold {color}") + paint(f": {printable(message)}", "bold"),
-        f"  {paint('-->', 'blue')} {location(place)}{times}",
+        f"  {paint('-->', 'blue')} {location(place)}{_times(place)}",
         *_excerpt(place, color, paint),
         *(f"{paint(kind + ':', 'bold cyan')} {printable(text)}" for kind, text in remarks),
     ]

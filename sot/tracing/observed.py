@@ -1,7 +1,232 @@
-"""A run that also tells the collector and the breakpoints what happens in it."""
+"""A run that also tells the collector, the breakpoints and the log what happens in it."""
 
-from sot.tracing.run import Run
+from __future__ import annotations
+
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from sot.arrays.adapter import library_of
+from sot.arrays.callees import Callee
+from sot.collect.breakpoints import ACTIVE, ENVIRONMENT, active_breakpoints
+from sot.collect.collector import Collector
+from sot.collect.log import CALLS, FINDINGS, LOG
+from sot.errors import reasons
+from sot.errors.captured import SotCapturedExceptionFactory
+from sot.errors.exceptions import BreakGraphError, FallbackError, InnerError, SotErrorBase
+from sot.graph import Graph
+from sot.records.coverage import Fallback
+from sot.records.exceptions import Raised
+from sot.records.places import Place, at
+from sot.records.statistics import FunctionOps
+from sot.reporting.report import Report
+from sot.reporting.text import counted
+from sot.simulator import Frame, Keywords, Thrown
+from sot.simulator.program import Program
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing import exceptions, stepping
+from sot.tracing.findings import describe_break
+from sot.tracing.pausing import fire, paused
+from sot.tracing.run import Context, Run, Scope
+from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
+
+_MAX_IN_FLIGHT = 1000
 
 
 class ObservedRun(Run):
-    pass
+    always_simulate = False
+    """Whether the code did something that it does only when simulated, like `psdb.in_sot()`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        ENVIRONMENT.follow()
+        LOG.follow()
+        super().__init__(*args, **kwargs)
+        self._exceptions: dict[Hashable, Raised] = {}
+        self._in_flight: dict[tuple[int, int], Raised] = {}
+        """The records of the latest exceptions, by the ids of the exception and its class."""
+        self._failed_op = (0, "")
+        self._first_ops: dict[Scope, int] = {}
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        if LOG.level:
+            named = type(function) is FunctionType or type(function) is MethodType
+            name = (function if named else type(function)).__qualname__
+            paused(None, LOG.write, FINDINGS, f"call {name}")
+        return super().call(function, args, kwargs)
+
+    def program_for(self, code: CodeType) -> Program:
+        program = super().program_for(code)
+        if (ACTIVE or LOG.level) and stepping.is_wanted(code):
+            return stepping.stepped(program)
+        return program
+
+    def perform_op(self, callee: Callee, *call: Any, **options: Any) -> Any:
+        try:
+            return super().perform_op(callee, *call, **options)
+        except Thrown as thrown:
+            self._failed_op = id(thrown.error), callee.name
+            raise
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        super().broke(rule, call)
+        if ACTIVE or LOG.level:
+            found = describe_break(rule, call, self.target)
+            classes = [type(found.reason), BreakGraphError]
+            if len(user_frames(call.frame)) > 1:
+                classes.append(reasons.BreakGraphInlineCallBreak)
+            self._tell(
+                call.frame,
+                FINDINGS,
+                classes,
+                lambda: {"reason": found.reason},
+                kind="break",
+                summary=f"{type(found.reason).__name__}: {found.message}",
+                place=user_place(call.frame),
+            )
+
+    def fell_back(self, frame: Frame | None, function: Any, why: SotErrorBase) -> None:
+        super().fell_back(frame, function, why)
+        if ACTIVE or LOG.level:
+            classes: list[type] = [type(why)]
+            if frame is not None and len(user_frames(frame)) + (function is not None) > 1:
+                classes.append(reasons.FallbackInlineCallBreak)
+            code = (function or self.fell_back).__code__
+            self._tell_error(
+                frame, classes, why, user_place(frame) if frame else definition_of(code)
+            )
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        super().raised(frame, error)
+        identity = id(error), id(type(error))
+        if error is sys.exception() and identity in self._in_flight:
+            return  # passed on by its handler, as in `raise error` or a `contextmanager`
+        self.safely(frame, self._record, frame, error, identity)
+        if ACTIVE or LOG.level >= CALLS:
+            classes: list[type] = [SotCapturedExceptionFactory.get(type(error))]
+            # The refusals of `strict` are about events that have fired already.
+            if not issubclass(type(error), BreakGraphError | FallbackError):
+                classes.append(type(error))
+            name, message = exceptions.full_name(type(error)), exceptions.excerpt(error)
+            self._tell(
+                frame,
+                CALLS,
+                classes,
+                lambda: {"exception": SotCapturedExceptionFactory.create(error)},
+                kind="exception",
+                summary=f"{name}: {message}" if message else name,
+                place=user_place(frame),
+            )
+
+    def _record(self, frame: Frame, error: BaseException, identity: tuple[int, int]) -> None:
+        (failed, op), self._failed_op = self._failed_op, (0, "")
+        site, gpu = user_frame(frame) or frame, exceptions.gpu_error(error)
+        name = exceptions.full_name(type(error))
+        key = site.code.co_filename, site.line, id(frame.code), frame.at, name, gpu
+        record = self._exceptions.get(key)
+        if record is None:
+            record = exceptions.describe(frame, error, op if failed == id(error) else "", gpu)
+            self._exceptions[key] = record
+        self._in_flight.pop(identity, None)
+        self._in_flight[identity] = record
+        if len(self._in_flight) > _MAX_IN_FLIGHT:
+            del self._in_flight[next(iter(self._in_flight))]
+        self.note(frame, "exceptions", record)
+
+    def enter_scope(self, frame: Frame, collector: Collector) -> tuple[Context, Scope]:
+        context, scope = super().enter_scope(frame, collector)
+        self._first_ops[scope] = self.graph.ops
+        return context, scope
+
+    def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
+        tally = scope.findings.tally
+        record = self._in_flight.get((id(error), id(type(error))))
+        if record is not None and error is not None:
+            tally.note("exceptions", exceptions.as_unhandled(record, error))
+        kept = min(self.graph.ops, self.options.max_ops) - self._first_ops.pop(scope, 0)
+        for function in _ops_by_function(self.graph.graph, max(kept, 0)):
+            tally.note("functions", function)
+        return super().leave_scope(scope, instructions, error)
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        try:
+            if (
+                issubclass(type(error), InnerError)
+                and (id(error), id(type(error))) not in self._in_flight
+            ):
+                self._aborted(error)  # type: ignore[arg-type]
+        finally:
+            super().finished(instructions, error)
+        if LOG.level:
+            sizes = counted(self.report.ops, "op"), counted(self.report.graphs, "graph")
+            text = f"done: {' in '.join(sizes)}, {counted(instructions, 'instruction')}"
+            paused(None, LOG.write, FINDINGS, text)
+
+    def _aborted(self, fault: InnerError) -> None:
+        """A fault in an opcode handler has ended the call, so the report is not complete."""
+        entries = traceback.extract_tb(fault.__traceback__)
+        place = Place(file="<unknown>", line=0)
+        for entry in entries:
+            if library_of(entry.filename) is None:
+                place = Place(file=entry.filename, line=entry.lineno or 0, function=entry.name)
+        record = Fallback(**at(place), error=type(fault).__name__, message=str(fault))
+        self.note(None, "fallbacks", record)
+        self._tell_error(None, [type(fault)], fault, place)
+
+    def _tell_error(
+        self, frame: Frame | None, classes: list[type], error: SotErrorBase, place: Place
+    ) -> None:
+        self._tell(
+            frame,
+            FINDINGS,
+            classes,
+            lambda: {"exception": error},
+            kind="fallback",
+            summary=f"{type(error).__name__}: {error}",
+            place=place,
+        )
+
+    def _tell(
+        self,
+        frame: Frame | None,
+        level: int,
+        classes: list[type],
+        subject: Callable[[], dict[str, Any]],
+        **what: Any,
+    ) -> None:
+        """Log an event, and fire the breakpoints that are set on any of `classes`."""
+        if LOG.level >= level:
+            place = what["place"]
+            text = f"{what['kind']} at {place.file}:{place.line}: {what['summary']}"
+            paused(frame, LOG.write, level, text)
+        matching = [handle for handle in active_breakpoints() if handle.condition.has_any(classes)]
+        if matching:
+            fire(self, frame, matching, **what, **subject())
+
+
+def _ops_by_function(graph: Graph, count: int) -> Iterator[FunctionOps]:
+    """For the last `count` ops of the graph."""
+    codes: dict[int, CodeType] = {}
+    ops: Counter[int] = Counter()
+    graphs: Counter[int] = Counter()
+    for segment in reversed(graph.segments):
+        if not count:
+            break
+        found = [op.code for op in islice(reversed(segment.ops), count)]
+        count -= len(found)
+        distinct = dict(zip(map(id, found), found, strict=True))
+        codes |= distinct
+        ops.update(map(id, found))
+        graphs.update(iter(distinct))
+    for key, code in codes.items():
+        yield FunctionOps(
+            file=code.co_filename,
+            line=code.co_firstlineno,
+            function=code.co_qualname.rpartition("<locals>.")[2],
+            graphs=graphs[key],
+            ops=ops[key],
+        )

@@ -1,0 +1,30 @@
+"""`SOT_REPORT`: the process's report, printed or saved when it exits."""
+
+import atexit
+import os
+import sys
+
+from sot.collect.collector import PROCESS
+
+
+def report_at_exit() -> None:
+    destination = os.environ.get("SOT_REPORT", "")
+    if destination:
+        # Made absolute now, because the program may change its folder.
+        path = None if destination == "-" else os.path.abspath(os.path.expanduser(destination))
+        atexit.register(_deliver, path, os.getpid())
+
+
+def _deliver(path: str | None, process: int) -> None:
+    report = PROCESS.report()
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_idle_worker = multiprocessing and multiprocessing.parent_process() and not report.calls
+    if os.getpid() != process or is_idle_worker:
+        return
+    if path is None:
+        print(report, flush=True)
+        return
+    try:
+        report.save(path)
+    except OSError as error:
+        print(f"sot: cannot save the report to {path}: {error}\n{report!r}", file=sys.stderr)

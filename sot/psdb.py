@@ -1,0 +1,178 @@
+"""Helpers to put inside traced code. Outside it they do no harm."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from sot.arrays.callees import identify
+from sot.collect.breakpoints import Breakpoint
+from sot.collect.collector import Collector
+from sot.collect.conditions import Condition
+from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase
+from sot.errors.reasons import PsdbBreakReason
+from sot.reporting.report import Report
+from sot.simulator import Frame, Keywords
+from sot.simulator.callables import then
+from sot.simulator.native import run_native
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing.observed import ObservedRun
+from sot.tracing.pausing import fire
+from sot.tracing.run import SPECIAL_ROUTES
+from sot.tracing.sites import user_place
+from sot.tracing.wrappers import parts_of, wrap
+
+__all__ = [
+    "assert_true",
+    "breakgraph",
+    "breakpoint",
+    "check_no_breakgraph",
+    "check_no_fallback",
+    "fallback",
+    "in_sot",
+    "print",
+]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_Refusal = Callable[[Report], SotErrorBase | None]
+
+
+def breakgraph() -> None:
+    """Break the graph here."""
+
+
+def fallback() -> None:
+    """Stop examining the call here. It goes on, and its report is not complete."""
+
+
+def in_sot() -> bool:
+    """Whether the caller is being simulated."""
+    return False
+
+
+def breakpoint() -> None:
+    """Open the debugger here, if the caller is being simulated."""
+
+
+def print(*values: Any, **options: Any) -> None:
+    """The builtin `print`, but with no graph break."""
+    builtins.print(*values, **options)
+
+
+def assert_true(condition: Any, message: str = "psdb.assert_true failed") -> None:
+    """Raise `AssertionError` if `condition` is false, with no graph break."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def check_no_breakgraph(function: _F) -> _F:
+    """When simulated, `function` ends in a `BreakGraphError` if the graph broke inside it."""
+    return cast(_F, _checked(function, _refuse_breaks))
+
+
+def check_no_fallback(function: _F) -> _F:
+    """When simulated, `function` ends in a `FallbackError` if part of it went unexamined."""
+    return cast(_F, _checked(function, _refuse_fallbacks))
+
+
+def _refuse_breaks(report: Report) -> SotErrorBase | None:
+    return BreakGraphError(report.breaks[0].reason, repr(report)) if report.breaks else None
+
+
+def _refuse_fallbacks(report: Report) -> SotErrorBase | None:
+    return FallbackError(repr(report)) if report.fallbacks else None
+
+
+def _checked(function: Any, refusal: _Refusal) -> Any:
+    parts = parts_of(function)
+    if parts is not None:  # written above `sot.trace`, where it would never be simulated
+        return wrap(parts[0], _checked(parts[1], refusal))
+    if type(function) is classmethod or type(function) is staticmethod:
+        return type(function)(_checked(function.__func__, refusal))
+    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if not callable(function) or any(is_lazy(function) for is_lazy in lazy):
+        raise TypeError(
+            f"a psdb check needs a function whose body runs when it is called, not {function!r:.60}"
+        )
+    checked = functools.wraps(function)(_passing_on(function))
+    vars(checked)["_sot_check"] = function, refusal
+    return checked
+
+
+def _passing_on(function: Any) -> Any:
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+# What the functions above do when they are simulated.
+
+_RULE = Rule(
+    name="psdb-breakgraph",
+    reason=PsdbBreakReason,
+    on="sot.psdb.breakgraph",
+    message="`psdb.breakgraph()` asks for a break",
+    help="remove the call once you have finished debugging",
+)
+
+
+def _break(run: ObservedRun, frame: Frame) -> None:
+    call = Call(identify(breakgraph), breakgraph, [], None, frame, run.arrays, run.graph)
+    run.safely(frame, run.judge, [_RULE], call)
+
+
+def _fall_back(run: ObservedRun, frame: Frame) -> None:
+    run.fell_back(frame, None, FallbackError("`psdb.fallback()` ended the examination"))
+
+
+def _say_yes(run: ObservedRun, frame: Frame) -> bool:
+    run.always_simulate = True
+    return True
+
+
+def _stop(run: ObservedRun, frame: Frame) -> None:
+    run.always_simulate = True
+    name = "psdb.breakpoint()"
+    with Breakpoint(Condition(name)) as here:
+        fire(run, frame, [here], kind="line", summary=name, place=user_place(frame))
+
+
+def _acting(act: Callable[[ObservedRun, Frame], Any]) -> Any:
+    def route(run: ObservedRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+        run_native(frame, function, args, kwargs)  # for the error if it was given arguments
+        return act(run, frame)
+
+    return route
+
+
+def _unjudged(function: Any) -> Any:
+    return lambda run, frame, _, *call: run.real_route(function)(frame, function, *call)
+
+
+def _call_checked(run: ObservedRun, frame: Frame, checked: Any, args: Any, kwargs: Keywords) -> Any:
+    function, refusal = checked._sot_check
+    machine, outer = frame.machine, frame.context
+    run.always_simulate = True
+
+    def close(result: Any, error: BaseException | None) -> Any:
+        refused = refusal(run.leave_scope(scope, machine.instructions, error))
+        if refused is not None and error is None:
+            raise machine.abort(refused)
+        return result
+
+    frame.context, scope = run.enter_scope(frame, Collector())
+    try:
+        return then(machine.call(frame, function, args, kwargs), close)
+    finally:
+        frame.context = outer
+
+
+SPECIAL_ROUTES[id(breakgraph.__code__)] = _acting(_break)
+SPECIAL_ROUTES[id(fallback.__code__)] = _acting(_fall_back)
+SPECIAL_ROUTES[id(in_sot.__code__)] = _acting(_say_yes)
+SPECIAL_ROUTES[id(breakpoint.__code__)] = _acting(_stop)
+SPECIAL_ROUTES[id(print.__code__)] = _unjudged(builtins.print)
+SPECIAL_ROUTES[id(assert_true.__code__)] = _unjudged(assert_true)
+SPECIAL_ROUTES[id(_passing_on(None).__code__)] = _call_checked

@@ -1,0 +1,49 @@
+"""Exceptions that simulated code raised."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Self
+
+from attrs import evolve, frozen
+
+from sot.records.places import Counted
+
+
+@frozen(kw_only=True)
+class GpuError:
+    """The GPU status in an exception, explained."""
+
+    library: str
+    name: str | None
+    code: int | None
+    title: str
+    advice: str
+    asynchronous: bool
+    note: str = "GPU work is asynchronous: an error can surface late, after the op that caused it"
+
+
+@frozen(kw_only=True)
+class Raised(Counted):
+    type: str
+    """The name of the mirror class, like `SotCapturedKeyError`."""
+    original: str
+    """The full name of the user's class, like `json.decoder.JSONDecodeError`."""
+    message: str = ""
+    """The start of its first argument."""
+    handled: bool = True
+    """False if it ever left the traced function."""
+    routine: bool = False
+    """A signal or a probe that was handled, like `StopIteration`. The terminal leaves it out."""
+    op: str = ""
+    """The array op that raised it, if one did."""
+    gpu: GpuError | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> Hashable:
+        return self.file, self.line, self.original, self.gpu
+
+    def merged(self, other: Self) -> Self:
+        tells_more = (other.handled, other.routine) < (self.handled, self.routine)
+        return evolve(other if tells_more else self, count=self.count + other.count)

@@ -1,0 +1,108 @@
+"""From an exception in simulated code to its record, without running any code of the user's."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from typing import Any
+
+from attrs import evolve
+
+from sot.arrays.adapter import library_of, module_of
+from sot.decode import Listing
+from sot.errors.captured import PREFIX
+from sot.gpu import gpu_status
+from sot.graph.places import MAX_SOURCE
+from sot.records.exceptions import GpuError, Raised
+from sot.records.places import Place, at
+from sot.simulator import Frame
+from sot.tracing.sites import user_frame, user_place
+
+MAX_MESSAGE = 200
+_SIGNALS = (StopIteration, StopAsyncIteration, GeneratorExit)
+_EXCEPT_OPS = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+_INSTALLED = f"-packages{os.sep}"
+
+_args = vars(BaseException)["args"].__get__
+_name_of = vars(type)["__name__"].__get__
+_qualname_of = vars(type)["__qualname__"].__get__
+
+
+def full_name(cls: type) -> str:
+    return f"{module_of(cls)}.{_qualname_of(cls)}".removeprefix("builtins.")
+
+
+def excerpt(error: BaseException) -> str:
+    """The first line of the first argument that is text, or else a number."""
+    args: tuple[Any, ...] = _args(error)[:4]
+    texts = [arg for arg in args if type(arg) is str]
+    numbers = [str(arg) for arg in args if type(arg) is int and arg.bit_length() <= 64]
+    text: str = next(iter(texts + numbers), "")[: 2 * MAX_MESSAGE].strip().partition("\n")[0]
+    return text if len(text) <= MAX_MESSAGE else text[: MAX_MESSAGE - 3] + "..."
+
+
+def gpu_error(error: BaseException) -> GpuError | None:
+    # A probe for an attribute with `cuda` in its name should not load the catalogue.
+    status = None if issubclass(type(error), AttributeError) else gpu_status(error)
+    if status is None:
+        return None
+    return GpuError(
+        library=status.library,
+        name=status.name,
+        code=status.code,
+        title=status.title,
+        advice=status.advice,
+        asynchronous=status.asynchronous,
+    )
+
+
+def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None) -> Raised:
+    routine = gpu is None and _is_routine(frame, type(error))
+    site = user_frame(frame)
+    if routine and site is not None:  # not worth reading the file for
+        function = site.code.co_qualname.rpartition("<locals>.")[2]
+        place = Place(file=site.code.co_filename, line=site.line, function=function)
+    else:
+        place = user_place(frame)
+    return Raised(
+        **at(place),
+        type=PREFIX + _name_of(type(error)),
+        original=full_name(type(error)),
+        message=excerpt(error),
+        routine=routine,
+        op=op,
+        gpu=gpu,
+    )
+
+
+def as_unhandled(record: Raised, error: BaseException) -> Raised:
+    """What to add to `record` when one of its exceptions has left the traced function."""
+    source = record.source or linecache.getline(record.file, record.line).rstrip()[:MAX_SOURCE]
+    message = excerpt(error)
+    return evolve(record, count=0, handled=False, routine=False, source=source, message=message)
+
+
+def _is_routine(frame: Frame, cls: type) -> bool:
+    """Whether it is a signal, or the first in line to catch it is Python itself or a library."""
+    if issubclass(cls, _SIGNALS):
+        return True
+    for caller in frame.callers():
+        if _is_in_try(caller.program.listing, caller.at):
+            file = caller.code.co_filename
+            return _INSTALLED in file or library_of(file) is not None
+        ends_sequence = caller.code.co_name == "__getitem__" and issubclass(cls, IndexError)
+        if caller.is_entry and (ends_sequence or issubclass(cls, AttributeError)):
+            return True
+    return False
+
+
+def _is_in_try(listing: Listing, at: int) -> bool:
+    """Whether an `except` clause covers the instruction, and not only `with` or `finally`."""
+    seen = set()
+    while (entry := listing.handler_at(at)) is not None and entry.target not in seen:
+        at = entry.target
+        seen.add(at)
+        ops = [op for op, _, _ in listing.block(at)]
+        if ops[:2] == ["PUSH_EXC_INFO", "POP_TOP"] or any(op in _EXCEPT_OPS for op in ops):
+            return True
+    return False

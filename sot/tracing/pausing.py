@@ -1,0 +1,96 @@
+"""Firing breakpoints: the event is built, and the run stands still while it is dealt with."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import evolve
+
+from sot.arrays.adapter import library_of
+from sot.collect.breakpoints import Breakpoint
+from sot.collect.events import Event, Instruction, StackFrame
+from sot.graph import Graph
+from sot.graph.places import place_at
+from sot.records.places import at
+from sot.records.statistics import BreakpointHit
+from sot.simulator import Frame, Thrown, this_thread
+from sot.tracing.run import Run
+from sot.tracing.sites import user_frame
+
+
+class _Thread(threading.local):
+    paused = False
+    """Whether this thread is in an action, the debugger or a handler of the log."""
+
+
+state = _Thread()
+
+
+def paused(frame: Frame | None, action: Callable[..., object], *args: Any) -> None:
+    """Run code that is no part of the traced program. What it raises goes to the run's caller.
+
+    Traced code that it calls has a run of its own, in which nothing fires.
+    """
+    if state.paused:
+        return
+    machine = this_thread.machine
+    try:
+        this_thread.machine, state.paused = None, True
+        action(*args)
+    except BaseException as error:
+        failure = error.error if type(error) is Thrown else error
+        if frame is None:
+            raise failure from failure.__cause__
+        raise frame.machine.abort(failure) from None
+    finally:
+        this_thread.machine, state.paused = machine, False
+        failure = None  # type: ignore[assignment]  # its traceback holds this frame
+
+
+def fire(run: Run, frame: Frame | None, matching: Sequence[Breakpoint], **what: Any) -> None:
+    """Give an event, of which `what` are the particulars, to the breakpoints that match it."""
+    if frame is None or frame.machine.fatal is None:
+        paused(frame, _fire, run, frame, matching, what)
+
+
+def _fire(run: Run, frame: Frame | None, matching: Sequence[Breakpoint], what: Any) -> None:
+    users = frame and (frame if what["kind"] == "line" else user_frame(frame))
+    callers = frame.callers() if frame else ()
+    simulated = [caller for caller in callers if library_of(caller.code.co_filename) != "sot"]
+    stack = {f: StackFrame(place_at(f.code, f.at), _variables(f)) for f in simulated[::-1]}
+    event = Event(
+        **what,
+        stack=tuple(stack.values()),
+        locals=stack[users].locals if users in stack else {},
+        instruction=_instruction(frame) if frame else None,
+        graph=_so_far(run.graph.graph),
+    )
+    stops = False
+    for handle in matching:
+        if handle.fires(event):
+            hit = BreakpointHit(**at(event.place), breakpoint=handle.condition.name)
+            run.note(frame, "breakpoints", hit)
+            if handle.action is None:
+                stops = True
+            else:
+                handle.action(event)
+    if stops:
+        from sot.collect.debugger import stop
+
+        stop(event, frame, users)
+
+
+def _so_far(graph: Graph) -> Graph:
+    """A copy that later ops do not join. Only the last segment can still change."""
+    last = [evolve(segment, ops=segment.ops.copy()) for segment in graph.segments[-1:]]
+    return evolve(graph, segments=graph.segments[:-1] + last)
+
+
+def _instruction(frame: Frame) -> Instruction:
+    return Instruction(frame.program.listing.opname(frame.at), 2 * frame.at)
+
+
+def _variables(frame: Frame) -> dict[str, Any]:
+    return (frame.names if type(frame.names) is dict else {}) | frame.variables()
