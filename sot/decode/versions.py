@@ -24,3 +24,9 @@ EXIT_DEPTH = 5 if _VERSION >= (3, 14) else 4
 LOCALS_ARE_SNAPSHOTS = _VERSION >= (3, 13)
 # From 3.13 `eval` and `exec` take their namespaces by keyword too.
 EVAL_TAKES_KEYWORDS = _VERSION >= (3, 13)
+# PEP 667: writing to a frame's `f_locals` sets its variables.
+FRAME_LOCALS_WRITE_THROUGH = _VERSION >= (3, 13)
+# 3.12 and 3.13 count nested C calls against a fixed limit of their own.
+COUNTS_C_CALLS = (3, 12) <= _VERSION <= (3, 13)
+# From 3.14 a frame drops its last local first.
+FREES_LAST_LOCAL_FIRST = _VERSION >= (3, 14)

@@ -1,10 +1,22 @@
 """A Python interpreter on ordinary objects. It knows no array library and no compiler."""
 
-from sot.simulator import callbacks, handlers, introspection  # noqa: F401  (they register routes)
+from sot.simulator import handlers, introspection  # noqa: F401  (they register routes)
 from sot.simulator.frame import Frame
 from sot.simulator.machine import Machine, this_thread
 from sot.simulator.native import Keywords, Route
+from sot.simulator.pinning import pin_builtins
 from sot.simulator.thrown import Thrown
 from sot.simulator.world import World
 
-__all__ = ["Frame", "Keywords", "Machine", "Route", "Thrown", "World", "this_thread"]
+__all__ = [
+    "Frame",
+    "Keywords",
+    "Machine",
+    "Route",
+    "Thrown",
+    "World",
+    "pin_builtins",
+    "this_thread",
+]
+
+pin_builtins()

@@ -32,6 +32,7 @@ _GENERIC = frozenset(map(id, _GENERIC_GETTERS))
 _TYPE_GETTER = vars(type)["__getattribute__"]
 _SUPER_GETTER = vars(super)["__getattribute__"]
 _MODULE_GETTER = vars(ModuleType)["__getattribute__"]
+_MODULE_DICT = vars(ModuleType)["__dict__"]
 _PROPERTY = vars(property)
 # Descriptors that only bind or fetch.
 _PASSIVE = frozenset(
@@ -51,17 +52,19 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     machine = frame.machine
     kind = machine.kind(type(owner))
     getter = kind.getattribute
+    in_c = type(getter) is WrapperDescriptorType
+    if not in_c and not machine.inlines(getter):
+        return machine.native(frame, getattr, [owner, name])
     try:
-        if type(getter) is WrapperDescriptorType:
+        if in_c:
             found = _get_with(frame, getter, kind, owner, name)
-        elif machine.inlines(getter):
-            found = machine.call(frame, getter, [owner, name])
         else:
-            return machine.finish(machine.native(frame, getattr, [owner, name]))
+            found = machine.call(frame, getter, [owner, name])
         return found if kind.fallback is NULL else machine.finish(found)
     except Thrown as thrown:
         if kind.fallback is NULL or not thrown.matches(AttributeError):
             raise
+        machine.unwinding = 0
     return call_special(frame, kind.fallback, owner, [name])
 
 
@@ -90,7 +93,7 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
             active = False
     elif active:
         active = name not in (kind.instance_dict(owner) or ())
-    elif getter is _MODULE_GETTER and found is NULL and name not in vars(owner):
+    elif getter is _MODULE_GETTER and found is NULL and name not in _MODULE_DICT.__get__(owner):
         return machine.native(frame, getter, [owner, name])  # its `__getattr__` may import
     elif getter is kind.getattribute:
         kind.stored_names.add(name)
@@ -104,7 +107,7 @@ def _is_active(frame: Frame, found: Any, name: str) -> bool:
     if found is NULL or id(type(found)) in _PASSIVE:
         return False
     if type(found) is GetSetDescriptorType:
-        return name != "__dict__" and name != "__class__"
+        return not frame.machine.writes_directly if name == "__dict__" else name != "__class__"
     return frame.machine.kind(type(found)).lookup("__get__") is not NULL
 
 

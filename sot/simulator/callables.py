@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -27,13 +28,17 @@ _SIMULATED: dict[int, Route] = {}
 _BUILTINS = frozenset(
     map(id, (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType))
 ) | {id(ClassMethodDescriptorType)}
+_BOUND_BUILTINS = (BuiltinFunctionType, MethodWrapperType)
 _TYPE_CALL = vars(type)["__call__"]
 _PARTIAL_CALL = vars(partial)["__call__"]
 _STATIC_CALL = vars(staticmethod)["__call__"]
 
 
 def simulates(*builtins: Any) -> Callable[[_R], _R]:
-    """Register the route of builtins that call back into Python or look at their caller."""
+    """Register the route of builtins that call back into Python or look at their caller.
+
+    The route of a C type's `__call__` is that of each of its instances.
+    """
 
     def register(route: _R) -> _R:
         _SIMULATED.update(dict.fromkeys(map(id, builtins), route))
@@ -45,7 +50,7 @@ def simulates(*builtins: Any) -> Callable[[_R], _R]:
 def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
     machine = frame.machine
     cls = type(function)
-    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+    if issubclass(cls, _BOUND_BUILTINS):
         descriptor = _descriptor_of(frame, function)
         if descriptor is not None:
             args.insert(0, function.__self__)
@@ -61,6 +66,8 @@ def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) 
         return _instantiate(frame, function, args, kwargs)
     if method is _STATIC_CALL:
         return machine.call(frame, function.__func__, args, kwargs)
+    if id(method) in _SIMULATED:
+        return _SIMULATED[id(method)](frame, function, args, kwargs)
     if method is _PARTIAL_CALL and not _has_placeholder(function):
         keywords = {**function.keywords, **(kwargs or {})}
         return machine.call(frame, function.func, [*function.args, *args], keywords)
@@ -82,6 +89,8 @@ def _descriptor_of(frame: Frame, method: Any) -> Any:
     name = method.__name__
     if type(method) is MethodWrapperType:
         return namespace_of(method.__objclass__).get(name)
+    if owner is chain and name == "from_iterable":
+        return vars(chain)[name]
     kind = frame.machine.kind(type(owner))
     known = kind.descriptors.get(name)
     if known is not None and known.__get__(owner, kind.cls) == method:

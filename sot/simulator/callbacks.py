@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
+import contextvars
 import functools
 import itertools
 import math
@@ -12,17 +14,19 @@ from typing import Any
 
 from sot.simulator.callables import python_method, simulates
 from sot.simulator.frame import Frame
-from sot.simulator.iteration import get_iterator, is_iterable, items, iterates_in_python, reenter
+from sot.simulator.iteration import (
+    callback,
+    get_iterator,
+    is_iterable,
+    items,
+    iterates_in_python,
+    reenter,
+)
 from sot.simulator.kinds import SCALARS
 from sot.simulator.machine import this_thread
-from sot.simulator.native import Keywords
+from sot.simulator.native import Keywords, run_native
 from sot.simulator.operators import truth
-from sot.simulator.thrown import Thrown
-
-
-def callback(function: Any) -> Any:
-    """`function`, for native code to call. It holds no run, and pickles by reference."""
-    return functools.partial(reenter, function) if callable(function) else function
+from sot.simulator.unwinding import as_thrown
 
 
 class _Iterable:
@@ -37,8 +41,8 @@ class _Iterable:
             return iter(self.iterable)
         try:
             iterator = get_iterator(machine.top, self.iterable)
-        except Thrown as thrown:
-            thrown.deliver()
+        except BaseException as error:
+            as_thrown(machine.top, error).deliver()
         return _Iterator(iterator) if python_method(machine.top, iterator, "__next__") else iterator
 
     def __length_hint__(self) -> Any:
@@ -94,12 +98,15 @@ def _ordering_key(key: Any, compare: Any, value: Any) -> Any:
     return value if _is_plain(value) else _Ordered(value, compare)
 
 
+_ORDERINGS = ("__lt__", "__gt__")
+
+
 @simulates(sorted, list.sort, min, max)
 def _ordering(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
     key = (kwargs or {}).get("key")
     values = args[0] if len(args) == 1 else args
     if values is args:  # several arrays given to `min` or `max` are one op to a compiler
-        direct = not any(python_method(frame, value, "__lt__") for value in args)
+        direct = not any(python_method(frame, v, name) for v in args for name in _ORDERINGS)
     else:
         direct = (type(values) is list or type(values) is tuple) and all(map(_is_plain, values))
     if direct and key is None:
@@ -126,22 +133,35 @@ def _predicate(function: Any, value: Any) -> Any:
     return reenter(operator.truth, value if function is None else reenter(function, value))
 
 
-# Which positional arguments of a builtin are iterables (i), functions (f) or predicates (p).
-# A final * repeats the letter before it.
+def _consumed_later(iterable: Any) -> Any:
+    machine = this_thread.machine
+    return consumable(machine.top, iterable) if machine and machine.top else iterable
+
+
+_BISECTS = (bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
+# Which positional arguments of a builtin are iterables (i), iterables of iterables (n),
+# functions (f) or predicates (p). A final * repeats the letter before it.
 _SIGNATURES: dict[Any, str] = {
     **dict.fromkeys([list, tuple, set, frozenset, enumerate, collections.deque], "i"),
-    **dict.fromkeys([sum, math.fsum, math.prod, itertools.islice, itertools.cycle], "i"),
-    **dict.fromkeys([itertools.permutations, itertools.combinations, itertools.pairwise], "i"),
+    **dict.fromkeys([math.fsum, itertools.islice, itertools.cycle, itertools.pairwise], "i"),
+    **dict.fromkeys([itertools.permutations, itertools.combinations], "i"),
     **dict.fromkeys([zip, itertools.chain, itertools.zip_longest, itertools.product], "i*"),
     **dict.fromkeys([list.extend, set.update, str.join, collections.deque.extend], "-i"),
     **dict.fromkeys([map, itertools.starmap], "fi*"),
     **dict.fromkeys([filter, itertools.filterfalse], "pi"),
     **dict.fromkeys([itertools.takewhile, itertools.dropwhile], "pi"),
     **dict.fromkeys([itertools.accumulate, itertools.groupby], "if"),
-    **dict.fromkeys([re.Pattern.sub, re.Pattern.subn], "-f"),
+    **dict.fromkeys([re.Pattern.sub, re.Pattern.subn, contextvars.Context.run], "-f"),
+    **dict.fromkeys(_BISECTS, "-"),
     functools.reduce: "fi",
+    functools.cmp_to_key: "f",
+    vars(itertools.chain)["from_iterable"]: "-n",
 }
-_FUNCTION_KEYWORDS = ("key", "func", "repl")
+_FUNCTION_KEYWORDS: dict[Any, str] = {
+    **dict.fromkeys([*_BISECTS, itertools.groupby], "key"),
+    **dict.fromkeys([re.Pattern.sub, re.Pattern.subn], "repl"),
+    itertools.accumulate: "func",
+}
 
 
 @simulates(*_SIGNATURES)
@@ -156,13 +176,8 @@ def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords)
             args[index] = callback(value)
         elif role == "p" and (callable(value) or (value is None and "filter" in builtin.__name__)):
             args[index] = functools.partial(_predicate, value)
-    if kwargs and "f" in roles:
-        kwargs = {k: callback(v) if k in _FUNCTION_KEYWORDS else v for k, v in kwargs.items()}
+        elif role == "n":
+            args[index] = run_native(frame, map, (_consumed_later, consumable(frame, value)))
+    if kwargs and (name := _FUNCTION_KEYWORDS.get(builtin)) in kwargs:
+        kwargs = {**kwargs, name: callback(kwargs[name])}
     return frame.machine.native(frame, builtin, args, kwargs)
-
-
-@simulates(operator.call)
-def _call(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
-    if not args:
-        return frame.machine.native(frame, builtin, args, kwargs)
-    return frame.machine.call(frame, args[0], args[1:], kwargs)

@@ -8,6 +8,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
 from sot.decode import NULL
+from sot.decode.versions import FREES_LAST_LOCAL_FIRST
 from sot.simulator.program import Program, Stack, Step
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ class Frame:
     """Whether host code, not the parent's dispatch loop, is waiting for this frame."""
     handling = 0
     """How many `except` and `finally` blocks the frame is inside."""
-    is_resumable = False
     suspended = False
     delegate_exit: int | None = None
     """While suspended in `yield from` or `await`: where to go on when that is over."""
@@ -92,9 +92,9 @@ class Frame:
     def release(self) -> None:
         """Drop the frame's values now, as CPython does, whoever still refers to the frame."""
         self.stack.clear()
-        slots = self.locals
-        slots.reverse()  # a list clears from its end, and CPython frees the first local first
-        slots.clear()
+        if not FREES_LAST_LOCAL_FIRST:
+            self.locals.reverse()  # a list clears from its end
+        self.locals.clear()
 
 
 def cell_contents(cell: CellType) -> Any:

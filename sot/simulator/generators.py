@@ -12,7 +12,7 @@ from sot.decode import NULL, Span
 from sot.simulator.attributes import optional_attribute
 from sot.simulator.frame import Frame
 from sot.simulator.machine import Machine, this_thread
-from sot.simulator.mirror import strip_scaffolding
+from sot.simulator.mirror import hosts_frames, run_mirrored, strip_scaffolding
 from sot.simulator.stubs import SCAFFOLD, disguised, has_marker
 from sot.simulator.thrown import Thrown, raised, set_handled
 
@@ -55,7 +55,7 @@ class Suspended:
         frame, caller = self.frame, machine.top
         frame.machine, frame.parent = machine, caller
         frame.depth = caller.depth + 1 if caller else machine.host_depth
-        frame.context = caller.context if caller else machine.world.context
+        frame.context = machine.world.resumed_context(frame, (caller or machine.world).context)
         if frame.handling:
             set_handled(self.handled)
         self.handled = None
@@ -95,17 +95,21 @@ class Suspended:
             else:
                 if value is not NULL:
                     frame.delegate_exit, frame.suspended = exit_at, True
+                    del thrown
                     return value
             finally:
                 machine.top = caller
         if thrown is not None:
             frame.stack.append(None)
+            if frame.handling:
+                raised(thrown.error)  # chains it to the exception that the frame is handling
         try:
             return machine.execute(frame, thrown)
         finally:
             del thrown
 
 
+@hosts_frames
 def _throw_into(frame: Frame, delegate: Any, error: BaseException) -> Any:
     """What the delegate yields on `error`; NULL if the error is for the frame itself."""
     closes = issubclass(type(error), GeneratorExit)
@@ -138,7 +142,7 @@ def _generator(state: Suspended) -> Generator[Any, Any, Any]:
     try:
         while True:
             state.resume()
-            if state.over or type(state.mail[-1]) is AsyncItem:
+            if state.over:
                 return state.mail.pop()
             try:
                 state.mail.append((yield state.mail.pop()))
@@ -149,12 +153,27 @@ def _generator(state: Suspended) -> Generator[Any, Any, Any]:
         raise
 
 
-_awaits = types.coroutine(types.FunctionType(_generator.__code__, globals()))
+@types.coroutine
+def _pass_up(state: Suspended) -> Generator[Any, Any, None]:
+    """Hand the event loop what the frame's `await` yields."""
+    try:
+        state.mail.append((yield state.mail.pop()))
+    except GeneratorExit:  # the shell gets one of its own next
+        raise
+    except BaseException as error:
+        state.post_error(error)
 
 
 async def _coroutine(state: Suspended) -> Any:
     try:
-        return await _awaits(state)
+        while True:
+            state.resume()
+            if state.over:
+                return state.mail.pop()
+            try:
+                await _pass_up(state)
+            except BaseException as error:
+                state.post_error(error)
     except BaseException as error:
         strip_scaffolding(error)
         raise
@@ -163,11 +182,14 @@ async def _coroutine(state: Suspended) -> Any:
 async def _async_generator(state: Suspended) -> AsyncGenerator[Any, Any]:
     try:
         while True:
-            state.mail.append(await _awaits(state))
+            state.resume()
             if state.over:
                 return
             try:
-                state.mail.append((yield state.mail.pop().value))
+                if type(state.mail[-1]) is AsyncItem:
+                    state.mail.append((yield state.mail.pop().value))
+                else:
+                    await _pass_up(state)
             except BaseException as error:
                 state.post_error(error)
     except BaseException as error:
@@ -187,7 +209,11 @@ def shell_for(frame: Frame) -> Any:
         stub = disguised(template.__code__, code, Span(line, line, None, None), SCAFFOLD)
         stub = stub.replace(co_flags=stub.co_flags | code.co_flags & CO_ITERABLE_COROUTINE)
         frame.program.derived[shell_for] = stub
-    shell = types.FunctionType(stub, globals())(Suspended(frame))
+    make = types.FunctionType(stub, globals())
+    if code.co_flags & CO_COROUTINE and sys.get_coroutine_origin_tracking_depth():
+        shell = run_mirrored(frame, make, [Suspended(frame)], skip=1)
+    else:
+        shell = make(Suspended(frame))
     shell.__name__, shell.__qualname__ = frame.function.__name__, frame.function.__qualname__
     return shell
 

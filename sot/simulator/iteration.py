@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -13,17 +14,23 @@ from sot.simulator.machine import this_thread
 from sot.simulator.native import Keywords, run_instruction, run_native
 from sot.simulator.operators import Returning, binary, truth
 from sot.simulator.thrown import Thrown
+from sot.simulator.unwinding import as_thrown
 
 
-def reenter(function: Any, *args: Any, **kwargs: Any) -> Any:
+def reenter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` for native code: simulated during a run, natively after it."""
     machine = this_thread.machine
     if machine is None or machine.top is None:
         return function(*args, **kwargs)
     try:
         return machine.invoke(machine.top, function, list(args), kwargs)
-    except Thrown as thrown:
-        thrown.deliver()
+    except BaseException as error:
+        as_thrown(machine.top, error).deliver()
+
+
+def callback(function: Any) -> Any:
+    """`function`, for native code to call. It holds no run, and pickles by reference."""
+    return functools.partial(reenter, function) if callable(function) else function
 
 
 class _Indexed:
@@ -90,6 +97,8 @@ def _iter(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
     # An iterator that the user holds must be CPython's own, over the user's own sequence.
     if len(args) == 1 and not kwargs and python_method(frame, args[0], "__iter__"):
         return get_iterator(frame, args[0])
+    if len(args) == 2:
+        args[0] = callback(args[0])
     return frame.machine.native(frame, builtin, args, kwargs)
 
 
@@ -116,11 +125,31 @@ def contains(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = No
         if (method is NULL and iterates_in_python(frame, container)) or (
             plain and python_method(frame, wanted, "__eq__")
         ):
-            for value in items(frame, container):
-                if value is wanted or truth(frame, binary(frame, operator.eq, value, wanted)):
-                    return True
-            return False
+            return next(_places_of(frame, container, wanted), None) is not None
     return machine.native(frame, function, args, kwargs)
+
+
+def _places_of(frame: Frame, container: Any, wanted: Any) -> Iterator[int]:
+    for index, value in enumerate(items(frame, container)):
+        if value is wanted or truth(frame, binary(frame, operator.eq, value, wanted)):
+            yield index
+
+
+@simulates(list.index, list.count, list.remove, tuple.index, tuple.count)
+def _search(frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
+    plain = len(args) == 2 and not kwargs and type(args[0]) is method.__objclass__
+    if not (plain and python_method(frame, args[1], "__eq__")):
+        return frame.machine.native(frame, method, args, kwargs)
+    container, wanted = args
+    places = _places_of(frame, container, wanted)
+    if method.__name__ == "count":
+        return len(list(places))
+    index = next(places, None)
+    if index is None:  # CPython words the error
+        return run_native(frame, method, (type(container)(), wanted))
+    if method is not list.remove:
+        return index
+    return frame.machine.native(frame, operator.delitem, [container, slice(index, index + 1)])
 
 
 def unpack(frame: Frame, iterable: Any, before: int, after: int | None = None) -> tuple[Any, ...]:

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from sot.decode import unsupported
+from sot.decode import unsupported, versions
 from sot.errors.exceptions import ConditionalFallbackError, FallbackError
 from sot.simulator import recursion
 from sot.simulator.binding import bind
 from sot.simulator.callables import call_object
 from sot.simulator.frame import RETURN, SUSPEND, Frame
 from sot.simulator.kinds import Kind
+from sot.simulator.mirror import hosts_frames
 from sot.simulator.native import Keywords, Route, run_native
 from sot.simulator.program import Program, program_for
 from sot.simulator.stubs import PACKAGE_FOLDER
@@ -27,6 +28,8 @@ UNLIMITED = 1 << 62
 _CACHE_SIZE = 10_000
 # Every so many nested loops, make room for their host frames.
 _LOOPS_PER_LOAN, _FRAMES_PER_LOOP = 16, 16
+# Loans of C calls end where native recursion would, long before the C stack does.
+_C_CALLS_PER_LOOP, _MOST_C_CALLS = 6, 6_000
 
 
 class _Thread(threading.local):
@@ -55,7 +58,7 @@ class Machine:
         """The id of the exception last seen, to tell where one starts."""
         self.host_depth = recursion.host_depth()
         self.depth_limit = recursion.users_limit()
-        self._loops = self._borrowed = 0
+        self._loops = self._borrowed = self._c_calls = 0
         self.kinds: dict[int, Kind] = {}
         self.routes: dict[int, Route | Program] = {}
         """By the id of a function's code, or of a builtin."""
@@ -101,6 +104,8 @@ class Machine:
             result = action(*args)
         except Thrown as thrown:
             failure = thrown.error
+        except Exception as fault:  # before the first frame began
+            failure = fault if self.top is None else as_thrown(self.top, fault).error
         finally:
             this_thread.machine = self.outer
             if self._borrowed:
@@ -202,6 +207,7 @@ class Machine:
         del args, kwargs
         return self.execute(begun) if type(begun) is Frame else begun
 
+    @hosts_frames
     def execute(self, entry: Frame, thrown: Thrown | None = None) -> Any:
         """Run `entry` until it returns or yields. The calls it makes take no host frame."""
         entry.is_entry = True
@@ -267,9 +273,17 @@ class Machine:
             self.top = caller
             self._loops -= 1
 
+    def ensure_room(self, frames: int) -> None:
+        """Have at least `frames` on loan until the run ends."""
+        self._borrow(max(0, frames - self._borrowed))
+
     def _borrow(self, frames: int) -> None:
         recursion.borrow(frames)
         self._borrowed += frames
+        if versions.COUNTS_C_CALLS:
+            wanted = min(self._borrowed // _FRAMES_PER_LOOP * _C_CALLS_PER_LOOP, _MOST_C_CALLS)
+            recursion.borrow_c_calls(wanted - self._c_calls)
+            self._c_calls = wanted
 
     def _spend_budget(self, frame: Frame) -> None:
         why = f"the run passed its budget of {self.budget:,} instructions"

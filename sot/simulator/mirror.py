@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from functools import partial
-from inspect import CO_OPTIMIZED
+from inspect import CO_NEWLOCALS, CO_OPTIMIZED
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from sot.decode import Span
 from sot.simulator.frame import Frame
@@ -18,6 +18,7 @@ from sot.simulator.stubs import (
     PACKAGE_FOLDER,
     SCAFFOLD,
     STAND_IN,
+    detached_frame,
     disguised,
     has_marker,
     is_scaffold,
@@ -29,26 +30,26 @@ MIRRORED_FRAMES = 100
 NEAR_FRAMES = 12
 """How many are shown, without their locals, to native code: enough for any `stacklevel`."""
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+_HOSTS: set[int] = set()
+
 # The string is swapped for a function: as a constant it stays out of the mirror's locals.
 _NEXT = "next"
 
 
 def _templates() -> tuple[CodeType, CodeType]:
-    source = f"def calls(): return ({_NEXT!r} or 0)()()\ndef yields(): yield ({_NEXT!r} or 0)()()"
+    value = f"({_NEXT!r} or 0)()()"
+    source = f"def calls(): return {value}\nasync def yields(): yield {value}"
     calls, yields = (c for c in compile(source, "", "exec").co_consts if isinstance(c, CodeType))
     return calls, yields
 
 
 _CALLS, _YIELDS = _templates()
+_LAST_WORD = len(_CALLS.co_code) - 2
 
 
-def _mirror_code(stub: CodeType, names: tuple[str, ...], get_next: Callable[[], Any]) -> CodeType:
-    return stub.replace(
-        co_varnames=names,
-        co_argcount=len(names),
-        co_nlocals=len(names),
-        co_consts=tuple(get_next if value == _NEXT else value for value in stub.co_consts),
-    )
+def _with_variables(stub: CodeType, names: tuple[str, ...]) -> CodeType:
+    return stub.replace(co_varnames=names, co_argcount=len(names), co_nlocals=len(names))
 
 
 def _visible_variables(frame: Frame) -> dict[str, Any]:
@@ -56,14 +57,19 @@ def _visible_variables(frame: Frame) -> dict[str, Any]:
     return {**{k: v for k, v in namespace.items() if type(k) is str}, **frame.variables()}
 
 
+def hosts_frames(function: _F) -> _F:
+    """Note that a real frame of `function` stands for simulated ones, up to an entry frame."""
+    _HOSTS.add(id(function.__code__))
+    return function
+
+
 def whole_stack(frame: Frame) -> Iterator[Frame | FrameType]:
     """The stack as it would be natively, innermost first: simulated and real frames in turn."""
     machine: Any = frame.machine
-    loop = type(machine).execute.__code__
     simulated: Frame | None = frame
     real: FrameType | None = sys._getframe(1)
     while real is not None:
-        if real.f_code is loop:
+        if id(real.f_code) in _HOSTS:
             used_up = simulated is None or simulated.code.co_filename.startswith(PACKAGE_FOLDER)
             if used_up and machine.outer is not None:
                 machine = machine.outer
@@ -85,26 +91,43 @@ def _chain(
     call = innermost
     for frame in frames:
         template = outermost if frame is frames[-1] else _CALLS
+        variables: dict[str, Any] = {}
+        names = None
         if isinstance(frame, Frame):
-            code, span = frame.code, frame.program.listing.span(frame.at)
-            namespace, variables = frame.globals, _visible_variables(frame) if with_locals else {}
+            code, span, namespace = frame.code, frame.program.listing.span(frame.at), frame.globals
+            if with_locals:
+                variables = frame.variables()
+                names = None if variables else frame.names
         else:
             code, line = frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno
             span, namespace = Span(line, line, None, None), frame.f_globals
-            variables = dict(frame.f_locals) if with_locals and code.co_flags & CO_OPTIMIZED else {}
-        stub = disguised(template, code, span, SCAFFOLD)
+            if with_locals and code.co_flags & CO_OPTIMIZED:
+                variables = dict(frame.f_locals)
+            elif with_locals:
+                names = frame.f_locals
+        stub = _with_variables(disguised(template, code, span, SCAFFOLD), tuple(variables))
         # Popped, because a cycle through a code object's constants is never collected.
-        mirror = FunctionType(_mirror_code(stub, tuple(variables), [call].pop), namespace)
-        call = partial(mirror, *variables.values())
+        constants = ([call].pop if value == _NEXT else value for value in stub.co_consts)
+        stub = stub.replace(co_consts=tuple(constants))
+        if names is None:
+            call = partial(FunctionType(stub, namespace), *variables.values())
+        else:  # a class body or a module: writes to `f_locals` must reach its namespace
+            flags = stub.co_flags & ~(CO_OPTIMIZED | CO_NEWLOCALS)
+            call = partial(eval, stub.replace(co_flags=flags), namespace, names)
     return call
 
 
 def run_mirrored(
-    frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None, whole: bool = False
+    frame: Frame,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Keywords = None,
+    whole: bool = False,
+    skip: int = 0,
 ) -> Any:
-    """Call `function` for real, on top of a real copy of the user's stack."""
+    """Call `function` for real, on a real copy of the user's stack less `skip` frames."""
     whole = whole or function is breakpoint
-    frames = list(islice(whole_stack(frame), MIRRORED_FRAMES if whole else NEAR_FRAMES))
+    frames = list(islice(whole_stack(frame), skip, MIRRORED_FRAMES if whole else NEAR_FRAMES))
     call = _chain(frames, partial(function, *args, **kwargs or {}), _CALLS, whole)
     with borrowed_depth(2 * len(frames)):
         try:
@@ -121,36 +144,54 @@ def real_frame(frame: Frame, depth: int = 0) -> FrameType | None:
     if isinstance(frames[0], FrameType):
         return frames[0]
     with borrowed_depth(2 * len(frames)):
-        # A finished generator's frame has no `f_back`, so the chain ends before our frames.
-        found: list[FrameType] = list(_chain(frames, sys._getframe, _YIELDS, True)())
-    return found[0]
+        return _first_item(_chain(frames, sys._getframe, _YIELDS, True)())
 
 
-def _entry(frame: Frame, at: int, variables: dict[str, Any], rest: Any) -> TracebackType:
-    key = (STAND_IN, at, *variables)
+def _first_item(generator: AsyncGenerator[FrameType, None]) -> FrameType:
+    """Run a generator once, and drop it unclosed.
+
+    A frame that ends while suspended has no `f_back`, so a chain of mirrors stops short of our
+    own frames. Only an async generator, by its finalizer, can be kept from running again.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        generator.asend(None).send(None)
+    except StopIteration as stop:
+        found: FrameType = stop.value
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+    return found
+
+
+def _entry(
+    frame: Frame, at: int, stopped_at: int, variables: dict[str, Any], rest: Any
+) -> TracebackType:
+    """A line of traceback for the instruction `at`, in a frame that went on to `stopped_at`."""
+    key = (STAND_IN, at, stopped_at, *variables)
     code = frame.program.derived.get(key)
-    span = frame.program.listing.span(at)
+    span = frame.program.listing.span
     if code is None:
-        stub = disguised(_YIELDS, frame.code, span, STAND_IN)
-        code = _mirror_code(stub, tuple(variables), lambda: sys._getframe)
-        frame.program.derived[key] = code
+        stub = disguised(_CALLS, frame.code, span(stopped_at), STAND_IN, last=span(at))
+        code = frame.program.derived[key] = _with_variables(stub, tuple(variables))
         if not variables:
             frame.program.derived[STAND_IN, id(code)] = at
-    (mirror,) = FunctionType(code, frame.globals)(*variables.values())
-    return TracebackType(rest, mirror, mirror.f_lasti, span.line)
+    stand_in = detached_frame(code, frame.globals, variables)
+    return TracebackType(rest, stand_in, _LAST_WORD, span(at).line)
 
 
 def add_to_traceback(frame: Frame, error: BaseException) -> None:
     """Add the frame's line, as yet without locals: the frame may go on and drop them."""
-    TRACEBACK.__set__(error, _entry(frame, frame.at, {}, TRACEBACK.__get__(error)))
+    TRACEBACK.__set__(error, _entry(frame, frame.at, frame.at, {}, TRACEBACK.__get__(error)))
 
 
-def leave_locals_in_traceback(frame: Frame, error: BaseException) -> None:
+def leave_locals_in_traceback(frame: Frame, error: BaseException, stopped_at: int) -> None:
     """For a frame that `error` ends: let post-mortem debuggers see its locals."""
     head = TRACEBACK.__get__(error)
     at = head and frame.program.derived.get((STAND_IN, id(head.tb_frame.f_code)))
     if at is not None:
-        TRACEBACK.__set__(error, _entry(frame, at, _visible_variables(frame), head.tb_next))
+        variables = _visible_variables(frame)
+        TRACEBACK.__set__(error, _entry(frame, at, stopped_at, variables, head.tb_next))
 
 
 def strip_scaffolding(error: BaseException) -> None:

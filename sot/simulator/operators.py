@@ -11,7 +11,7 @@ from typing import Any
 from sot.decode import NULL
 from sot.simulator.callables import call_special, python_method, simulates, then
 from sot.simulator.frame import Frame
-from sot.simulator.kinds import SCALARS, is_subclass, type_name
+from sot.simulator.kinds import SCALARS, is_class, is_subclass, type_name
 from sot.simulator.native import Keywords, run_native
 from sot.simulator.thrown import raised
 
@@ -99,7 +99,7 @@ def _join_or_repeat(frame: Frame, method: Any, sequence: Any, other: Any) -> Any
 def _binary_builtin(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
     if len(args) == 2 and not kwargs:
         return binary(frame, function, *args)
-    return frame.machine.native(frame, function, args, kwargs)
+    return run_native(frame, function, args, kwargs)  # CPython words the error
 
 
 @simulates(object.__ne__)
@@ -125,6 +125,12 @@ class Returning:
     __anext__ = _give
 
 
+def checked(frame: Frame, builtin: Any, answer: Returning) -> Any:
+    # A world that pretends may have put a stand-in there.
+    route = run_native if frame.machine.writes_directly else frame.machine.native
+    return route(frame, builtin, [answer])
+
+
 # For each builtin of one argument: its method, and the type of result that needs no check.
 _UNARY: dict[Any, tuple[str, type | None]] = {
     len: ("__len__", Returning), hash: ("__hash__", Returning), repr: ("__repr__", str),
@@ -133,9 +139,13 @@ _UNARY: dict[Any, tuple[str, type | None]] = {
     operator.index: ("__index__", int), abs: ("__abs__", None), operator.abs: ("__abs__", None),
     operator.neg: ("__neg__", None), operator.pos: ("__pos__", None),
     operator.invert: ("__invert__", None), reversed: ("__reversed__", None),
-    round: ("__round__", None), math.floor: ("__floor__", None), math.ceil: ("__ceil__", None),
-    math.trunc: ("__trunc__", None),
+    math.floor: ("__floor__", None), math.ceil: ("__ceil__", None),
+    math.trunc: ("__trunc__", None), aiter: ("__aiter__", Returning), anext: ("__anext__", None),
 }  # fmt: skip
+_OF_REALS = (
+    math.sqrt, math.exp, math.log, math.log2, math.log10, math.log1p, math.sin, math.cos,
+    math.tanh, math.fabs, math.isnan, math.isinf, math.isfinite,
+)  # fmt: skip
 
 
 @simulates(*_UNARY)
@@ -151,12 +161,34 @@ def unary(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) 
         if method is not None:
             if exact is None:
                 return machine.call(frame, method, args)
-            result = machine.invoke(frame, method, args)
+            result = machine.invoke(frame, method, [value := args.pop()])
             if builtin is len and id(type(result)) not in SCALARS:
                 result = machine.finish(unary(frame, operator.index, [result]))
             if type(result) is exact:
                 return result
-            return run_native(frame, builtin, [Returning(result)])
+            cls: Any = Returning
+            if builtin is float:  # its complaints name the class
+                cls = type(type_name(value), (Returning,), {})
+            return checked(frame, builtin, cls(result))
+    return machine.native(frame, builtin, args, kwargs)
+
+
+@simulates(pow, round, range, *_OF_REALS)
+def _numeric(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+    machine = frame.machine
+    if builtin is pow or builtin is round:
+        method = python_method(frame, args[0], f"__{builtin.__name__}__") if args else None
+        if builtin is pow and len(args) == 2 and not kwargs:
+            if method or python_method(frame, args[1], "__rpow__"):
+                return binary(frame, operator.pow, *args)
+        elif builtin is round and method and len(args) <= 2 and not kwargs:
+            return machine.call(frame, method, args[:1] if args[-1] is None else args)
+    elif len(args) <= (3 if builtin is range else 1):
+        convert: Any = operator.index if builtin is range else float
+        for index, value in enumerate(args):
+            known = issubclass(type(value), int | float)
+            if not known and python_method(frame, value, _UNARY[convert][0]):
+                args[index] = unary(frame, convert, [value])
     return machine.native(frame, builtin, args, kwargs)
 
 
@@ -170,7 +202,7 @@ def format_value(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords =
             return unary(frame, str, args[:1])
         if machine.inlines(method):
             result = machine.invoke(frame, method, [args[0], spec])
-            return run_native(frame, format, [Returning(result)])
+            return checked(frame, format, Returning(result))
     return machine.native(frame, builtin, args, kwargs)
 
 
@@ -184,7 +216,7 @@ def truth(frame: Frame, value: Any, builtin: Any = operator.truth) -> bool:
         method = kind.lookup("__bool__")
         if machine.inlines(method):
             result = machine.invoke(frame, method, [value])
-            return result if type(result) is bool else run_native(frame, bool, [Returning(result)])
+            return result if type(result) is bool else checked(frame, bool, Returning(result))
         if method is NULL and machine.inlines(kind.lookup("__len__")):
             return bool(unary(frame, len, [value]))
     answer: bool = machine.native(frame, builtin, [value])
@@ -203,6 +235,8 @@ def _truth_builtin(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords
     return frame.machine.native(frame, builtin, args)
 
 
+_DEFAULT_MISSING = vars(collections.defaultdict)["__missing__"]
+_FACTORY = vars(collections.defaultdict)["default_factory"]
 _ITEM_METHODS = {
     operator.getitem: ("__getitem__", 2),
     operator.setitem: ("__setitem__", 3),
@@ -215,19 +249,30 @@ def item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) 
     """Get, set or delete `args[0][args[1]]`."""
     machine = frame.machine
     name, count = _ITEM_METHODS[function]
-    if len(args) == count and not kwargs:
-        container, key = args[:2]
-        kind = machine.kind(type(container))
-        method = kind.lookup(name)
-        if machine.inlines(method):
-            begun = machine.call(frame, method, args)
-            return begun if name == "__getitem__" else then(begun, lambda result, error: None)
-        if method is dict.__getitem__ and kind.cls is not dict and id(type(key)) in SCALARS:
-            missing = kind.lookup("__missing__")
-            if machine.inlines(missing) and not machine.native(frame, dict.__contains__, args[:]):
+    if len(args) != count or kwargs:
+        return run_native(frame, function, args, kwargs)  # CPython words the error
+    container, key = args[:2]
+    kind = machine.kind(type(container))
+    method = kind.lookup(name)
+    if machine.inlines(method):
+        begun = machine.call(frame, method, args)
+        return begun if name == "__getitem__" else then(begun, lambda result, error: None)
+    if method is dict.__getitem__ and kind.cls is not dict and id(type(key)) in SCALARS:
+        missing = kind.lookup("__missing__")
+        factory = _FACTORY.__get__(container) if missing is _DEFAULT_MISSING else None
+        entered = machine.inlines(missing) or machine.inlines(factory)
+        if entered and not machine.native(frame, dict.__contains__, args[:]):
+            if factory is None:
                 return machine.call(frame, missing, args)
-        elif (
-            type(container) is list or type(container) is tuple or type(container) is str
-        ) and python_method(frame, key, "__index__"):
-            args[1] = machine.finish(unary(frame, operator.index, [key]))
+            value = machine.invoke(frame, factory, [])
+            machine.finish(item(frame, operator.setitem, [container, key, value]))
+            return value
+    elif method is NULL and function is operator.getitem and is_class(container):
+        hook = machine.kind(container).lookup("__class_getitem__")
+        if type(hook) is classmethod and machine.inlines(hook.__func__):
+            return machine.call(frame, hook.__func__, args)
+    elif (
+        type(container) is list or type(container) is tuple or type(container) is str
+    ) and python_method(frame, key, "__index__"):
+        args[1] = machine.finish(unary(frame, operator.index, [key]))
     return machine.native(frame, function, args, kwargs)

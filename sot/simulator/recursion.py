@@ -8,6 +8,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import c_char_p, c_int
+
+from sot.simulator.capi import c_function
 
 _lock = threading.RLock()
 _borrowed = 0
@@ -49,3 +52,11 @@ def borrowed_depth(frames: int) -> Iterator[None]:
         yield
     finally:
         borrow(-frames)
+
+
+def borrow_c_calls(calls: int) -> None:
+    """Let this thread nest `calls` more calls in C; a negative number gives them back."""
+    for _ in range(calls):
+        c_function("Py_LeaveRecursiveCall", None)()
+    for _ in range(-calls):
+        c_function("Py_EnterRecursiveCall", c_int, c_char_p)(b"")

@@ -1,15 +1,21 @@
 """Small real code objects that carry the user's file, function name and line."""
 
 import os
+from ctypes import c_int, c_void_p, py_object
 from types import CodeType, FrameType
+from typing import Any
 
-from sot.decode import Span
+from sot.decode import Span, versions
+from sot.simulator.capi import c_function
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # The last constant of a stub says whether tracebacks keep its frames.
 SCAFFOLD = "<sot: scaffold>"
 STAND_IN = "<sot: stand-in>"
+
+_thread_state = c_function("PyThreadState_Get", c_void_p)
+_new_frame = c_function("PyFrame_New", py_object, c_void_p, py_object, py_object, c_void_p)
 
 
 def _varint(value: int) -> bytes:
@@ -21,27 +27,30 @@ def _varint(value: int) -> bytes:
     return bytes(chunks)
 
 
-def _line_table(words: int, lines_down: int, span: Span) -> bytes:
-    """Every word at `span`, in the long form of CPython's `Objects/locations.md`."""
-    columns = (0 if column is None else column + 1 for column in span[2:])
-    place = _varint(span.end_line - span.line) + b"".join(map(_varint, columns))
-    delta = _varint(lines_down << 1 if lines_down >= 0 else -lines_down << 1 | 1)
+def _line_table(line: int, spans: list[tuple[int, Span]]) -> bytes:
+    """So many words at each span, in the long form of CPython's `Objects/locations.md`."""
     entries = []
-    for start in range(0, words, 8):
-        entries.append(bytes([0xF0 | min(8, words - start) - 1]) + delta + place)
-        delta = b"\0"
+    for words, span in spans:
+        columns = (0 if column is None else column + 1 for column in span[2:])
+        place = _varint(span.end_line - span.line) + b"".join(map(_varint, columns))
+        for start in range(0, words, 8):
+            down, line = span.line - line, span.line
+            delta = _varint(down << 1 if down >= 0 else -down << 1 | 1)
+            entries.append(bytes([0xF0 | min(8, words - start) - 1]) + delta + place)
     return b"".join(entries)
 
 
-def disguised(template: CodeType, code: CodeType, span: Span, marker: str) -> CodeType:
-    """`template`, looking like `code` stopped at `span`."""
+def disguised(
+    template: CodeType, code: CodeType, span: Span, marker: str, last: Span | None = None
+) -> CodeType:
+    """`template`, looking like `code` stopped at `span`, with its last word at `last`."""
     words = len(template.co_code) // 2
     return template.replace(
         co_filename=code.co_filename,
         co_name=code.co_name,
         co_qualname=code.co_qualname,
         co_firstlineno=code.co_firstlineno,
-        co_linetable=_line_table(words, span.line - code.co_firstlineno, span),
+        co_linetable=_line_table(code.co_firstlineno, [(words - 1, span), (1, last or span)]),
         co_consts=(*template.co_consts, marker),
     )
 
@@ -55,3 +64,15 @@ def is_scaffold(frame: FrameType) -> bool:
     """Whether a real frame exists only because the program is being simulated."""
     code = frame.f_code
     return code.co_filename.startswith(PACKAGE_FOLDER) or has_marker(code, SCAFFOLD)
+
+
+def detached_frame(code: CodeType, space: dict[str, Any], variables: dict[str, Any]) -> FrameType:
+    """A frame that never ran. One that had would hold its callers, and all of their locals."""
+    frame: FrameType = _new_frame(_thread_state(), code, space, None)
+    if variables:
+        view = frame.f_locals
+        view.update(variables)
+        if not versions.FRAME_LOCALS_WRITE_THROUGH:
+            c_function("PyFrame_LocalsToFast", None, py_object, c_int)(frame, 0)
+            view.clear()
+    return frame

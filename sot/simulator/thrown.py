@@ -1,25 +1,26 @@
 """How the user's exceptions travel through the simulator without mixing with its faults."""
 
-import ctypes
 import signal
-from collections.abc import Callable
+from ctypes import py_object
 from typing import NoReturn
+
+from sot.simulator.capi import c_function
 
 # Natively these are plain fields, which a subclass's `__setattr__` never hears of.
 _CONTEXT = vars(BaseException)["__context__"]
 TRACEBACK = vars(BaseException)["__traceback__"]
 
-set_handled: Callable[[BaseException | None], None] = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
-    ("PyErr_SetHandledException", ctypes.pythonapi)
-)
+set_handled = c_function("PyErr_SetHandledException", None, py_object)
 """Set this thread's `sys.exception()`, so that native callees and `raise` see the truth."""
 
 
 class Thrown(BaseException):
     """Carries the user's exception. Anything else that a handler raises is a fault in `sot`."""
 
-    def __init__(self, error: BaseException, again: bool = False) -> None:
+    def __init__(self, error: BaseException, again: bool = False, at: int | None = None) -> None:
         self.error = error
+        self.at = at
+        """Where the frame counts as having stopped, if not at the instruction that raised."""
         self.again = again
         """Raised again in the same frame, which adds no line to the traceback."""
 
@@ -45,6 +46,8 @@ def raised(error: BaseException) -> Thrown:
         raise error
     except BaseException:
         return Thrown(error)
+    finally:
+        del error  # its traceback holds this frame
 
 
 def is_asynchronous(error: BaseException) -> bool:

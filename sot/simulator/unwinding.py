@@ -5,17 +5,28 @@ from sot.simulator.frame import Frame
 from sot.simulator.mirror import add_to_traceback, leave_locals_in_traceback, strip_scaffolding
 from sot.simulator.thrown import Thrown, is_asynchronous
 
+_ATTRIBUTE_HOOKS = ("__getattr__", "__getattribute__")
+
 
 def as_thrown(frame: Frame, error: BaseException) -> Thrown:
     """What the user's frames get to see of something that a handler raised."""
     if type(error) is Thrown:
         # A new one: the old one's traceback holds the handler's operands.
-        return Thrown(error.error, error.again)
+        return Thrown(error.error, error.again, error.at)
     if is_asynchronous(error):
         return Thrown(error)
     if error.__traceback__ is not None:  # the loop's own frame would close a cycle
         error.__traceback__ = error.__traceback__.tb_next
     return frame.machine.abort(inner_error(error, f"{frame.code.co_filename}:{frame.line}"))
+
+
+def _name_the_attribute(frame: Frame, error: BaseException) -> None:
+    """As `getattr` does for what a hook raises, so that tracebacks can suggest another name."""
+    if type(error) is AttributeError and error.name is None and frame.program.positional == 2:
+        owner, name = map(frame.variables().get, frame.code.co_varnames[:2])
+        if error.obj is None and type(name) is str:
+            error.obj = owner
+            error.name = name
 
 
 def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
@@ -28,16 +39,19 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     while True:
         if not thrown.again:
             add_to_traceback(frame, error)
-        thrown.again = False
+        stopped_at = frame.at if thrown.at is None else thrown.at
+        thrown.again, thrown.at = False, None
         entry = frame.program.listing.handler_at(frame.at)
         if entry is not None:
             del frame.stack[entry.stack_depth :]
             if entry.push_lasti:
-                frame.stack.append(frame.at)
+                frame.stack.append(stopped_at)
             frame.stack.append(error)
             frame.cursor = iter(frame.blocks[entry.target])
             return frame
-        leave_locals_in_traceback(frame, error)
+        if frame.code.co_name in _ATTRIBUTE_HOOKS:
+            _name_the_attribute(frame, error)
+        leave_locals_in_traceback(frame, error, stopped_at)
         frame.release()
         if frame.on_exit is not None:
             on_exit, frame.on_exit = frame.on_exit, None

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Container
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
 from sot.decode import NULL
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 WHOLE: Final = object()
 """The key under which a container's length and order are read."""
 
+_WALK_THE_STACK = ("warn", "breakpoint")
 # Common builtins that never warn. Python code that they call back has a frame of its own.
 _QUIET = frozenset(
     map(
@@ -35,7 +35,8 @@ _QUIET = frozenset(
 
 def real_route(function: Any) -> Route:
     """The cheapest route that runs `function` for real with nothing amiss in its caller's frame."""
-    if function is warnings.warn or function is breakpoint or type(function) is FunctionType:
+    cls = type(function)
+    if cls is FunctionType or (cls is BuiltinFunctionType and function.__name__ in _WALK_THE_STACK):
         return run_mirrored
     return run_plain if id(function) in _QUIET else run_native
 
@@ -91,6 +92,10 @@ class World:
     def resumed_outside(self) -> World:
         """The world for a generator of this one that is resumed when no run is active."""
         return World()
+
+    def resumed_context(self, frame: Frame, resumers: Any) -> Any:
+        """The context in which a generator goes on. `frame.context` is still the one before."""
+        return resumers
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
         """The outermost frame has returned, yielded or raised `error`."""

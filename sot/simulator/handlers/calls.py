@@ -8,8 +8,9 @@ from typing import Any
 
 from sot.decode import NULL
 from sot.simulator import iteration
+from sot.simulator.consumers import all_items, as_dict
 from sot.simulator.frame import Frame
-from sot.simulator.handlers.containers import all_items, as_dict, take
+from sot.simulator.handlers.containers import take
 from sot.simulator.handlers.objects import push
 from sot.simulator.native import run_native
 from sot.simulator.program import Stack, handler

@@ -1,16 +1,13 @@
 """Building and unpacking containers."""
 
-import operator
 from typing import Any
 
 from sot.decode import NULL
 from sot.simulator import iteration
 from sot.simulator.attributes import optional_attribute
-from sot.simulator.callables import python_method
-from sot.simulator.callbacks import consumable
+from sot.simulator.consumers import all_items, as_dict, dict_of
 from sot.simulator.frame import Frame
 from sot.simulator.native import run_instruction, run_native, run_plain
-from sot.simulator.operators import item
 from sot.simulator.program import Stack, handler
 
 
@@ -40,22 +37,18 @@ def build_set(frame: Frame, stack: Stack, count: int) -> None:
     stack.append(run_plain(frame, set, [take(stack, count)]))
 
 
-def _dict_of(frame: Frame, keys: Any, values: Any) -> Any:
-    return run_plain(frame, dict, [zip(keys, values, strict=True)])
-
-
 @handler
 def build_map(frame: Frame, stack: Stack, count: int) -> None:
     """(key, value, ... -- dict)"""
     flat = take(stack, 2 * count)
-    stack.append(_dict_of(frame, flat[::2], flat[1::2]) if count else {})
+    stack.append(dict_of(frame, flat[::2], flat[1::2]) if count else {})
 
 
 @handler
 def build_const_key_map(frame: Frame, stack: Stack, count: int) -> None:
     """(values, keys -- dict)"""
     keys = stack.pop()
-    stack.append(_dict_of(frame, keys, take(stack, count)))
+    stack.append(dict_of(frame, keys, take(stack, count)))
 
 
 @handler
@@ -67,7 +60,11 @@ def build_slice(frame: Frame, stack: Stack, count: int) -> None:
 @handler
 def build_string(frame: Frame, stack: Stack, count: int) -> None:
     """(pieces -- text)"""
-    stack.append("".join(take(stack, count)))
+    pieces = take(stack, count)
+    if frame.machine.writes_directly or all(type(piece) is str for piece in pieces):
+        stack.append("".join(pieces))
+    else:
+        stack.append(frame.machine.native(frame, str.join, ["", pieces]))
 
 
 @handler
@@ -94,13 +91,6 @@ def map_add(frame: Frame, stack: Stack, depth: int) -> None:
     run_plain(frame, dict.__setitem__, (stack[-2 - depth], *take(stack, 2)))
 
 
-def all_items(frame: Frame, iterable: Any) -> Any:
-    """The items of `*iterable`, as a list or a tuple."""
-    if type(iterable) is tuple:
-        return iterable
-    return frame.machine.native(frame, list, [consumable(frame, iterable)])
-
-
 @handler
 def list_extend(frame: Frame, stack: Stack, depth: int) -> None:
     """(list, ..., iterable -- list, ...)"""
@@ -115,35 +105,14 @@ def list_extend(frame: Frame, stack: Stack, depth: int) -> None:
 def set_update(frame: Frame, stack: Stack, depth: int) -> None:
     """(set, ..., iterable -- set, ...)"""
     iterable = stack.pop()
-    # A frozenset is a constant display, whose order must come out as CPython's does.
-    values = (
-        iterable if type(iterable) is frozenset else frame.machine.invoke(frame, set, [iterable])
-    )
+    cls: Any = type(iterable)
+    # The order of the result depends on whether CPython merges a table or adds item by item.
+    if cls is set or cls is dict:
+        tracked = id(iterable) in frame.machine.tracked
+        values = frame.machine.native(frame, cls.copy, [iterable]) if tracked else iterable
+    else:
+        values = iterable if issubclass(cls, set | frozenset) else all_items(frame, iterable)
     run_plain(frame, set.update, (stack[-depth], values))
-
-
-def as_dict(frame: Frame, mapping: Any) -> Any:
-    """The items of `**mapping` as a dict; anything that is no mapping comes back as it is."""
-    machine = frame.machine
-    if type(mapping) is dict:
-        return (
-            machine.native(frame, dict.copy, [mapping])
-            if id(mapping) in machine.tracked
-            else mapping
-        )
-    if (
-        issubclass(type(mapping), dict)
-        and machine.kind(type(mapping)).lookup("__iter__") is dict.__iter__
-    ):
-        return machine.native(frame, dict.copy, [mapping])
-    if not python_method(frame, mapping, "__getitem__"):
-        return mapping
-    keys = optional_attribute(frame, mapping, "keys")
-    if keys is NULL:
-        return mapping
-    names = all_items(frame, machine.invoke(frame, keys, []))
-    values = [machine.finish(item(frame, operator.getitem, [mapping, name])) for name in names]
-    return _dict_of(frame, names, values)
 
 
 @handler

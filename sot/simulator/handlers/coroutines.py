@@ -19,7 +19,6 @@ from sot.simulator.thrown import Thrown
 @handler
 def return_generator(frame: Frame, stack: Stack, _: Any) -> object:
     """( -- ) The caller gets the generator; this frame goes on when that is first resumed."""
-    frame.is_resumable = True
     stack.append(shell_for(frame))
     return SUSPEND
 

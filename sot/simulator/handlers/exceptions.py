@@ -45,19 +45,23 @@ def raise_(frame: Frame, stack: Stack, count: int) -> None:
 
 
 @handler
-def reraise(frame: Frame, stack: Stack, _: Any) -> None:
-    """(exception -- )"""
+def reraise(frame: Frame, stack: Stack, depth: int) -> None:
+    """(offset if depth > 0, ..., exception -- offset if depth > 0, ...)"""
     frame.machine.unwinding = id(stack[-1])
-    raise Thrown(stack.pop(), again=True)
+    raise Thrown(stack.pop(), again=True, at=stack[-depth] if depth else None)
 
 
 @handler
 def push_exc_info(frame: Frame, stack: Stack, _: Any) -> None:
     """(exception -- the one handled before, exception)"""
     error: Any = stack[-1]
-    # What a generator's resumer is handling must not become the generator's own.
-    inherited = frame.is_resumable and not frame.handling
-    stack.insert(-1, None if inherited else sys.exception())
+    before = sys.exception()
+    if before is not None and not frame.handling:
+        # What a generator's resumer is handling shows through, and must not become its own.
+        set_handled(None)
+        if sys.exception() is before:
+            before = None
+    stack.insert(-1, before)
     frame.handling += 1
     set_handled(error)
     frame.machine.unwinding = 0

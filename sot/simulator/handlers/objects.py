@@ -33,10 +33,11 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
         seen = machine.tracked.get(id(owner))
         if seen is None or name in seen:
             try:
-                stack.append(kind.getattribute(owner, name))
+                get = getattr if kind.fallback is NULL else kind.getattribute
+                stack.append(get(owner, name))
                 return None
-            except AttributeError as error:
-                if kind.fallback is NULL:
+            except BaseException as error:
+                if kind.fallback is NULL or not isinstance(error, AttributeError):
                     raise Thrown(error) from None
             return push(stack, call_special(frame, kind.fallback, owner, [name]))
     return push(stack, attributes.get_attribute(frame, owner, name))
