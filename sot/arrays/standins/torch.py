@@ -1,0 +1,333 @@
+"""PyTorch. A stand-in is a meta tensor, and the meta kernels infer the results of ops."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import torch
+
+from sot.arrays.callees import Callee
+from sot.arrays.standins import (
+    Answer,
+    Host,
+    HostRoute,
+    NoInference,
+    Operand,
+    Question,
+    Sketch,
+    StandIns,
+    Treatment,
+    attempt,
+    first_values,
+    map_leaves,
+    sketches_in,
+    standins_for,
+    torch_routes,
+)
+
+_META, _CPU = torch.device("meta"), torch.device("cpu")
+_DEVICE = "_sot_device"
+_FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 29, 1 << 16
+_KERNELS = (torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft)
+_KERNELS += (torch._C._special, torch._C._sparse)
+_FUNCTIONAL = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch.nn.init")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_EFFECTS = _names("from_file _print _sleep save load _cufft_clear_plan_cache _sync")
+_CONSTANTS = _names("""
+    Size device dtype finfo iinfo promote_types result_type can_cast numel _parse_to __reduce__
+    __new__ __init__ __getitem__ __add__ __radd__ __mul__ __eq__ __hash__ __repr__ __str__
+""")
+_LEGACY = _names("Tensor FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor")
+_LEGACY |= _names("BoolTensor ShortTensor CharTensor BFloat16Tensor")
+_ABOUT_GRAD = _names("requires_grad requires_grad_ is_leaf _make_subclass")
+_OWN_ATTRIBUTES = _names("""
+    grad _grad grad_fn _base _version _backward_hooks _post_accumulate_grad_hooks output_nr name
+    retains_grad _cdata
+""")
+_DEVICE_FLAGS = _names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
+_TEXT = _names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
+_NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes")
+# Autocast leaves meta tensors alone. These are the ops that torch.amp's manual lists for both
+# CPU and CUDA as running in the lower precision.
+_AUTOCAST = _names("""
+    linear matmul __matmul__ __rmatmul__ mm bmm mv addmm addbmm baddbmm einsum prelu conv1d conv2d
+    conv3d conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention
+""")
+
+
+class _Details(NamedTuple):
+    strides: tuple[int, ...]
+    requires_grad: bool
+    is_leaf: bool
+    layout: Any
+    is_parameter: bool
+
+
+def _allocate(sketch: Sketch, device: Any) -> Any:
+    details = sketch.extra
+    if details.layout is not torch.strided:
+        dense = torch.zeros((), dtype=sketch.dtype, device=device).expand(sketch.shape)
+        if device is _META:
+            return torch.empty(sketch.shape, dtype=sketch.dtype, device=device, layout=details.layout)
+        return dense.to_sparse(layout=details.layout)
+    return torch.empty_strided(sketch.shape, details.strides, dtype=sketch.dtype, device=device)
+
+
+def _tracking(tensor: Any, details: _Details) -> Any:
+    """`tensor`, as autograd sees the one that it stands for."""
+    if details.requires_grad and details.is_leaf:
+        return tensor.requires_grad_()
+    if details.requires_grad:
+        with _grad_enabled():
+            source = torch.empty((), dtype=tensor.dtype, device=tensor.device, requires_grad=True)
+            copy = source.clone()
+            if details.layout is not torch.strided:
+                return tensor.requires_grad_().clone()
+            copy.data = tensor
+            return copy
+    return tensor
+
+
+def _grad_enabled() -> Any:
+    return contextlib.nullcontext() if torch.is_grad_enabled() else torch.inference_mode(False)
+
+
+class TorchStandIns(StandIns):
+    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+        found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+        if not isinstance(found, torch.dtype):
+            raise ValueError(f"{dtype!r} is not a dtype of PyTorch")
+        try:
+            place = torch.device(device or "cpu")
+            tensor = torch.empty(shape, dtype=found, device=_META, requires_grad=requires_grad)
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
+        setattr(tensor, _DEVICE, _indexed(place))
+        return tensor
+
+    def sketch(self, array: Any, home: Any = None) -> Sketch | None:
+        if torch._C._has_torch_function_unary(array):
+            if isinstance(array, torch.nn.parameter.UninitializedTensorMixin):
+                return None
+            with torch._C.DisableTorchFunction():
+                return self.sketch(array, home)
+        if array.is_nested:
+            return None
+        device, layout = array.device, array.layout
+        if device == _META:
+            device = vars(array).get(_DEVICE) or (home if type(home) is torch.device else _CPU)
+        strides = array.stride() if layout is torch.strided else ()
+        is_parameter = isinstance(array, torch.nn.Parameter)
+        details = _Details(strides, array.requires_grad, array.is_leaf, layout, is_parameter)
+        return Sketch("torch", tuple(array.shape), array.dtype, device, details)
+
+    def make(self, sketch: Sketch) -> Any:
+        tensor = _allocate(sketch, _META)
+        if sketch.extra.is_parameter:
+            return torch.nn.Parameter(tensor, sketch.extra.requires_grad)
+        return _tracking(tensor, sketch.extra)
+
+    def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
+        strides = torch.empty(shape, device=_META).stride()
+        return sketch._replace(shape=shape, extra=sketch.extra._replace(strides=strides))
+
+    def filled(self, sketch: Sketch, variant: int) -> Any:
+        size = math.prod(sketch.shape)
+        if size > _FILL_LIMIT:
+            return torch.zeros((), dtype=sketch.dtype, device=_CPU).expand(sketch.shape)
+        tensor = torch.zeros(size, dtype=sketch.dtype, device=_CPU)
+        values = first_values(size, variant)
+        if size == 1 and sketch.dtype is torch.bool:
+            values = [not variant]
+        tensor[: len(values)] = torch.tensor(values, device=_CPU)
+        tensor = tensor.view(sketch.shape)
+        if sketch.extra.layout is not torch.strided:
+            return tensor.to_sparse(layout=sketch.extra.layout)
+        if not _allocate(sketch, _META).is_contiguous() and 0 not in sketch.extra.strides:
+            with contextlib.suppress(RuntimeError):  # its elements may overlap
+                tensor = _allocate(sketch, _CPU).copy_(tensor)
+        return _tracking(tensor, sketch.extra)
+
+    def route_for(self, callee: Callee) -> HostRoute | None:
+        return torch_routes.route_for(callee)
+
+    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+        name = callee.name.rpartition(".")[2]
+        if name in _EFFECTS:
+            return "skip"
+        if callee.is_python:
+            return "op" if on_arrays and callee.module in _FUNCTIONAL else "enter"
+        if name == "_parse_to" or (name in _CONSTANTS and not on_arrays):
+            is_tensor = callee.name.startswith("torch.Tensor.")
+            is_constant = callee.module == "torch" or name == "_parse_to"
+            return "op" if is_tensor else "run" if is_constant else "skip"
+        if (
+            callee.name.startswith(("torch.Tensor.", "torch._ops.aten."))
+            or (on_arrays and callee.name.startswith("torch._ops."))
+            or name in _LEGACY
+            or name == "_make_subclass"
+            or any(getattr(space, function.__name__, None) is function for space in _KERNELS)
+        ):
+            return "op"
+        return "run" if torch_routes.is_query(name) else "skip"
+
+    def modes(self, host: Host) -> Hashable:
+        return torch_routes.modes(host)
+
+    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+        if name == "dtype" or name == "device":
+            return getattr(sketch, name)
+        if name in _DEVICE_FLAGS:
+            return name[3:] == sketch.device.type
+        if name in _OWN_ATTRIBUTES:
+            with torch._C.DisableTorchFunction():
+                has_none = name.endswith("grad") and not (array.is_leaf or array.retains_grad)
+                return None if has_none else getattr(array, name)
+        return NotImplemented
+
+    def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
+        if name == "data" and type(value) is Sketch:
+            return value._replace(extra=sketch.extra._replace(strides=value.extra.strides))
+        if name == "requires_grad":
+            return sketch._replace(extra=sketch.extra._replace(requires_grad=value is True))
+        return None
+
+    def infer(self, question: Question) -> Answer:
+        modes: Any = question.modes
+        name = question.callee.name.rpartition(".")[2]
+        operands = sketches_in((question.args, question.kwargs))
+        tensors = [sketch for sketch in operands if sketch.library == "torch"]
+        device = _device_of(name, question, tensors)
+        if name == "get_device":
+            return Answer(-1 if device.index is None else device.index)
+        lower = modes.autocast.get(device.type) if name in _AUTOCAST else None
+        tracks = modes.grad or name in _ABOUT_GRAD
+
+        def prepared(leaf: Any) -> Any:
+            if type(leaf) is Sketch and leaf.library == "torch":
+                if lower and leaf.dtype.is_floating_point and leaf.dtype is not torch.float64:
+                    leaf = leaf._replace(dtype=lower)
+                if not tracks:
+                    leaf = leaf._replace(extra=leaf.extra._replace(requires_grad=False))
+            return None if type(leaf) is torch.Generator else leaf
+
+        def placed(leaf: Any) -> Any:
+            if type(leaf) is Operand:
+                before = operands[leaf.number]
+                if before.device != device and name in ("to", "cuda", "cpu", "as_tensor", "type_as"):
+                    return placed(leaf.sketch)
+                after = leaf.sketch._replace(device=before.device)
+                if before.library == "torch":
+                    flags = leaf.sketch.extra if tracks else before.extra
+                    kept = flags._replace(
+                        strides=after.extra.strides, is_parameter=before.extra.is_parameter
+                    )
+                    after = after._replace(extra=kept)
+                return Operand(leaf.number, after)
+            is_tensor = type(leaf) is Sketch and leaf.library == "torch"
+            return leaf._replace(device=device) if is_tensor else leaf
+
+        args, kwargs = map_leaves(prepared, (question.args, question.kwargs))
+        with _grad_enabled() if modes.grad else contextlib.nullcontext():
+            answer = self._ask(name, question._replace(args=args, kwargs=kwargs), bool(tensors))
+        return answer._replace(result=map_leaves(placed, answer.result))
+
+    def _ask(self, name: str, question: Question, on_tensors: bool) -> Answer:
+        def run_on(device: Any) -> Any:
+            def make(sketch: Sketch) -> Any:
+                if device is _META and sketch.library == "torch":
+                    return _tracking(_allocate(sketch, _META), sketch.extra)
+                return standins_for(sketch.library).filled(sketch, question.variant)
+
+            return attempt(*_moved(name, question, on_tensors, device), make)
+
+        failure: Exception = NoInference("its result was not needed enough to load the meta kernels")
+        if not question.light:
+            try:
+                return Answer(run_on(_META), from_data=name in _TEXT)
+            except Exception as error:
+                failure = error.with_traceback(None)
+        text = str(failure).lower()
+        needs_data = isinstance(failure, NotImplementedError | NoInference)
+        needs_data |= any(word in text for word in _NEEDS_DATA)
+        if question.callee.is_python:
+            raise NoInference(str(failure))  # its parts are inferred one by one instead
+        if not _can_try(name, question):
+            raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
+        try:
+            result = run_on(_CPU)
+        except Exception as error:
+            # Made-up data can fail where the user's would not.
+            if needs_data and not any(word in str(error) for word in ("shape", "size", "Scalar")):
+                raise NoInference(str(error).partition("\n")[0]) from None
+            raise error.with_traceback(None) from None
+        return Answer(result, needs_data, None if needs_data else failure)
+
+
+def _indexed(device: Any) -> Any:
+    has_no_index = device.index is None and device.type not in ("cpu", "meta")
+    return torch.device(device.type, 0) if has_no_index else device
+
+
+def _is_device(name: str, value: Any) -> bool:
+    return type(value) is torch.device or (name == "to" and type(value) in (str, int))
+
+
+def _device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
+    args = question.args
+    given = question.kwargs.get("device")
+    if given is None:
+        given = next((value for value in args[:2] if _is_device(name, value)), None)
+    if name == "cuda" and given is None:
+        given = args[1] if len(args) > 1 else 0
+    if given is not None:
+        return _indexed(torch.device("cuda", given) if type(given) is int else torch.device(given))
+    if name == "cpu":
+        return _CPU
+    if name in ("to", "type_as") and len(tensors) > 1:
+        return tensors[1].device
+    if not tensors:
+        return _indexed(question.modes.device)  # type: ignore[attr-defined]
+    if name.endswith("_") or name == "getitem":
+        return tensors[0].device
+    return next((sketch.device for sketch in tensors if sketch.device != _CPU), _CPU)
+
+
+def _moved(name: str, question: Question, on_tensors: bool, device: Any) -> tuple[Any, Any, Any]:
+    """The call, with `device` for every device that it names or implies."""
+    function, kwargs = question.function, dict(question.kwargs)
+    if name in ("cpu", "cuda", "pin_memory", "share_memory_"):
+        return (lambda tensor: tensor), question.args[:1], {}
+    args = [device if _is_device(name, value) else value for value in question.args[:2]]
+    kwargs.pop("pin_memory", None)
+    is_factory = not on_tensors and name not in _LEGACY and name != "from_numpy"
+    is_factory &= question.callee.library == "torch" and not name.startswith("_foreach")
+    if is_factory or kwargs.get("device") is not None:
+        kwargs["device"] = device
+    return function, (*args, *question.args[2:]), kwargs
+
+
+def _can_try(name: str, question: Question) -> bool:
+    """Whether the op can run on made-up data: cheaply, with no random draw and no foreign code."""
+    size = sum(math.prod(s.shape) for s in sketches_in((question.args, question.kwargs)))
+    if size > (_LIST_LIMIT if name == "tolist" else _TRIAL_LIMIT):
+        return False
+    if question.light and (size > _LIST_LIMIT or not size):
+        return False
+    module = question.callee.module
+    if module.startswith("torch._ops.") and module != "torch._ops.aten":
+        return False
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    found = (torch._C._get_operation_overload(s.name, s.overload_name) for s in schemas)
+    return not any(op and torch.Tag.nondeterministic_seeded in op[2] for op in found)
+
+
+STANDINS = TorchStandIns()

@@ -1,0 +1,261 @@
+"""Native functions with state or effects, which `explain` imitates."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import FunctionType, MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+from sot.arrays.adapter import library_of
+from sot.arrays.callees import Callee
+from sot.arrays.standins import standins_for
+from sot.decode import NULL
+from sot.simulator import Frame, Keywords
+from sot.simulator.callbacks import callback
+from sot.simulator.kinds import SCALARS, is_class, mro_of, namespace_of
+from sot.simulator.native import run_native, run_plain
+from sot.simulator.operators import Returning
+from sot.simulator.thrown import raised
+from sot.tracing.explain import iterators
+from sot.tracing.explain.overlay import DELETED
+from sot.tracing.explain.unknowns import derive, is_unknown, leaves, unknown
+
+if TYPE_CHECKING:
+    from sot.tracing.explain.run import SymbolicRun
+
+Imitation = Callable[["SymbolicRun", Frame, Any, list[Any], Keywords], Any]
+_IMITATIONS: dict[str, Imitation] = {}
+_NOTHING = ("print", "warnings.warn", "time.sleep", "breakpoint", "_abc._abc_register")
+_EXAMPLES: dict[str, tuple[Any, ...]] = {
+    "random": (0.5, 0.25),
+    "getrandbits": (0, 1),
+    "urandom": (bytes(16), bytes(16)),
+    **dict.fromkeys(["time", "perf_counter", "monotonic", "process_time"], (1.0, 2.0)),
+    **dict.fromkeys(["time_ns", "perf_counter_ns", "getpid", "cpu_count", "write"], (1, 2)),
+    **dict.fromkeys(["getcwd", "input", "getvalue"], ("1", "2")),
+}
+
+
+def find(callee: Callee) -> Imitation | None:
+    if callee.name.endswith((".__setattr__", ".__delattr__")):
+        return _change_attribute
+    return _IMITATIONS.get(callee.name)
+
+
+def _imitates(names: str) -> Callable[[Imitation], Imitation]:
+    def register(imitation: Imitation) -> Imitation:
+        _IMITATIONS.update(dict.fromkeys(names.split(), imitation))
+        return imitation
+
+    return register
+
+
+def skip(run: SymbolicRun, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """The call is not made. If it is handed arrays, it may well give one back."""
+    found = run.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
+    if not found.sot_examples and not run.is_quiet(frame):
+        given = leaves(run.overlay.contents((args, kwargs)))
+        found.sot_may_be_array = any(map(run.arrays.adapter_of, given))
+    return found
+
+
+@_imitates(" ".join(_NOTHING))
+def _nothing(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+    return None
+
+
+def on_foreign(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+    """A method that would change an object of the caller's."""
+    if method.__name__ in ("__next__", "send"):
+        return _next(run, frame, next, args[:1], None)
+    return args[0] if method.__name__ == "with_traceback" else None
+
+
+@_imitates("iter")
+def _iter(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    if len(args) == 2:
+        args = [callback(args[0]), args[1]]
+    elif len(args) == 1 and type(args[0]) is not Returning:
+        args = [iterators.safe_to_consume(run, frame, args[0])]
+    return run.overlay.adopt(run_plain(frame, iter, args, kwargs))
+
+
+@_imitates("next")
+def _next(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    if args and is_unknown(args[0]):
+        return unknown(args[0].sot_origin, (), args[0].sot_may_be_array)
+    if args:
+        method = frame.machine.kind(type(args[0])).lookup("__next__")
+        if type(method) is FunctionType and run.is_users(method):
+            return run_plain(frame, next, [iterators.stepping(method, args[0]), *args[1:]])
+        args = [iterators.protected(run, frame, args[0]), *args[1:]]
+    return run_plain(frame, next, args, kwargs)
+
+
+@_imitates("setattr delattr")
+def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _: Keywords) -> None:
+    if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
+        return
+    owner, name, value = (*args, DELETED)[:3]
+    known = run.symbols.known(owner)
+    adapter = run.arrays.adapter_of(owner)
+    if known is not None and adapter is not None:
+        given = run.sketch_of(value) or value
+        before = known.sketch or (given if name == "data" else None)
+        after = before and standins_for(adapter.name).assigned(before, name, given)
+        if after is not None:
+            run.symbols.become(owner, after, known.other_shape if name != "data" else None)
+            return
+    found = frame.machine.kind(type(owner)).lookup(name)
+    is_stored = type(found) is MemberDescriptorType or not hasattr(type(found), "__set__")
+    if type(found) is property or (id(owner) in run.overlay.own and is_stored):
+        run_plain(frame, writer, args)  # a property with a setter has been entered instead
+    elif id(type(owner)) in SCALARS or isinstance(owner, tuple) and not is_stored:
+        run_plain(frame, writer, args)
+    else:
+        run.overlay.write(frame, owner, name, value)
+
+
+@_imitates("member_descriptor.__set__ member_descriptor.__delete__")
+def _set_slot(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+    writer = object.__setattr__ if len(args) == 3 else object.__delattr__
+    _change_attribute(run, frame, writer, [args[1], args[0].__name__, *args[2:]], None)
+
+
+@_imitates("getattr hasattr")
+def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    """The simulator leaves only odd cases to these."""
+    if len(args) >= 2 and is_unknown(args[1]):
+        return run.unknown(frame, *((True, False) if function is hasattr else ()))
+    getter = frame.machine.kind(type(args[0])).getattribute if args else None
+    if len(args) == 2 and type(getter) is FunctionType:
+        return frame.machine.invoke(frame, getter, list(args))
+    return run_plain(frame, function, args, kwargs)
+
+
+@_imitates("getset_descriptor.__get__")
+def _computed(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return run.computed(frame, args[0], args[1])
+
+
+@_imitates("vars")
+def _vars(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    namespace = run_plain(frame, vars, args, kwargs)
+    return run.overlay.opened(args[0], namespace)
+
+
+@_imitates("isinstance")
+def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    if len(args) == 2 and is_unknown(args[0]):
+        examples = args[0].sot_examples
+        return run_plain(frame, isinstance, [examples[0], args[1]]) if examples else (
+            derive(isinstance, args)
+        )
+    if len(args) == 2 and id(args[0]) in run.tracked:
+        cls = run.overlay.written(args[0], "__class__")
+        if cls is not NULL:
+            return run_plain(frame, issubclass, [cls, args[1]])
+    return run_plain(frame, isinstance, args, kwargs)
+
+
+@_imitates("type type.__new__ type.__call__")
+def _type(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    if function is type and len(args) == 1:
+        value = args[0]
+        return type(value.sot_examples[0] if is_unknown(value) and value.sot_examples else value)
+    if function.__name__ == "__call__":
+        return run.real_route(args[0])(frame, args[0], args[1:], kwargs)
+    *start, bases, namespace = run.overlay.contents(list(args))
+    hooks = [namespace_of(c).get("__init_subclass__") for base in bases for c in mro_of(base)]
+    hooks += [getattr(type(value), "__set_name__", None) for value in namespace.values()]
+    codes = (getattr(getattr(hook, "__func__", hook), "__code__", None) for hook in hooks)
+    if any(code and library_of(code.co_filename) is None for code in codes):
+        raise run.stop(frame, "making this class would call a hook that may have effects")
+    return run.overlay.adopt(run_native(frame, function, [*start, bases, namespace], kwargs))
+
+
+@_imitates("weakref.ReferenceType weakref.ReferenceType.__new__ _weakref.proxy")
+def _weak(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    """Without its callback, which would be called for real."""
+    count = 2 if function.__name__ == "__new__" else 1
+    made = run_plain(frame, function, args[:count])
+    return run.overlay.adopt(made) if count == 2 else made
+
+
+@_imitates("functools.cmp_to_key")
+def _cmp_to_key(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return run_plain(frame, function, list(map(callback, args)), kwargs)
+
+
+@_imitates("functools.KeyWrapper.__call__")
+def _plainly(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return run_plain(frame, function, args, kwargs)
+
+
+@_imitates("functools._lru_cache_wrapper.__call__")
+def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    """The real cache is neither read nor filled. This path has one of its own."""
+    parts = (*args, *(kwargs or {}).items())
+    key = id(function), *(p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
+    try:
+        known = run.settings.get(key)
+    except TypeError:
+        key, known = (), None
+    if known is None:
+        result = frame.machine.invoke(frame, function.__wrapped__, list(args), kwargs)
+        known = run.settings[key] = result, function, parts
+    return known[0]
+
+
+@_imitates("operator.itemgetter.__call__ operator.attrgetter.__call__")
+def _getter(run: SymbolicRun, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+    def get(key: Any) -> Any:
+        if type(getter) is operator.itemgetter:
+            return frame.machine.invoke(frame, operator.getitem, [*args, key])
+        value = args[0]
+        for name in key.split("."):
+            value = frame.machine.invoke(frame, getattr, [value, name])
+        return value
+
+    values = tuple(map(get, getter.__reduce__()[1]))
+    return values[0] if len(values) == 1 else values
+
+
+@_imitates("operator.methodcaller.__call__")
+def _call_method(run: SymbolicRun, frame: Frame, caller: Any, args: Any, kwargs: Keywords) -> Any:
+    make, given = caller.__reduce__()
+    name, *given = given if is_class(make) else (*make.args, *given)
+    method = frame.machine.invoke(frame, getattr, [*args, name])
+    return frame.machine.invoke(frame, method, given, getattr(make, "keywords", None))
+
+
+class _Token:
+    def __init__(self, var: Any, old_value: Any) -> None:
+        self.var, self.old_value = var, old_value
+
+
+@_imitates("_contextvars.ContextVar.get _contextvars.ContextVar.set _contextvars.ContextVar.reset")
+def _context_variable(run: SymbolicRun, frame: Frame, method: Any, args: Any, _: Keywords) -> Any:
+    variable, *rest = args
+    value = run.settings.get(variable, NULL)
+    if method.__name__ == "get":
+        return run_plain(frame, method, args) if value is NULL else value
+    if len(rest) != 1:
+        raise raised(TypeError(f"{method.__qualname__}() takes exactly one argument"))
+    if method.__name__ == "set":
+        run.settings[variable] = rest[0]
+        return _Token(variable, value)
+    run.settings[variable] = rest[0].old_value if type(rest[0]) is _Token else NULL
+    return None
+
+
+@_imitates(
+    " ".join(
+        f"_thread.{cls}.{name}"
+        for cls in ("lock", "RLock")
+        for name in ("acquire", "__enter__", "release", "__exit__", "_is_owned")
+    )
+)
+def _lock(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+    return None if method.__name__ in ("release", "__exit__") else True

@@ -1,0 +1,48 @@
+"""The findings that come from inference itself, whatever the target."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from sot.errors import reasons
+from sot.errors.exceptions import ConditionalFallbackError
+from sot.records.coverage import Fallback
+from sot.records.places import at
+from sot.simulator import Frame
+from sot.targets.rules import Rule
+from sot.tracing.sites import user_place
+
+_MAX_CAUSE = 200
+
+NO_INFERENCE = Rule(
+    name="no-inference",
+    reason=reasons.InferMetaBreak,
+    on="",
+    message="the shape and dtype of `{source}` cannot be inferred without running it",
+    help="give the op a kernel that infers its result, such as `torch.library.register_fake`",
+)
+NO_METADATA = Rule(
+    name="no-metadata",
+    reason=reasons.NullMetaBreak,
+    on="",
+    message="`{source}` uses an array that has no shape",
+    help="pass a dense, initialised array: pad a nested one, and run lazy modules once first",
+)
+ONLY_ON_SYMBOLS = Rule(
+    name="fails-on-symbols",
+    reason=reasons.DygraphInconsistentWithStaticBreak,
+    on="",
+    message="`{source}` works on real arrays, but fails when traced",
+    help="give it arguments that its shape inference accepts, or call it outside the compiled code",
+)
+
+
+def because_of(rule: Rule, error: Exception | None) -> Rule:
+    if error is None:
+        return rule
+    cause = str(error).partition("\n")[0][:_MAX_CAUSE].replace("{", "{{").replace("}", "}}")
+    return evolve(rule, message=f"{rule.message}: {cause}")
+
+
+def fallback(frame: Frame, why: str) -> Fallback:
+    return Fallback(**at(user_place(frame)), error=ConditionalFallbackError.__name__, message=why)

@@ -1,0 +1,104 @@
+"""The caller's iterators are not advanced: the run takes its items from a copy."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator
+from types import CoroutineType, FunctionType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.iteration import reenter
+from sot.simulator.kinds import SCALARS
+from sot.simulator.native import run_plain
+from sot.tracing.explain.unknowns import is_unknown, some_items
+
+if TYPE_CHECKING:
+    from sot.tracing.explain.run import SymbolicRun
+
+
+def is_own(run: SymbolicRun, value: Any) -> bool:
+    """Whether the run made `value`."""
+    if id(value) in run.overlay.own:
+        return True
+    if type(value) is GeneratorType or type(value) is CoroutineType:
+        shell = value.gi_frame if type(value) is GeneratorType else value.cr_frame
+        if shell is None:  # finished, so nothing can change it
+            return True
+        if shell.f_globals.get("__name__", "").startswith("sot."):
+            state = shell.f_locals.get("state")
+            return state is None or state.frame.machine.world is run
+    return False
+
+
+def _is_native_iterator(frame: Frame, value: Any) -> bool:
+    method = frame.machine.kind(type(value)).lookup("__next__")
+    return method is not NULL and type(method) is not FunctionType
+
+
+def protected(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+    """`value`; or if it is an iterator of the caller's, the one copy that this run advances."""
+    if id(type(value)) in SCALARS or not _is_native_iterator(frame, value) or is_own(run, value):
+        return value
+    if id(value) not in run.iterators:
+        run.iterators[id(value)] = value, run.overlay.adopt(_copy(run, frame, value))
+    return run.iterators[id(value)][1]
+
+
+def _copy(run: SymbolicRun, frame: Frame, iterator: Any) -> Any:
+    cls = type(iterator)
+    if cls is itertools.count or cls is itertools.repeat:
+        with contextlib.suppress(ValueError):  # only its text shows its state in every version
+            return cls(*map(int, repr(iterator).partition("(")[2][:-1].split(",")))
+    elif cls.__module__ == "builtins" and cls is not GeneratorType:
+        with contextlib.suppress(TypeError):
+            make, parts, *state = iterator.__reduce__()
+            copy = frame.machine.invoke(frame, make, list(parts))
+            if state and state[0] is not None:
+                copy.__setstate__(*state)
+            return copy
+    elif cls.__module__ == "itertools" and sys.version_info < (3, 12) and cls is itertools.cycle:
+        _, (source,), (saved, _) = iterator.__reduce__()
+        rest = run_plain(frame, list, [itertools.islice(protected(run, frame, source), 1000)])
+        return itertools.cycle([*rest, *saved])
+    why = f"the items of the caller's {cls.__name__} cannot be seen without taking them"
+    return iter(some_items(run.blind(frame, why)))
+
+
+def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+    """What native code may iterate over in place of `value`."""
+    cls = type(value)
+    if cls is tuple or id(cls) in SCALARS or cls is range:
+        return value
+    if is_unknown(value):
+        op, count, _ = frame.program.listing.block(frame.at)[0]
+        run.depends_on(frame, value)
+        count = count if op == "UNPACK_SEQUENCE" else sum(count) + 1 if op == "UNPACK_EX" else 2
+        return run_plain(frame, some_items, [value, count])
+    if run.arrays.adapter_of(value) is not None:
+        return run.rows(frame, value)
+    method = frame.machine.kind(cls).lookup("__iter__")
+    if type(method) is FunctionType and run.is_users(method):
+        iterator = frame.machine.invoke(frame, method, [value])
+        method = frame.machine.kind(type(iterator)).lookup("__next__")
+        if type(method) is FunctionType:
+            return run.overlay.adopt(stepping(method, iterator))
+        return protected(run, frame, iterator)
+    if cls is list:  # it may grow while it is being iterated over
+        return run.overlay.writable(value)
+    return protected(run, frame, run.overlay.shadows.get(id(value), value))
+
+
+def stepping(method: Any, iterator: Any) -> Iterator[Any]:
+    """For an iterator whose `__next__` is `method`, which native code must not call itself."""
+    return map(reenter, itertools.repeat(method), itertools.repeat(iterator))
+
+
+def as_argument(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+    """An op is tried more than once, so an iterator among its arguments becomes a list."""
+    if type(value) is int or not _is_native_iterator(frame, value):
+        return value
+    return run_plain(frame, list, [protected(run, frame, value)])

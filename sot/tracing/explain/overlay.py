@@ -1,0 +1,209 @@
+"""Where the writes of `explain` go, so that the user's objects are never written."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Container
+from types import CellType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any, Final
+
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.callables import bind_special
+from sot.simulator.kinds import SCALARS, flags_of, is_class, mro_of, namespace_of
+from sot.simulator.thrown import raised
+
+DELETED: Final = object()
+_IMMUTABLE_CLASS = 1 << 8
+_MAX_NESTING = 6
+
+# Each copies the builtin part of an object, running none of its subclass's code.
+_COPIERS: dict[type, Callable[[Any], Any]] = {
+    OrderedDict: lambda real: OrderedDict(OrderedDict.items(real)),
+    defaultdict: lambda real: defaultdict(real.default_factory, dict.items(real)),
+    dict: lambda real: real.copy() if type(real) is dict else dict(dict.items(real)),
+    list: list.copy,
+    set: lambda real: set(set.__iter__(real)),
+    deque: lambda real: deque(deque.__iter__(real), real.maxlen),
+    bytearray: bytearray.copy,
+}
+CONTAINERS = tuple(_COPIERS)
+
+_IMMORTAL: list[Any] = []
+
+
+class _AllBut:
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.names
+
+
+class Tracked(dict[int, Container[Any]]):
+    """A class of its own, so that an instance can be given another `get`."""
+
+
+class Overlay:
+    """A container gets a shadow, a copy that takes its place in every native call."""
+
+    def __init__(self) -> None:
+        self.tracked = Tracked()
+        self.shadows: dict[int, Any] = {}
+        self.own: dict[int, Any] = {}
+        """What this run made, and so may change."""
+        self._attributes: dict[int, dict[str, Any]] = {}
+        """Those that are not in an instance's dictionary: of classes, cells, slots."""
+        self._owners: dict[int, Any] = {}
+        self._class_names: set[str] = set()
+        self._kept: list[Any] = []
+
+    def adopt(self, made: Any) -> Any:
+        self.own[id(made)] = made
+        return made
+
+    def close(self) -> None:
+        """An object that only this run made must not get to run its `__del__` for real."""
+        for made in self.own.values():
+            cls = type(made)
+            if not flags_of(cls) & _IMMUTABLE_CLASS and any(
+                "__del__" in namespace_of(base) for base in mro_of(cls)
+            ):
+                try:
+                    object.__setattr__(made, "__class__", _Inert)
+                except TypeError:
+                    _IMMORTAL.append(made)
+
+    def _track(self, value: Any) -> None:
+        self.tracked[id(value)] = ()
+        self._kept.append(value)
+
+    def writable(self, container: Any) -> Any:
+        """What to change in place of `container`; None if it is neither ours nor a container."""
+        key = id(container)
+        if key in self.shadows:
+            return self.shadows[key]
+        if key in self.own:
+            return container
+        cls = type(container)
+        copier = next((copy for base, copy in _COPIERS.items() if issubclass(cls, base)), None)
+        if copier is None:
+            return None
+        shadow = self.shadows[key] = self.adopt(copier(container))
+        self._track(container)
+        name = dict.get(container, "__name__") if cls is dict else None
+        module = sys.modules.get(name) if type(name) is str else None
+        if issubclass(type(module), ModuleType) and _namespace(module) is container:
+            self._owners[key] = module
+        if key in self._owners:
+            self._track(self._owners[key])
+        return shadow
+
+    def contents(self, value: Any, nesting: int = _MAX_NESTING) -> Any:
+        """`value` as it now is, to any depth. What has changed is a copy."""
+        cls = type(value)
+        if id(cls) in SCALARS:
+            return value
+        if cls is CellType:
+            written = self._attributes.get(id(value), {})
+            return written["cell_contents"] if written else value.cell_contents
+        value = self.shadows.get(id(value), value)
+        if nesting and (cls is list or cls is tuple or cls is dict):
+            before = list(value.values()) if cls is dict else value
+            after = [self.contents(item, nesting - 1) for item in before]
+            if any(old is not new for old, new in zip(before, after, strict=True)):
+                return dict(zip(value, after, strict=True)) if cls is dict else cls(after)
+        return value
+
+    def opened(self, owner: Any, namespace: Any) -> Any:
+        """Note whose `__dict__` the simulated code has got hold of."""
+        if isinstance(namespace, dict):
+            self._owners[id(namespace)] = owner
+            if id(namespace) in self.shadows:
+                self._track(owner)
+            elif id(owner) in self.own:
+                self.adopt(namespace)
+        return namespace
+
+    def written(self, owner: Any, name: str) -> Any:
+        return self._attributes.get(id(owner), {}).get(name, NULL)
+
+    def write(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
+        """Set a stored attribute, or with DELETED remove it."""
+        kind = frame.machine.kind(type(owner))
+        found = kind.lookup(name)
+        is_field = type(found) is MemberDescriptorType or type(found) is GetSetDescriptorType
+        namespace = None if is_field or is_class(owner) else kind.instance_dict(owner)
+        if namespace is not None and type(found) is not property:
+            shadow = self.writable(self.opened(owner, namespace))
+            if value is not DELETED:
+                shadow[name] = value
+            elif shadow.pop(name, NULL) is NULL:
+                raise raised(_missing(owner, name))
+            return
+        if is_class(owner):
+            if flags_of(owner) & _IMMUTABLE_CLASS:
+                raise raised(TypeError(f"cannot set {name!r} attribute of immutable type"))
+            self._class_names.add(name)
+            self._watch_every_object()
+        elif not is_field and kind.lookup("__setattr__") is object.__setattr__:
+            raise raised(_missing(owner, name))
+        self._attributes.setdefault(id(owner), {})[name] = value
+        self._track(owner)
+
+    def _watch_every_object(self) -> None:
+        """Any instance or subclass may now have to see a class attribute that was written."""
+        tracked, others = self.tracked, _AllBut(self._class_names)
+        vars(tracked)["get"] = lambda key: dict.get(tracked, key, others)
+
+    def read(self, frame: Frame, owner: Any, name: str) -> Any:
+        """The attribute, if a write has changed it; otherwise NULL."""
+        value = self.written(owner, name)
+        if is_class(owner):
+            return self._inherited(frame, None, owner, name) if name in self._class_names else NULL
+        if value is DELETED:
+            is_cell = type(owner) is CellType
+            raise raised(NameError("cannot access variable") if is_cell else _missing(owner, name))
+        if value is not NULL:
+            return value
+        real = frame.machine.kind(type(owner)).instance_dict(owner) or {}
+        real = real or frame.machine.kind(type(owner)).instance_dict(owner)
+        now = self.shadows.get(id(real), real) or {}
+        if name in now:
+            is_same = now[name] is (real or {}).get(name, NULL)
+            found = frame.machine.kind(type(owner)).lookup(name)
+            is_overridden = found is not NULL and hasattr(type(found), "__set__")
+            return NULL if is_same or is_overridden else now[name]
+        if name in self._class_names or name in (real or ()):
+            return self._inherited(frame, owner, type(owner), name, name in (real or ()))
+        return NULL
+
+    def _inherited(self, frame: Frame, owner: Any, cls: type, name: str, hides: bool = False) -> Any:
+        for base in mro_of(cls):
+            value = self.written(base, name)
+            hides |= value is not NULL
+            if value is NULL:
+                value = namespace_of(base).get(name, NULL)
+            if value is not NULL and value is not DELETED:
+                if not hides:
+                    return NULL
+                if owner is not None:
+                    return bind_special(frame, value, owner)
+                binds = isinstance(value, classmethod | staticmethod)
+                return value.__get__(None, cls) if binds else value
+        if hides:
+            raise raised(_missing(cls if owner is None else owner, name))
+        return NULL
+
+
+class _Inert:
+    pass
+
+
+def _namespace(module: Any) -> Any:
+    return vars(ModuleType)["__dict__"].__get__(module)
+
+
+def _missing(owner: Any, name: str) -> AttributeError:
+    return AttributeError(f"'{type(owner).__name__}' object has no attribute '{name}'")

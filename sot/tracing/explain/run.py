@@ -1,0 +1,410 @@
+"""One path through the user's code, simulated with no data and no effects."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Sequence
+from functools import partial
+from types import CoroutineType, FunctionType, GeneratorType, MethodWrapperType
+from typing import Any
+
+from attrs import evolve
+
+from sot.arrays.adapter import STANDARD_LIBRARY, library_of
+from sot.arrays.callees import Callee, identify
+from sot.arrays.standins import NoInference, Sketch, standins_for
+from sot.collect.collector import Collector
+from sot.errors.exceptions import SotErrorBase, SotExtraInfo
+from sot.graph.recorder import Metadata
+from sot.simulator import Frame, Keywords, Route, Thrown, World, this_thread
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.native import run_native, run_plain
+from sot.simulator.stubs import PACKAGE_FOLDER
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing.explain import allowed, imitations, inference_rules, iterators, natives
+from sot.tracing.explain.choices import Choices
+from sot.tracing.explain.overlay import Overlay
+from sot.tracing.explain.symbols import Memo, NoMetadata, OpFailed, Symbols, Undecided
+from sot.tracing.explain.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
+from sot.tracing.observed import ObservedRun
+from sot.tracing.options import Options
+from sot.tracing.run import SPECIAL_ROUTES
+from sot.tracing.sites import user_frame
+
+Line = tuple[str, int]
+_MAX_YIELDS = 100
+
+
+class PathStopped(BaseException):
+    """Ends a path whose rest cannot be examined. The report has been told where."""
+
+
+class SymbolicRun(ObservedRun):
+    writes_directly = False
+    counts_for_process = False
+
+    def __init__(
+        self, options: Options, forced: dict[Site, int], memo: Memo, home: Any = None
+    ) -> None:
+        super().__init__(options, Collector())
+        self.overlay = Overlay()
+        self.tracked = self.overlay.tracked
+        self.choices = Choices(forced)
+        self.symbols = Symbols(self, self.arrays, self.overlay, memo)
+        self.home = home
+        self.settings: dict[Hashable, Any] = {}
+        self.iterators: dict[int, tuple[Any, Any]] = {}
+        self.decisions_before: dict[Line, int] = {}
+        """For each line with a finding, how many decisions the path had made by then."""
+        self.operands: dict[Line, list[Sketch]] = {}
+        """Those of each op that failed."""
+        self.is_blind = False
+        """Whether the path has gone on past something that it could not follow."""
+        self._unknowns_met = 0
+        self._truths: dict[int, tuple[Any, bool]] = {}
+        self._last_judged: tuple[Frame, int] | None = None
+        self._natives: dict[Callee, Route] = {}
+        self._describe_with_devices()
+
+    def _describe_with_devices(self) -> None:
+        """A stand-in is on no device, but the graph and the rules get the one that it is for."""
+        arrays, plain = self.arrays, self.arrays.describer
+
+        def describer(cls: type) -> Any:
+            if id(cls) not in arrays.describers and plain(cls) is not None:
+                arrays.describers[id(cls)] = partial(describe, plain(cls))
+            return arrays.describers[id(cls)]
+
+        def describe(real: Any, array: Any) -> Metadata:
+            sketch = self.sketch_of(array) if not self.symbols.light else None
+            return real(array) if sketch is None else sketch[1:4]
+
+        vars(arrays)["describer"] = describer
+
+    # What the routes of libraries use.
+
+    def sketch_of(self, array: Any) -> Sketch | None:
+        known = self.symbols.known(array)
+        return known and known.sketch
+
+    def stand_in(self, sketch: Sketch) -> Any:
+        return self.symbols.stand_in(sketch)
+
+    def contents(self, value: Any) -> Any:
+        return self.overlay.contents(value)
+
+    def adopt(self, made: Any) -> Any:
+        return self.overlay.adopt(made)
+
+    def unknown(self, frame: Frame, *examples: Any) -> Unknown:
+        self._unknowns_met += 1
+        return unknown(_site(frame), examples)
+
+    # The simulator's view.
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        return super().call(_call_to_the_end, [function, args, kwargs], None)
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        super().finished(instructions, error)
+        self.overlay.close()
+
+    def resumed_outside(self) -> World:
+        """A generator that the path left unfinished is being closed."""
+        return _Closing(self.options, {}, {})
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        return self.overlay.read(frame, owner, name)
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        namespace: dict[str, Any] = self.overlay.shadows.get(id(frame.globals), frame.globals)
+        return namespace
+
+    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        if descriptor.__name__ == "__dict__":
+            return self.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
+        return super().read_computed(frame, descriptor, owner)
+
+    def fell_back(self, frame: Frame | None, function: Any, why: SotErrorBase) -> None:
+        """What `trace` would now run natively cannot be run at all."""
+        machine = this_thread.machine
+        if machine is None or machine.fatal is None:
+            super().fell_back(frame, function or _call_to_the_end if not frame else function, why)
+        if machine is not None:
+            machine.simulating = self.recording = True
+            raise machine.abort(PathStopped())
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        self._reach(frame)
+        if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
+            self._find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
+        if not self.is_blind:  # after that, it may be the fault of a guess
+            super().raised(frame, error)
+
+    def judge(self, rules: Sequence[Rule], call: Call) -> Any:
+        applies = super().judge(rules, call)
+        if applies:
+            self._last_judged = call.frame, call.frame.at
+        return applies
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        self._reach(call.frame)
+        super().broke(rule, call)
+
+    def _reach(self, frame: Frame) -> None:
+        self.decisions_before.setdefault(_line(frame), len(self.choices.made))
+
+    # Calls.
+
+    def ask(self, compiled: Any, *call: Any) -> Any:
+        return compiled
+
+    def library_route(self, callee: Callee) -> Route | None:
+        if callee.adapter is None or not callee.is_python:
+            return None
+        if standins_for(callee.adapter.name).route_for(callee) is not None:
+            return partial(self._library_call, callee)
+        # Those of `trace` really call the function, unless they only unwrap a compiled one.
+        return super().library_route(callee) if "compile_wrapper" in callee.name else None
+
+    def real_route(self, function: Any) -> Route:
+        if type(function) is FunctionType:
+            return self._enter_quietly
+        if type(function) is MethodWrapperType and function.__name__ == "__get__":
+            return lambda frame, get, args, _: self.computed(frame, get.__self__, args[0])
+        callee = identify(function)
+        if callee.adapter is not None:
+            return partial(self._library_call, callee)
+        if is_class(function):
+            return natives.route_for(self, function)
+        route = self._natives.get(callee)
+        return route or self._natives.setdefault(callee, natives.route_for(self, function))
+
+    def perform_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        function: Any,
+        args: list[Any],
+        kwargs: Keywords,
+    ) -> Any:
+        def symbolically(*_: Any, **__: Any) -> Any:
+            try:
+                if callee.adapter is None or type(function) is MethodWrapperType:
+                    return self.real_route(function)(frame, function, list(args), kwargs)
+                return self._library_call(callee, frame, function, list(args), kwargs)
+            except Thrown as thrown:
+                thrown.deliver()
+
+        args = self.overlay.contents(args) if len(args) > 1 or callee.adapter else args
+        return super().perform_op(callee, writes, frame, symbolically, args, kwargs)
+
+    def _library_call(
+        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        assert callee.adapter is not None
+        library = standins_for(callee.adapter.name)
+        route = library.route_for(callee)
+        result = route(self, frame, function, args, kwargs) if route else NotImplemented
+        if result is not NotImplemented:
+            return result
+        on_arrays = any(map(self.arrays.adapter_of, args)) or any(
+            map(self.arrays.adapter_of, leaves((args, kwargs)))
+        )
+        treatment = library.treatment(callee, function, on_arrays)
+        if treatment == "op":
+            args = [iterators.as_argument(self, frame, value) for value in args]
+            return self.infer(callee, frame, function, args, kwargs)
+        if treatment == "enter":
+            return self._enter_quietly(frame, function, args, kwargs)
+        if treatment == "skip":
+            return imitations.skip(self, frame, function, args, kwargs)
+        args = self.overlay.contents(args)
+        if any(map(is_unknown, leaves((args, kwargs)))):
+            return derive(function, args, kwargs)
+        return run_native(frame, function, args, kwargs)
+
+    def _enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        """Simulate, for its result alone, a Python function that `trace` would just call."""
+        callee = identify(function)
+        if allowed.imports(callee) and not any(map(is_unknown, args)):
+            return run_native(frame, function, args, kwargs)
+        if allowed.reaches_outside(callee):
+            return None if "logging" in callee.name else self.unknown(frame)
+        machine, met = frame.machine, self._unknowns_met
+        try:
+            begun = machine.inline(frame, function, args, kwargs)
+            if type(begun) is Frame:
+                begun.context = evolve(begun.context, eager_only=True)
+            result = machine.finish(begun)
+        except Thrown:
+            if met == self._unknowns_met or machine.fatal is not None or callee.adapter:
+                raise
+            return imitations.skip(self, frame, function, args, kwargs)  # it went astray on a guess
+        is_guess = met != self._unknowns_met and id(type(result)) in SCALARS
+        return self.unknown(frame, result, result) if is_guess and result is not None else result
+
+    def is_users(self, method: FunctionType) -> bool:
+        """Whether a Python function is not part of the simulation itself."""
+        return not method.__code__.co_filename.startswith(PACKAGE_FOLDER)
+
+    def is_quiet(self, frame: Frame) -> bool:
+        return frame.context.eager_only or library_of(frame.code.co_filename) == STANDARD_LIBRARY
+
+    # Arrays.
+
+    def is_symbolic(self, value: Any) -> bool:
+        return is_unknown(value) or self.arrays.adapter_of(value) is not None
+
+    def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        known = self.symbols.known(owner)
+        if known is None or known.sketch is None:
+            return run_native(frame, descriptor.__get__, [owner])
+        sketch, name = known.sketch, descriptor.__name__
+        found = standins_for(sketch.library).attribute(owner, sketch, name)
+        if found is not NotImplemented:
+            return found
+        return self.infer(identify(descriptor), frame, descriptor.__get__, [owner], None)
+
+    def rows(self, frame: Frame, array: Any) -> Any:
+        """The items of an array."""
+        return self.infer(_LIST, frame, list, [array], None)
+
+    def infer(
+        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        try:
+            result = self.symbols.call(callee, function, args, kwargs, _site(frame))
+        except OpFailed as failure:
+            self.operands[_line(frame)] = failure.operands
+            raise Thrown(failure.error.with_traceback(None)) from None
+        except Undecided as why:
+            return self.blind(frame, f"`{callee.name}` could not be followed: {why}")
+        except NoMetadata:
+            if callee.is_python:
+                return self._enter_quietly(frame, function, args, kwargs)
+            self._find(inference_rules.NO_METADATA, callee, frame, args, None)
+            return self.blind(frame, f"`{callee.name}` is given an array that has no shape")
+        except NoInference as why:
+            if callee.is_python and callee.library == "torch":
+                return self._enter_quietly(frame, function, args, kwargs)
+            self._find(inference_rules.NO_INFERENCE, callee, frame, args, why)
+            return self.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
+        if self.symbols.symbolic_error is not None:
+            error = self.symbols.symbolic_error
+            SotExtraInfo(need_breakgraph=True).attach(error)
+            self._find(inference_rules.ONLY_ON_SYMBOLS, callee, frame, args, error)
+        return result
+
+    def _find(
+        self, rule: Rule, callee: Callee, frame: Frame, args: list[Any], error: Exception | None
+    ) -> None:
+        """Report what inference found, unless a rule of the target has already spoken."""
+        site = user_frame(frame) or frame
+        judged = self._last_judged
+        has_spoken = judged is not None and (user_frame(judged[0]) or judged[0]) is site
+        if not (has_spoken and judged and judged[0].at == judged[1]) and not site.context.eager_only:
+            call = Call(callee, None, args, None, site, self.arrays, self.graph)
+            self.broke(inference_rules.because_of(rule, error), call)
+
+    # Unknowns.
+
+    def decide(self, frame: Frame, value: Any, array: Any = None) -> bool:
+        """The arm that this path takes at a truth test of `value`, which came from `array`."""
+        if not is_unknown(value):
+            return bool(value)
+        self._unknowns_met += 1
+        if id(value) not in self._truths:
+            self.depends_on(frame, value)
+            likely = bool(value.sot_examples[0]) if value.sot_examples else True
+            explores = not self.is_quiet(frame) and not value.sot_may_be_array
+            origin = value.sot_origin if array is None else None
+            arm = self.choices.test(frame, likely, origin, explores)
+            if self.choices.is_loop_test(frame):
+                return arm
+            self._truths[id(value)] = value, arm
+        return self._truths[id(value)][1]
+
+    def pick_item(self, frame: Frame, items: list[Any], key: Unknown) -> int:
+        """Which of `items` an unknown key picks on this path. Each kind of item gets a path."""
+        self._unknowns_met += 1
+        kinds: dict[Any, int] = {}
+        for index, item in enumerate(items):
+            kinds.setdefault(id(item.__code__ if type(item) is FunctionType else type(item)), index)
+        if len(kinds) == 1:
+            return 0
+        arms = tuple(f"{{}} is item {index}" for index in kinds.values())
+        return list(kinds.values())[self.choices.pick(frame, 0, arms, key.sot_origin)]
+
+    def depends_on(self, frame: Frame, value: Unknown) -> None:
+        if value.sot_may_be_array and not frame.context.eager_only:
+            self.blind(frame, "this value is unknown and may be an array, whose use could break")
+
+    def blind(self, frame: Frame, why: str) -> Unknown:
+        """Say that the report is incomplete from here on, and give a value to go on with."""
+        if not self.is_blind:
+            self.is_blind = True
+            self._reach(frame)
+            self.note(frame, "fallbacks", inference_rules.fallback(frame, why))
+        self._unknowns_met += 1
+        return unknown(_site(frame), (), may_be_array=True)
+
+    def stop(self, frame: Frame, why: str) -> Thrown:
+        """To raise: ends the path here."""
+        self.is_blind = False
+        self.blind(frame, why)
+        return frame.machine.abort(PathStopped())
+
+
+class _Closing(SymbolicRun):
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        pass
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        pass
+
+
+def _site(frame: Frame) -> Site:
+    site = user_frame(frame) or frame
+    return site.code, site.at
+
+
+def _line(frame: Frame) -> Line:
+    site = user_frame(frame) or frame
+    return site.code.co_filename, site.line
+
+
+def _call_to_the_end() -> None:
+    """Never runs: its route calls the function, and drives what that returns if it is lazy."""
+
+
+def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
+    function, args, kwargs = call
+    result = frame.machine.invoke(frame, function, list(args), kwargs)
+    if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
+        try:
+            for _ in range(_MAX_YIELDS):
+                run_plain(frame, result.send, [None])
+            run_plain(frame, result.close, [])
+        except Thrown as thrown:
+            if not thrown.matches(StopIteration):
+                raise
+
+
+def _call_unknown(run: Any, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """A method of an unknown value gives another. An unknown function may be anything."""
+    function, *given = args
+    takes_arrays = any(map(run.arrays.adapter_of, leaves((given, kwargs))))
+    if not run.is_quiet(frame) and (takes_arrays or not function.sot_is_attribute):
+        if function.sot_may_be_array or not function.sot_is_attribute:
+            return run.blind(frame, "the function called here is unknown, and was not examined")
+        return unknown(function.sot_origin, (), may_be_array=True)
+    run.depends_on(frame, function)
+    return derive(operator.call, run.overlay.contents(args), kwargs)
+
+
+_LIST = identify(list)
+SPECIAL_ROUTES[id(_call_to_the_end.__code__)] = _drive
+SPECIAL_ROUTES[id(Unknown.__call__.__code__)] = _call_unknown

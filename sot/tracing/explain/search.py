@@ -1,0 +1,148 @@
+"""The search over paths: each branch site is flipped once, and the paths' findings are joined."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from sot.arrays.adapter import ArrayTypes, library_of
+from sot.arrays.standins import Sketch, standins_for
+from sot.errors.exceptions import ConditionalFallbackError, InnerError
+from sot.graph.places import place_at
+from sot.records.coverage import Fallback
+from sot.records.places import Place, at
+from sot.reporting.report import Report
+from sot.simulator.thrown import is_asynchronous
+from sot.tracing.explain.choices import Decision
+from sot.tracing.explain.run import Line, PathStopped, SymbolicRun
+from sot.tracing.explain.symbols import Memo
+from sot.tracing.explain.unknowns import Site, leaves
+from sot.tracing.options import Options
+
+MAX_PATHS = 500
+_MAX_QUOTE = 60
+_CONDITIONAL = ("breaks", "exceptions", "fallbacks")
+
+
+class Path(NamedTuple):
+    report: Report
+    decisions: dict[Site, Decision]
+    decisions_before: dict[Line, int]
+    operands: dict[Line, list[Sketch]]
+    returned: bool
+
+
+def explore(options: Options, function: Any, args: Any, kwargs: dict[str, Any]) -> Report:
+    memo: Memo = {}
+    home = _home((args, kwargs))
+    pending: deque[dict[Site, int]] = deque([{}])
+    flipped: dict[Site, Decision] = {}
+    paths: list[Path] = []
+    while pending and len(paths) < MAX_PATHS:
+        forced = pending.popleft()
+        path = _follow(SymbolicRun(options, forced, memo, home), function, args, kwargs)
+        paths.append(path)
+        for site, decision in path.decisions.items():
+            if site not in flipped:
+                flipped[site] = decision
+                others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
+                pending += ({**forced, site: arm} for arm in others)
+    report = _join(paths)
+    if pending:
+        place = flipped[next(reversed(pending[0]))].place
+        return _incomplete(report, place, f"the search stopped after {MAX_PATHS} paths")
+    failures = [error for error in report.exceptions if not error.handled]
+    if failures and report.complete and not any(path.returned for path in paths):
+        return _incomplete(report, failures[0], "no path gets past an exception, such as this one")
+    return report
+
+
+def _home(arguments: Any) -> Any:
+    """Arrays that are on no device are taken to be where the other arguments are."""
+    arrays, devices = ArrayTypes(), []
+    for value in leaves(arguments):
+        adapter = arrays.adapter_of(value)
+        sketch = adapter and standins_for(adapter.name).sketch(value)
+        if sketch:
+            devices.append(sketch.device)
+    return next((device for device in devices if str(device) != "cpu"), None)
+
+
+def _follow(run: SymbolicRun, function: Any, args: Any, kwargs: dict[str, Any]) -> Path:
+    returned = False
+    try:
+        run.call(function, args, dict(kwargs))
+        returned = True
+    except (PathStopped, SystemExit, RecursionError):
+        pass
+    except Exception as error:
+        if isinstance(error, InnerError) or is_asynchronous(error):
+            raise
+    return Path(run.report, run.choices.made, run.decisions_before, run.operands, returned)
+
+
+def _join(paths: list[Path]) -> Report:
+    """The longest path's totals, and all paths' findings, each with its highest count."""
+    longest = max(paths, key=lambda path: (path.returned, path.report.ops))
+    tables: dict[str, Any] = {}
+    for table in _CONDITIONAL:
+        found: dict[Hashable, list[tuple[Path, Any]]] = {}
+        for path in paths:
+            for record in getattr(path.report, table):
+                found.setdefault(record.key, []).append((path, record))
+        tables[table] = [_with_notes(paths, hits) for hits in found.values()]
+    tables["breaks"].sort(key=lambda found: found.cost, reverse=True)
+    instructions = sum(path.report.instructions for path in paths)
+    return evolve(longest.report, instructions=instructions, **tables)
+
+
+def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
+    def weight(record: Any) -> tuple[bool, int]:
+        return not getattr(record, "hidden", getattr(record, "handled", False)), record.count
+
+    record = max((record for _, record in hits), key=weight)
+    if not hasattr(record, "notes"):
+        return record
+    first, line = hits[0][0], (record.file, record.line)
+    notes = []
+    if not hasattr(record, "rule") and first.operands.get(line):
+        notes.append(f"the arrays given are {', '.join(map(_in_words, first.operands[line]))}")
+    earlier = list(first.decisions.items())[: first.decisions_before.get(line)]
+    needed = [
+        decision
+        for site, decision in earlier
+        if all(path.decisions.get(site, decision).arm == decision.arm for path, _ in hits)
+        and any(path.decisions.get(site, decision).arm != decision.arm for path in paths)
+    ]
+    if needed:
+        notes.append(f"reached when {' and '.join(map(_condition, needed))}")
+    return evolve(record, notes=(*record.notes, *notes))
+
+
+def _in_words(sketch: Sketch) -> str:
+    return f"{str(sketch.dtype).rpartition('.')[2]}{list(sketch.shape)}"
+
+
+def _quote(place: Place) -> str:
+    text = place.source[place.column - 1 : place.end_column - 1] if place.column else place.source
+    text = text.strip() or "the test"
+    return f"`{text if len(text) <= _MAX_QUOTE else text[: _MAX_QUOTE - 3] + '...'}`"
+
+
+def _condition(decision: Decision) -> str:
+    place = decision.place
+    where = f"line {place.line} in {place.function}"
+    if decision.origin is not None and library_of(decision.origin[0].co_filename) is None:
+        origin = place_at(*decision.origin)
+        if (origin.file, origin.line) != (place.file, place.line):
+            where += f", from {_quote(origin)} on line {origin.line}"
+    return f"{decision.arms[decision.arm].format(_quote(place))} ({where})"
+
+
+def _incomplete(report: Report, place: Place, why: str) -> Report:
+    where = {name: getattr(place, name) for name in at(Place(file="", line=0))}
+    fallback = Fallback(**where, error=ConditionalFallbackError.__name__, message=why)
+    return evolve(report, fallbacks=[*report.fallbacks, fallback])
