@@ -1,6 +1,7 @@
 """All that the simulator needs to know of one code object, each part read on first use."""
 
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from opcode import opname
 from types import CodeType
@@ -24,7 +25,7 @@ class Span(NamedTuple):
 class Listing:
     def __init__(self, code: CodeType) -> None:
         # Weak, so that a cache of listings does not keep generated code alive.
-        self._code = weakref.ref(code)
+        self._code: Callable[[], CodeType | None] = weakref.ref(code)
         words = code.co_code
         self._opcodes, self._opargs = words[::2] + b"\xff", words[1::2]
         self._blocks: dict[int, list[Instruction]] = {}
@@ -34,6 +35,10 @@ class Listing:
         code = self._code()
         assert code is not None, "whoever uses a listing holds its code"
         return code
+
+    def hold(self, code: CodeType) -> None:
+        """Refer to the code strongly from now on."""
+        self._code = lambda: code
 
     def block(self, at: int) -> list[Instruction]:
         block = self._blocks.get(at)

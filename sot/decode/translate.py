@@ -34,11 +34,7 @@ NULL: Final[Any] = _Null()
 ENDS_BLOCK = frozenset(
     {"JUMP", "BRANCH", "BRANCH_ON_NONE", "BRANCH_OR_POP", "RETURN_VALUE", "RAISE", "RERAISE"}
 )
-_IGNORED = ("NOP", "RESUME", "PRECALL", "NOT_TAKEN", "END_FOR")  # END_FOR is always jumped over
-# The interpreter's own shims and placeholders, which no compiled function holds.
-NEVER_COMPILED = frozenset(
-    {"CACHE", "INTERPRETER_EXIT", "EXIT_INIT_CHECK", "ENTER_EXECUTOR", "RESERVED"}
-)
+IGNORED = ("NOP", "RESUME", "PRECALL", "NOT_TAKEN", "END_FOR")  # END_FOR is always jumped over
 _UNCHANGED = """
     POP_TOP COPY SWAP STORE_FAST DELETE_FAST LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_CLOSURE LOAD_CONST
     MAKE_CELL COPY_FREE_VARS LOAD_DEREF STORE_DEREF DELETE_DEREF LOAD_GLOBAL STORE_GLOBAL
@@ -133,7 +129,7 @@ def _always(*expansion: tuple[str, Any]) -> Callable[[int], Expansion]:
 
 # Expansions that depend on the oparg alone, and so are worked out once.
 _BY_OPARG: dict[str, Callable[[int], Expansion]] = {
-    **dict.fromkeys(_IGNORED, _always()),
+    **dict.fromkeys(IGNORED, _always()),
     "PUSH_NULL": _always(_PUSH_NULL),
     "LOAD_ASSERTION_ERROR": _always(("LOAD_CONST", AssertionError)),
     "LOAD_COMMON_CONSTANT": lambda arg: [
@@ -156,9 +152,9 @@ _BY_OPARG: dict[str, Callable[[int], Expansion]] = {
     "FORMAT_SIMPLE": _always(("FORMAT", False)),
     "FORMAT_WITH_SPEC": _always(("FORMAT", True)),
     "CONVERT_VALUE": lambda arg: [("UNARY", _CONVERSIONS[arg])],
-    "BUILD_INTERPOLATION": lambda arg: _native(
-        "BUILD_INTERPOLATION", (bool(arg & 1), arg >> 2), takes=2 + (arg & 1)
-    ),
+    "BUILD_INTERPOLATION": lambda arg: [
+        ("BUILD_INTERPOLATION", (bool(arg & 1), (None, "s", "r", "a")[arg >> 2]))
+    ],
     "BUILD_TEMPLATE": lambda arg: _native("BUILD_TEMPLATE", takes=2),
     "CALL_KW": lambda arg: [("CALL_KW", arg)],
     "CALL_FUNCTION_EX": lambda arg: [
@@ -215,15 +211,15 @@ def _reading(opcode: int) -> tuple[int, Any] | None:
     return None
 
 
-_READINGS: list[Any] = [_reading(opcode) for opcode in range(256)]
-_KNOWN = bytes([opmap["CACHE"], *(opcode for opcode in range(256) if _READINGS[opcode])])
+READINGS: list[Any] = [_reading(opcode) for opcode in range(256)]
+KNOWN_OPCODES = bytes([opmap["CACHE"], *(opcode for opcode in range(256) if READINGS[opcode])])
 
 
 def unsupported(code: CodeType) -> str | None:
     """Why `code` cannot be simulated, if it cannot."""
     if not versions.KNOWN_PYTHON:
         return f"sot does not know Python {sys.version.split()[0]}"
-    unknown = code.co_code[::2].translate(None, _KNOWN)
+    unknown = code.co_code[::2].translate(None, KNOWN_OPCODES)
     return f"sot does not know the opcode {opname[unknown[0]]}" if unknown else None
 
 
@@ -240,7 +236,7 @@ def read_block(code: CodeType, opcodes: bytes, opargs: bytes, at: int) -> list[I
         after = at + 1
         while not opcodes[after]:  # inline caches
             after += 1
-        style, op = _READINGS[opcode]
+        style, op = READINGS[opcode]
         if style == _OPARG:
             add((op, arg, at))
             if op in ENDS_BLOCK:

@@ -15,6 +15,7 @@ from sot.simulator.machine import Machine, this_thread
 from sot.simulator.mirror import hosts_frames, run_mirrored, strip_scaffolding
 from sot.simulator.stubs import SCAFFOLD, disguised, has_marker
 from sot.simulator.thrown import Thrown, raised, set_handled
+from sot.simulator.world import World
 
 
 class AsyncItem:
@@ -41,9 +42,14 @@ class Suspended:
 
     def resume(self) -> None:
         """Take in the mail, and leave there what the frame yields or returns."""
-        machine = this_thread.machine
+        machine, frame = this_thread.machine, self.frame
+        # At shutdown weak references are dead, imports fail, and nobody will read a report.
+        if finalizing := sys.is_finalizing():
+            frame.program.listing.hold(frame.code)
         if machine is None or machine.top is None:
-            machine = Machine(self.frame.machine.world.resumed_outside(), self.frame.machine.budget)
+            world = World() if finalizing else frame.machine.world.resumed_outside()
+            machine = Machine(world, frame.machine.budget)
+            machine.simulating = not finalizing
             machine.run(self._resume_on, machine)
             return
         try:
@@ -84,6 +90,8 @@ class Suspended:
         thrown = Thrown(self.mail.pop())
         if exit_at is not None:
             caller, machine.top = machine.top, frame
+            handled = sys.exception() if frame.handling else None
+            set_handled(None)  # CPython does not resume this frame to reach its delegate
             try:
                 value = _throw_into(frame, frame.stack[-1], thrown.error)
             except Thrown as failure:
@@ -99,6 +107,7 @@ class Suspended:
                     return value
             finally:
                 machine.top = caller
+                set_handled(handled)
         if thrown is not None:
             frame.stack.append(None)
             if frame.handling:

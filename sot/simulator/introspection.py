@@ -20,7 +20,7 @@ from sot.simulator.mirror import real_frame, run_mirrored
 from sot.simulator.native import Keywords, run_native, run_plain
 from sot.simulator.thrown import raised
 
-_HEADROOM = 100
+_HEADROOM = 32
 """The host frames that the simulator needs, however low the user sets the recursion limit."""
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 
@@ -177,9 +177,8 @@ def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywor
         return run_native(frame, builtin, args, kwargs)
     if args[0] <= frame.depth:
         where = f"to {args[0]} at the recursion depth {frame.depth}"
-        raise raised(
-            RecursionError(f"cannot set the recursion limit {where}: the limit is too low")
-        )
+        problem = f"cannot set the recursion limit {where}: the limit is too low"
+        raise raised(RecursionError(problem))
     frame.machine.ensure_room(_HEADROOM)
     run_plain(frame, recursion.set_users_limit, args)
     frame.machine.depth_limit = args[0]

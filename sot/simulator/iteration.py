@@ -66,8 +66,12 @@ def is_iterable(frame: Frame, value: Any) -> bool:
 def get_iterator(frame: Frame, value: Any) -> Any:
     method = python_method(frame, value, "__iter__")
     if method is not None:
-        return run_native(frame, iter, [Returning(frame.machine.invoke(frame, method, [value]))])
-    if _is_indexed(frame, value):
+        iterator = frame.machine.invoke(frame, method, [value])
+        iterator = run_native(frame, iter, [Returning(iterator)])
+        if frame.machine.writes_directly or python_method(frame, iterator, "__next__"):
+            return iterator
+        value = iterator  # advancing it is a write, for a world that pretends to prevent
+    elif _is_indexed(frame, value):
         return iter(_Indexed(value))
     return frame.machine.native(frame, iter, [value])
 

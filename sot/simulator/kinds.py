@@ -19,7 +19,7 @@ CONTAINERS = frozenset(map(id, (tuple, list, dict, set, frozenset, range)))
 class Kind:
     def __init__(self, cls: type) -> None:
         self.cls = cls
-        bases = mro_of(cls)
+        bases = mro_of(cls) or type.__getattribute__(cls, "__mro__")  # that readies a C type
         self.namespaces = [namespace_of(base) for base in bases]
         """Live views, so that a lookup is never out of date."""
         self.is_builtin = all(flags_of(base) & _IMMUTABLE for base in bases)

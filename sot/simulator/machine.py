@@ -104,7 +104,7 @@ class Machine:
             result = action(*args)
         except Thrown as thrown:
             failure = thrown.error
-        except Exception as fault:  # before the first frame began
+        except BaseException as fault:  # outside any frame
             failure = fault if self.top is None else as_thrown(self.top, fault).error
         finally:
             this_thread.machine = self.outer
@@ -208,10 +208,12 @@ class Machine:
         return self.execute(begun) if type(begun) is Frame else begun
 
     @hosts_frames
-    def execute(self, entry: Frame, thrown: Thrown | None = None) -> Any:
+    def execute(
+        self, entry: Frame, thrown: Thrown | None = None, frame: Frame | None = None
+    ) -> Any:
         """Run `entry` until it returns or yields. The calls it makes take no host frame."""
         entry.is_entry = True
-        frame, over = entry, False
+        frame, over = frame or entry, False
         caller = self.top
         self._loops += 1
         try:
@@ -229,8 +231,10 @@ class Machine:
                     while True:
                         for handler, arg, frame.at in frame.cursor:  # noqa: B020
                             signal = handler(frame, stack, arg)
-                            if signal is not None:
-                                break
+                            # Spelt out, or in 3.14 an interrupt at the jump back escapes `try`.
+                            if signal is None:
+                                continue
+                            break
                         else:
                             continue  # the cursor was replaced
                         if type(signal) is int:
@@ -268,10 +272,15 @@ class Machine:
                         break
             thrown.again = False
             raise thrown
+        except (KeyboardInterrupt, SystemExit) as error:  # a signal, outside the inner `try`
+            if over:
+                raise
+            interrupt = Thrown(error)
         finally:
             thrown = None
             self.top = caller
             self._loops -= 1
+        return self.execute(entry, interrupt, frame)
 
     def ensure_room(self, frames: int) -> None:
         """Have at least `frames` on loan until the run ends."""

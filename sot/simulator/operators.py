@@ -6,10 +6,12 @@ import array
 import collections
 import math
 import operator
+from ctypes import c_int, c_void_p, py_object
 from typing import Any
 
 from sot.decode import NULL
 from sot.simulator.callables import call_special, python_method, simulates, then
+from sot.simulator.capi import c_function
 from sot.simulator.frame import Frame
 from sot.simulator.kinds import SCALARS, is_class, is_subclass, type_name
 from sot.simulator.native import Keywords, run_native
@@ -35,11 +37,13 @@ for _name, _other in _MIRRORED.items():
     _METHODS[getattr(operator, _name)] = (None, f"__{_name}__", f"__{_other}__", _symbol)
 _COMPARISONS = frozenset(getattr(operator, name) for name in _MIRRORED)
 
+# From CPython's `typeslots.h`.
+_NUMBER_SLOTS = {"__add__": 7, "__iadd__": 14, "__imul__": 18, "__mul__": 29, "__rmul__": 29}
 # Joining and repeating a builtin sequence is tried only after every numeric method.
 _SEQUENCE_METHODS = frozenset(
     id(vars(cls)[name])
     for cls in (list, tuple, str, bytes, bytearray, collections.deque, array.array)
-    for name in ("__add__", "__mul__", "__rmul__", "__iadd__", "__imul__")
+    for name in _NUMBER_SLOTS
     if name in vars(cls)
 )
 
@@ -72,21 +76,30 @@ def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     ):
         attempts.reverse()
     attempts.insert(0, (first, left, right))
-    attempts.sort(key=lambda attempt: id(attempt[0]) in _SEQUENCE_METHODS)
+    last_resorts = []
     for method, owner, other in attempts:
-        if id(method) in _SEQUENCE_METHODS:
-            return _join_or_repeat(frame, method, owner, other)
-        if method is not NULL:
+        if id(method) in _SEQUENCE_METHODS and not _has_number_slot(type(owner), method):
+            if owner is left or left_kind.is_builtin or not in_place:
+                last_resorts.append((method, owner, other))
+        elif method is not NULL:
             result = machine.finish(call_special(frame, method, owner, [other]))
             if result is not NotImplemented:
                 return result
 
+    if last_resorts:
+        return _join_or_repeat(frame, *last_resorts[0])
     if not symbol:
         return (left is right) == (function is operator.eq)
     names = f"'{type_name(left)}' and '{type_name(right)}'"
     if compares:
         raise raised(TypeError(f"'{symbol}' not supported between instances of {names}"))
     raise raised(TypeError(f"unsupported operand type(s) for {symbol}: {names}"))
+
+
+def _has_number_slot(cls: type, method: Any) -> bool:
+    """Whether a subclass of a sequence has made `method` one of its numeric methods."""
+    get_slot = c_function("PyType_GetSlot", c_void_p, py_object, c_int)
+    return get_slot(cls, _NUMBER_SLOTS[method.__name__]) is not None
 
 
 def _join_or_repeat(frame: Frame, method: Any, sequence: Any, other: Any) -> Any:

@@ -1,5 +1,6 @@
 """Building and unpacking containers."""
 
+import importlib
 from typing import Any
 
 from sot.decode import NULL
@@ -65,6 +66,14 @@ def build_string(frame: Frame, stack: Stack, count: int) -> None:
         stack.append("".join(pieces))
     else:
         stack.append(frame.machine.native(frame, str.join, ["", pieces]))
+
+
+@handler
+def build_interpolation(frame: Frame, stack: Stack, form: tuple[bool, str | None]) -> None:
+    """(value, its source, spec if it has one -- interpolation)"""
+    spec = stack.pop() if form[0] else ""
+    cls = importlib.import_module("string.templatelib").Interpolation
+    stack.append(cls(*take(stack, 2), form[1], spec))
 
 
 @handler
