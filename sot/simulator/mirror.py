@@ -194,15 +194,17 @@ def leave_locals_in_traceback(frame: Frame, error: BaseException, stopped_at: in
         TRACEBACK.__set__(error, _entry(frame, at, stopped_at, variables, head.tb_next))
 
 
-def strip_scaffolding(error: BaseException) -> None:
-    """Take the simulator's frames out of the traceback."""
+def strip_scaffolding(error: BaseException) -> bool:
+    """Take the simulator's frames out of the traceback. Says if it has a simulated one."""
     kept: list[TracebackType] = []
     entry = TRACEBACK.__get__(error)
     while entry is not None and not has_marker(entry.tb_frame.f_code, STAND_IN):
         if not is_scaffold(entry.tb_frame):
             kept.append(entry)
         entry = entry.tb_next
+    simulated = entry is not None
     for outer in reversed(kept):
         outer.tb_next = entry
         entry = outer
     TRACEBACK.__set__(error, entry)
+    return simulated

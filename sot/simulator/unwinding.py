@@ -32,8 +32,9 @@ def _name_the_attribute(frame: Frame, error: BaseException) -> None:
 def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     """Move to the handler of `thrown` and return its frame; None if the entry frame is left."""
     machine, error = frame.machine, thrown.error
-    strip_scaffolding(error)
-    if not thrown.again and machine.unwinding != id(error) and error is not machine.fatal:
+    # The id alone could be that of an earlier exception, which native code swallowed.
+    seen = strip_scaffolding(error) and machine.unwinding == id(error)
+    if not thrown.again and not seen and error is not machine.fatal:
         machine.unwinding = id(error)
         machine.world.raised(frame, error)
     while True:
