@@ -59,10 +59,20 @@ class Answer(NamedTuple):
     """Whether it came from made-up data, so that its numbers and sizes are only examples."""
     symbolic_error: Exception | None = None
     """What the library raises on symbols, if only real arrays can do this."""
+    writes: bool = False
+    """Whether the op may change the values of an operand."""
 
 
 class NoInference(Exception):
     """The library cannot tell what an op gives without running it."""
+
+
+class NeedsNumbers(NoInference):
+    """The op reads the arrays of these numbers as integers. Ask again with integers there."""
+
+    def __init__(self, message: str, operands: tuple[int, ...]) -> None:
+        super().__init__(message, operands)
+        self.operands = operands
 
 
 class Host(Protocol):
@@ -186,8 +196,11 @@ def _sketch_any(value: Any) -> Sketch | None:
     return None
 
 
-def attempt(function: Any, args: Any, kwargs: Any, make: Callable[[Sketch], Any]) -> Any:
-    """Call `function` on throwaway arrays from `make`, and sketch the arrays of its result."""
+def attempt(function: Any, args: Any, kwargs: Any, make: Callable[[Sketch], Any], keep: Callable[[Sketch, Any], Sketch] | None = None) -> Any:
+    """Call `function` on throwaway arrays from `make`, and sketch the arrays of its result.
+
+    `keep` may add the values of a resulting array to its sketch.
+    """
     operands: list[Any] = []
 
     def fill(leaf: Any) -> Any:
@@ -200,6 +213,7 @@ def attempt(function: Any, args: Any, kwargs: Any, make: Callable[[Sketch], Any]
         sketch = None if type(leaf) in (int, float, bool) else _sketch_any(leaf)
         if sketch is None:
             return leaf
+        sketch = keep(sketch, leaf) if keep else sketch
         same = (number for number, operand in enumerate(operands) if operand is leaf)
         number = next(same, None)
         return sketch if number is None else Operand(number, sketch)

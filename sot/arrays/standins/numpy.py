@@ -132,37 +132,32 @@ class NumPyStandIns(StandIns):
         operands = sketches_in((args, kwargs))
         from_data = "random" in question.callee.name or name in _UNSET
         from_data |= any(s.library != "numpy" or s.extra[1] is None for s in operands)
-        results: list[Any] = []
+        keep = None if from_data else _keep_values
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with np.errstate(all="ignore"):
-                results.append(function(*args, **kwargs))
-            return results[-1]
+                return function(*args, **kwargs)
 
         def fill(sketch: Sketch) -> Any:
             return standins_for(sketch.library).filled(sketch, question.variant)
 
+        def hollow(sketch: Sketch) -> Any:
+            return self.make(sketch) if sketch.library == "numpy" else fill(sketch)
+
         if _is_view(name, args):
-            hollow = lambda s: self.make(s) if s.library == "numpy" else fill(s)  # noqa: E731
-            result = attempt(call, args, kwargs, hollow)
-            if from_data:
-                return Answer(_forgetting(result), from_data=False)
+            result, from_data = attempt(call, args, kwargs, hollow, keep), False
         elif sides := _large_sides(args, kwargs, operands):
-            return Answer(_at_full_size(call, args, kwargs, fill, sides), from_data=True)
+            result, from_data = _at_full_size(call, args, kwargs, fill, sides), True
         else:
             try:
-                result = attempt(call, args, kwargs, fill)
+                result = attempt(call, args, kwargs, fill, keep)
             except (IndexError, ValueError) as error:  # the made-up data may be to blame
-                if not from_data:
-                    raise
                 try:
-                    zeros = lambda s: _zeroed(fill(s), s)  # noqa: E731
-                    result = attempt(call, args, kwargs, zeros)
+                    result = attempt(call, args, kwargs, lambda s: _zeroed(fill(s), s), keep)
                 except (IndexError, ValueError):
                     raise error from None
-        if from_data:
-            return Answer(_forgetting(result), from_data=True)
-        return Answer(_remembering(result, results[-1]))
+        writes = result is None or type(result) is Operand
+        return Answer(result if keep else _forgetting(result), from_data, writes=writes)
 
 
 def _zeroed(array: Any, sketch: Sketch) -> Any:
@@ -188,18 +183,12 @@ def _forgetting(result: Any) -> Any:
     return map_leaves(forget, result)
 
 
-def _remembering(result: Any, real: Any) -> Any:
+def _keep_values(sketch: Sketch, real: Any) -> Sketch:
     """Small arrays of constants are often sizes, as in `int(np.prod(x.shape))`."""
-    if type(result) is Operand:
-        return Operand(result.number, _remembering(result.sketch, real))
-    if type(result) is Sketch:
-        # There are only two boolean scalars, so one cannot be told from another.
-        kinds = "iufc" if isinstance(real, np.generic) else "biufc"
-        keeps = result.library == "numpy" and 0 < real.size <= _KNOWN and real.dtype.kind in kinds
-        return result._replace(extra=(result.extra[0], real.tobytes())) if keeps else result
-    if isinstance(result, tuple | list):
-        return rebuild(result, list(map(_remembering, result, real)))
-    return result
+    # There are only two boolean scalars, so one cannot be told from another.
+    kinds = "iufc" if isinstance(real, np.generic) else "biufc"
+    keeps = sketch.library == "numpy" and 0 < real.size <= _KNOWN and real.dtype.kind in kinds
+    return sketch._replace(extra=(sketch.extra[0], real.tobytes())) if keeps else sketch
 
 
 def _large_sides(args: Any, kwargs: Any, operands: list[Sketch]) -> list[int]:

@@ -14,6 +14,7 @@ from sot.arrays.standins import (
     Answer,
     Host,
     HostRoute,
+    NeedsNumbers,
     NoInference,
     Operand,
     Question,
@@ -22,6 +23,7 @@ from sot.arrays.standins import (
     Treatment,
     attempt,
     first_values,
+    leaves_of,
     map_leaves,
     sketches_in,
     standins_for,
@@ -31,6 +33,7 @@ from sot.arrays.standins import (
 _META, _CPU = torch.device("meta"), torch.device("cpu")
 _DEVICE = "_sot_device"
 _FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 29, 1 << 16
+_KNOWN = 64
 _KERNELS = (torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft)
 _KERNELS += (torch._C._special, torch._C._sparse)
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch.nn.init")
@@ -52,6 +55,8 @@ _OWN_ATTRIBUTES = _names("""
     grad _grad grad_fn _base _version _backward_hooks _post_accumulate_grad_hooks output_nr name
     retains_grad _cdata
 """)
+_WRITERS = _names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DEVICE_FLAGS = _names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
 _TEXT = _names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
 _NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes")
@@ -69,6 +74,8 @@ class _Details(NamedTuple):
     is_leaf: bool
     layout: Any
     is_parameter: bool
+    values: tuple[Any, ...] | None = None
+    """Those of a small tensor made from constants, which is often a size in disguise."""
 
 
 def _allocate(sketch: Sketch, device: Any) -> Any:
@@ -137,7 +144,11 @@ class TorchStandIns(StandIns):
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         strides = torch.empty(shape, device=_META).stride()
-        return sketch._replace(shape=shape, extra=sketch.extra._replace(strides=strides))
+        return sketch._replace(shape=shape, extra=sketch.extra._replace(strides=strides, values=None))
+
+    def without_values(self, sketch: Sketch) -> Sketch:
+        has_none = sketch.extra.values is None
+        return sketch if has_none else sketch._replace(extra=sketch.extra._replace(values=None))
 
     def filled(self, sketch: Sketch, variant: int) -> Any:
         size = math.prod(sketch.shape)
@@ -147,7 +158,8 @@ class TorchStandIns(StandIns):
         values = first_values(size, variant)
         if size == 1 and sketch.dtype is torch.bool:
             values = [not variant]
-        tensor[: len(values)] = torch.tensor(values, device=_CPU)
+        values = list(sketch.extra.values or values)
+        tensor[: len(values)] = torch.tensor(values, dtype=sketch.dtype, device=_CPU)
         tensor = tensor.view(sketch.shape)
         if sketch.extra.layout is not torch.strided:
             return tensor.to_sparse(layout=sketch.extra.layout)
@@ -173,7 +185,6 @@ class TorchStandIns(StandIns):
             callee.name.startswith(("torch.Tensor.", "torch._ops.aten."))
             or (on_arrays and callee.name.startswith("torch._ops."))
             or name in _LEGACY
-            or name == "_make_subclass"
             or any(getattr(space, function.__name__, None) is function for space in _KERNELS)
         ):
             return "op"
@@ -195,7 +206,7 @@ class TorchStandIns(StandIns):
 
     def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
         if name == "data" and type(value) is Sketch:
-            return value._replace(extra=sketch.extra._replace(strides=value.extra.strides))
+            return value._replace(extra=sketch.extra._replace(strides=value.extra.strides, values=None))
         if name == "requires_grad":
             return sketch._replace(extra=sketch.extra._replace(requires_grad=value is True))
         return None
@@ -217,7 +228,7 @@ class TorchStandIns(StandIns):
                     leaf = leaf._replace(dtype=lower)
                 if not tracks:
                     leaf = leaf._replace(extra=leaf.extra._replace(requires_grad=False))
-            return None if type(leaf) is torch.Generator else leaf
+            return leaf
 
         def placed(leaf: Any) -> Any:
             if type(leaf) is Operand:
@@ -228,7 +239,9 @@ class TorchStandIns(StandIns):
                 if before.library == "torch":
                     flags = leaf.sketch.extra if tracks else before.extra
                     kept = flags._replace(
-                        strides=after.extra.strides, is_parameter=before.extra.is_parameter
+                        strides=after.extra.strides,
+                        is_parameter=before.extra.is_parameter,
+                        values=after.extra.values,
                     )
                     after = after._replace(extra=kept)
                 return Operand(leaf.number, after)
@@ -236,40 +249,93 @@ class TorchStandIns(StandIns):
             return leaf._replace(device=device) if is_tensor else leaf
 
         args, kwargs = map_leaves(prepared, (question.args, question.kwargs))
+        kwargs.pop("generator", None)
         with _grad_enabled() if modes.grad else contextlib.nullcontext():
             answer = self._ask(name, question._replace(args=args, kwargs=kwargs), bool(tensors))
-        return answer._replace(result=map_leaves(placed, answer.result))
+        writes = name in _WRITERS or "out" in kwargs or (name.endswith("_") and name[:2] != "__")
+        writes |= name.startswith("__i") or bool(kwargs.get("inplace"))
+        return answer._replace(result=map_leaves(placed, answer.result), writes=writes)
 
     def _ask(self, name: str, question: Question, on_tensors: bool) -> Answer:
-        def run_on(device: Any) -> Any:
+        def run_on(device: Any, keep: Any = None) -> Any:
             def make(sketch: Sketch) -> Any:
                 if device is _META and sketch.library == "torch":
                     return _tracking(_allocate(sketch, _META), sketch.extra)
                 return standins_for(sketch.library).filled(sketch, question.variant)
 
-            return attempt(*_moved(name, question, on_tensors, device), make)
+            function, args, kwargs = _moved(name, question, on_tensors, device)
+            if device is _CPU and _is_random(name):
+                kwargs["generator"] = torch.Generator()
+            return attempt(function, args, kwargs, make, keep)
 
         failure: Exception = NoInference("its result was not needed enough to load the meta kernels")
+        is_constant = _is_constant(name, question)
         if not question.light:
             try:
-                return Answer(run_on(_META), from_data=name in _TEXT)
+                result = run_on(_META)
             except Exception as error:
                 failure = error.with_traceback(None)
+            else:
+                sizes = [math.prod(sketch.shape) for sketch in _sketches_of(result)]
+                if is_constant and (sizes or name in _TEXT) and sum(sizes) <= _KNOWN:
+                    with contextlib.suppress(Exception):
+                        return Answer(run_on(_CPU, _keep_values))
+                return Answer(result, from_data=name in _TEXT)
         text = str(failure).lower()
-        needs_data = isinstance(failure, NotImplementedError | NoInference)
+        needs_data = isinstance(failure, NotImplementedError | NoInference) or name in _TEXT
         needs_data |= any(word in text for word in _NEEDS_DATA)
         if question.callee.is_python:
             raise NoInference(str(failure))  # its parts are inferred one by one instead
+        if ("item()" in text or "scalar_dense" in text) and (read := _as_numbers(name, question)):
+            raise NeedsNumbers(str(failure), read)
         if not _can_try(name, question):
             raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
         try:
-            result = run_on(_CPU)
+            result = run_on(_CPU, _keep_values if is_constant else None)
         except Exception as error:
             # Made-up data can fail where the user's would not.
             if needs_data and not any(word in str(error) for word in ("shape", "size", "Scalar")):
                 raise NoInference(str(error).partition("\n")[0]) from None
             raise error.with_traceback(None) from None
-        return Answer(result, needs_data, None if needs_data else failure)
+        return Answer(result, needs_data and not is_constant, None if needs_data else failure)
+
+
+def _sketches_of(result: Any) -> list[Sketch]:
+    found = (leaf.sketch if type(leaf) is Operand else leaf for leaf in leaves_of(result))
+    return [leaf for leaf in found if type(leaf) is Sketch]
+
+
+def _is_constant(name: str, question: Question) -> bool:
+    """Whether the op's result follows from constants alone."""
+    operands = sketches_in((question.args, question.kwargs))
+    return (
+        all(sketch.library == "torch" and sketch.extra.values for sketch in operands)
+        and (not question.callee.is_python or question.callee.module == "torch._tensor")
+        and not ("empty" in name or "new" in name or name in _LEGACY or name == "data_ptr")
+        and not question.callee.module.startswith("torch._ops.")
+        and not _is_random(name)
+    )
+
+
+def _keep_values(sketch: Sketch, real: Any) -> Sketch:
+    if sketch.library != "torch" or real.numel() > _KNOWN or real.layout is not torch.strided:
+        return sketch
+    return sketch._replace(extra=sketch.extra._replace(values=tuple(real.flatten().tolist())))
+
+
+def _as_numbers(name: str, question: Question) -> tuple[int, ...]:
+    """The operands that can only be meant as integers."""
+    if question.callee.library != "torch" and not name.endswith("etitem"):
+        return ()
+    is_factory = _schemas(name) and _may_take(name, "device")
+    is_subject = bool(question.args) and type(question.args[0]) is Sketch
+    skipped = is_subject and not (is_factory and "Tensor" not in question.callee.name)
+    operands = list(enumerate(sketches_in((question.args, question.kwargs))))[skipped:]
+    return tuple(
+        number
+        for number, sketch in operands
+        if sketch.library == "torch" and not sketch.shape and sketch.dtype in _INTEGERS
+    )
 
 
 def _indexed(device: Any) -> Any:
@@ -309,14 +375,14 @@ def _moved(name: str, question: Question, on_tensors: bool, device: Any) -> tupl
     args = [device if _is_device(name, value) else value for value in question.args[:2]]
     kwargs.pop("pin_memory", None)
     is_factory = not on_tensors and name not in _LEGACY and name != "from_numpy"
-    is_factory &= question.callee.library == "torch" and not name.startswith("_foreach")
+    is_factory &= question.callee.library == "torch" and _may_take(name, "device")
     if is_factory or kwargs.get("device") is not None:
         kwargs["device"] = device
     return function, (*args, *question.args[2:]), kwargs
 
 
 def _can_try(name: str, question: Question) -> bool:
-    """Whether the op can run on made-up data: cheaply, with no random draw and no foreign code."""
+    """Whether the op can run on made-up data: cheaply, and with no effect or foreign code."""
     size = sum(math.prod(s.shape) for s in sketches_in((question.args, question.kwargs)))
     if size > (_LIST_LIMIT if name == "tolist" else _TRIAL_LIMIT):
         return False
@@ -325,9 +391,21 @@ def _can_try(name: str, question: Question) -> bool:
     module = question.callee.module
     if module.startswith("torch._ops.") and module != "torch._ops.aten":
         return False
-    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-    found = (torch._C._get_operation_overload(s.name, s.overload_name) for s in schemas)
-    return not any(op and torch.Tag.nondeterministic_seeded in op[2] for op in found)
+    return not _is_random(name) or _may_take(name, "generator")
+
+
+def _schemas(name: str) -> Any:
+    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+
+
+def _may_take(name: str, parameter: str) -> bool:
+    schemas = _schemas(name)
+    return not schemas or any(a.name == parameter for schema in schemas for a in schema.arguments)
+
+
+def _is_random(name: str) -> bool:
+    found = (torch._C._get_operation_overload(s.name, s.overload_name) for s in _schemas(name))
+    return any(op and torch.Tag.nondeterministic_seeded in op[2] for op in found)
 
 
 STANDINS = TorchStandIns()

@@ -13,7 +13,7 @@ from sot.arrays.standins import Host, HostRoute, map_leaves, standins_for
 from sot.simulator import Frame, Keywords
 from sot.simulator.native import run_plain
 
-_READS = ("is_", "get_", "has_", "are_", "len_", "current_", "can_use_", "dispatch_has_")
+_READS = ("is_", "get_", "has_", "are_", "len_", "current_", "can_use_", "group_tensors_")
 _GRAD = ("grad_enabled",)
 _ROUTES: dict[str, HostRoute] = {}
 
@@ -101,6 +101,7 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
     *("Tensor.backward", "autograd.backward", "Tensor.retain_grad", "Tensor.record_stream"),
     *("random.manual_seed", "random.set_rng_state", "_dynamo.decorators.graph_break"),
     *("_dynamo.decorators.mark_dynamic", "_dynamo.decorators.mark_static", "_assert_async"),
+    *("autograd.profiler.record_function.__enter__", "autograd.profiler.record_function.__exit__"),
 )
 def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
     return None
@@ -121,7 +122,9 @@ def _like(host: Host, tree: Any, change: Callable[[Any], Any] = lambda sketch: s
 
     def copy(leaf: Any) -> Any:
         sketch = host.sketch_of(leaf)
-        return leaf if sketch is None else host.stand_in(change(sketch))
+        if sketch is None:
+            return leaf
+        return host.stand_in(change(standins_for(sketch.library).without_values(sketch)))
 
     return map_leaves(copy, host.contents(tree))
 
@@ -135,7 +138,12 @@ def _with_grad(requires_grad: bool) -> Callable[[Any], Any]:
     return change
 
 
-@_imitates("Tensor.__deepcopy__")
+@_imitates("utils.hooks.BackwardHook.setup_input_hook", "utils.hooks.BackwardHook.setup_output_hook")
+def _second(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return args[1]
+
+
+@_imitates("Tensor.__deepcopy__", "autograd.variable.Variable")
 def _deep_copy(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return _like(host, args[0])
 

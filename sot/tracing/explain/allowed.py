@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from sot.arrays.adapter import module_of
-from sot.arrays.callees import Callee
+from sot.arrays.adapter import adapters_in_use, module_of
+from sot.arrays.callees import Callee, identify
 from sot.simulator.kinds import flags_of, is_class, mro_of
 from sot.tracing.explain.overlay import CONTAINERS
 
@@ -76,6 +76,21 @@ _OUTSIDE = (
     "torch.serialization.", "torch.distributed.distributed_c10d.init", "torch.hub.",
 )  # fmt: skip
 _IMPORTS = names("importlib.import_module importlib.util.find_spec importlib.__import__")
+
+
+def callee_of(function: Any) -> Callee:
+    """Also knows the native functions of array libraries that do not say whose they are."""
+    callee = identify(function)
+    if callee.adapter is not None or (callee.module and "cython" not in callee.module):
+        return callee
+    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
+    for adapter in adapters_in_use():
+        cls = adapter.array_types[0]
+        if getattr(cls, name, None) is function:
+            return Callee(f"{adapter.name}.{cls.__name__}.{name}", module, adapter.name, adapter, False)
+        if module.partition(".")[0] == adapter.name:
+            return Callee(adapter.public_name(f"{module}.{name}"), module, adapter.name, adapter, False)
+    return callee
 
 
 def reaches_outside(callee: Callee) -> bool:

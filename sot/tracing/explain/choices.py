@@ -84,6 +84,8 @@ class Choices:
         self.forced = forced
         self.made: dict[Site, Decision] = {}
         """In the order in which the path first met each site."""
+        self.fails_assertion = False
+        """Whether an AssertionError may be this path's own doing: its message can hold a break."""
         self._hits: Counter[Site] = Counter()
         self._turns: dict[Site, tuple[Frame, int]] = {}
 
@@ -93,8 +95,10 @@ class Choices:
         arm = int(likely) ^ (shape.only_raises[likely] and not shape.only_raises[not likely])
         if any(shape.only_raises) and library_of(frame.code.co_filename) is not None:
             explores = False  # a library checking its arguments
-        if explores and flow.assertion_at(frame.program.listing, frame.at) != "constant":
+        assertion = flow.assertion_at(frame.program.listing, frame.at)
+        if explores and (assertion != "constant" or not any(shape.only_raises)):
             arm = self.pick(frame, arm, ("{} is false", "{} is true"), origin)
+            self.fails_assertion |= bool(assertion)
         self._hits[site] += 1
         if shape.leaves_loop is not None:
             last, turns = self._turns.get(site, (frame, 0))

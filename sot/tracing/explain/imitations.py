@@ -258,4 +258,14 @@ def _context_variable(run: SymbolicRun, frame: Frame, method: Any, args: Any, _:
     )
 )
 def _lock(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
-    return None if method.__name__ in ("release", "__exit__") else True
+    lock, name = args[0], method.__name__
+    held = run.settings.get(lock, 0)
+    if name == "_is_owned":
+        return held > 0
+    if name in ("release", "__exit__"):
+        run.settings[lock] = max(held - 1, 0)
+        return None
+    if held and args[1:2] == [False] and type(lock).__name__ == "lock":
+        return False
+    run.settings[lock] = held + 1
+    return True

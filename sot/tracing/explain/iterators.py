@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import sys
 from collections.abc import Iterator
@@ -19,11 +20,15 @@ from sot.tracing.explain.unknowns import is_unknown, some_items
 if TYPE_CHECKING:
     from sot.tracing.explain.run import SymbolicRun
 
+_GROUP = type(next(itertools.groupby("a"))[1])
+
 
 def is_own(run: SymbolicRun, value: Any) -> bool:
     """Whether the run made `value`."""
     if id(value) in run.overlay.own:
         return True
+    if type(value) is _GROUP:
+        return any(id(source) in run.overlay.own for source in gc.get_referents(value))
     if type(value) is GeneratorType or type(value) is CoroutineType:
         shell = value.gi_frame if type(value) is GeneratorType else value.cr_frame
         if shell is None:  # finished, so nothing can change it
@@ -34,14 +39,14 @@ def is_own(run: SymbolicRun, value: Any) -> bool:
     return False
 
 
-def _is_native_iterator(frame: Frame, value: Any) -> bool:
+def is_native_iterator(frame: Frame, value: Any) -> bool:
     method = frame.machine.kind(type(value)).lookup("__next__")
     return method is not NULL and type(method) is not FunctionType
 
 
 def protected(run: SymbolicRun, frame: Frame, value: Any) -> Any:
     """`value`; or if it is an iterator of the caller's, the one copy that this run advances."""
-    if id(type(value)) in SCALARS or not _is_native_iterator(frame, value) or is_own(run, value):
+    if id(type(value)) in SCALARS or not is_native_iterator(frame, value) or is_own(run, value):
         return value
     if id(value) not in run.iterators:
         run.iterators[id(value)] = value, run.overlay.adopt(_copy(run, frame, value))
@@ -60,7 +65,7 @@ def _copy(run: SymbolicRun, frame: Frame, iterator: Any) -> Any:
             if state and state[0] is not None:
                 copy.__setstate__(*state)
             return copy
-    elif cls.__module__ == "itertools" and sys.version_info < (3, 12) and cls is itertools.cycle:
+    elif cls is itertools.cycle and sys.version_info < (3, 12):  # later, it cannot be copied
         _, (source,), (saved, _) = iterator.__reduce__()
         rest = run_plain(frame, list, [itertools.islice(protected(run, frame, source), 1000)])
         return itertools.cycle([*rest, *saved])
@@ -99,6 +104,6 @@ def stepping(method: Any, iterator: Any) -> Iterator[Any]:
 
 def as_argument(run: SymbolicRun, frame: Frame, value: Any) -> Any:
     """An op is tried more than once, so an iterator among its arguments becomes a list."""
-    if type(value) is int or not _is_native_iterator(frame, value):
+    if type(value) is int or not is_native_iterator(frame, value):
         return value
     return run_plain(frame, list, [protected(run, frame, value)])

@@ -132,8 +132,11 @@ class _Native:
         result = run_plain(frame, function, args, kwargs)
         if args and result is args[0]:
             return first
-        is_new = self.makes or (id(type(result)) not in SCALARS and self.method in _VIEWS)
-        return overlay.adopt(result) if is_new or self.iterables is not None else result
+        if id(type(result)) in SCALARS or self.method == "reduce":
+            return result
+        finds = (self.is_shallow and self.method not in _VIEWS) or self.name in _FOLDS
+        is_new = self.makes or (not finds and iterators.is_native_iterator(frame, result))
+        return overlay.adopt(result) if is_new else result
 
     def _on_object(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """The first argument is no plain value, so the function may not run natively on it."""
@@ -190,6 +193,9 @@ class _Native:
                 else:
                     args[index] = self.run.overlay.shadows.get(id(value), value)
             return True
+        if args and type(args[0]) in (set, frozenset) and self.method.strip("_") != "contains":
+            args[1:] = [iterators.safe_to_consume(self.run, frame, value) for value in args[1:]]
+            return self.name not in ("repr", "str", "format")
         if self.method.strip("_") == "contains" and len(args) == 2:
             is_hashed = issubclass(type(args[0]), dict | set | frozenset)
             return is_hashed and not is_unknown(args[1])

@@ -139,7 +139,8 @@ class SymbolicRun(ObservedRun):
         self._reach(frame)
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
             self._find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
-        if not self.is_blind:  # after that, it may be the fault of a guess
+        is_forced = self.choices.fails_assertion and type(error) is AssertionError
+        if not (self.is_blind or is_forced):  # when blind, it may be the fault of a guess
             super().raised(frame, error)
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Any:
@@ -173,7 +174,7 @@ class SymbolicRun(ObservedRun):
             return self._enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
             return lambda frame, get, args, _: self.computed(frame, get.__self__, args[0])
-        callee = identify(function)
+        callee = allowed.callee_of(function)
         if callee.adapter is not None:
             return partial(self._library_call, callee)
         if is_class(function):

@@ -7,15 +7,17 @@ What differs between the two results depends on data too.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from types import EllipsisType
 from typing import Any, NamedTuple
 
 from sot.arrays.adapter import ArrayTypes
-from sot.arrays.callees import Callee
+from sot.arrays.callees import Callee, identify
 from sot.arrays.standins import (
     Answer,
     Host,
+    NeedsNumbers,
     NoInference,
     Operand,
     Question,
@@ -33,6 +35,7 @@ from sot.tracing.explain.unknowns import Site, example_of, is_unknown, unknown
 
 Memo = dict[Hashable, Answer | NoInference]
 _MAX_GUESSES = 24
+_INDEX = identify(operator.index)
 
 
 class NoMetadata(Exception):
@@ -138,6 +141,8 @@ class Symbols:
         if any(value.sot_may_be_array for value in found.unknowns):
             raise Undecided("it is given a value that is unknown, and may be an array")
         names = [callee.adapter.name] if callee.adapter else [s.library for s in sketches]
+        if not names:
+            raise Undecided("its arrays are inside a container that cannot be copied")
         library = standins_for(min(names, key=lambda name: name == "numpy"))
         modes = library.modes(self._host)
         key = function, modes, key, bool(kwargs)
@@ -146,23 +151,32 @@ class Symbols:
         if type(first) is not Answer or first.from_data:
             tree = self._overlay.contents((tuple(args), kwargs or {}))
             question = Question(callee, function, *tree, modes, 0, self.light)
-            first, second = self._two_answers(library, question, found, guesses)
+            try:
+                first, second = self._two_answers(library, question, found, guesses)
+            except NeedsNumbers as needs:
+                read = {id(found.arrays[number].array) for number in needs.operands}
+                tree = map_leaves(lambda v: self._number(v, site) if id(v) in read else v, tree)
+                return self.call(callee, function, *tree, site)
             if found.is_plain and not guesses and not first.from_data:
                 self._memo[key] = first
         assert type(first) is Answer and type(second) is Answer
         self.symbolic_error = first.symbolic_error
-        if self._with_values and (first.result is None or type(first.result) is Operand):
+        if first.writes and any(standins_for(s.library).without_values(s) != s for s in sketches):
             self._forget_values()
         origin = found.unknowns[0].sot_origin if found.unknowns else site
         return self._result(first.result, second.result, first.from_data, found.arrays, origin)
+
+    def _number(self, array: Any, site: Site) -> Any:
+        return self.call(_INDEX, operator.index, [array], None, site)
 
     def _two_answers(
         self, library: StandIns, question: Question, found: _Operands, guesses: bool
     ) -> tuple[Answer, Answer]:
         try:
             first = self._ask(library, question, self._example(0))
-        except NoInference:
-            if not guesses or question.callee.is_python and not found.unknowns:
+        except NoInference as failure:
+            is_final = type(failure) is NeedsNumbers or not guesses
+            if is_final or (question.callee.is_python and not found.unknowns):
                 raise
             return self._with_other_guesses(library, question, found)
         except Exception as error:
@@ -204,11 +218,11 @@ class Symbols:
             try:
                 answer = library.infer(question._replace(args=args, kwargs=kwargs))
             except NoInference as failure:
-                answer = NoInference(*failure.args)
+                answer = type(failure)(*failure.args)
             if found.is_plain:
                 self._memo[key] = answer
         if isinstance(answer, NoInference):
-            raise NoInference(*answer.args)
+            raise type(answer)(*answer.args)
         return answer
 
     def _with_other_guesses(
@@ -265,8 +279,10 @@ class Symbols:
 
 
 def _other_shape(first: Sketch, second: Any) -> tuple[int, ...] | None:
-    comparable = type(second) is Sketch and len(second.shape) == len(first.shape)
-    return second.shape if comparable else None
+    if type(second) is not Sketch:
+        return None
+    comparable = len(second.shape) == len(first.shape)
+    return second.shape if comparable else tuple(side + 1 for side in first.shape)
 
 
 def _is_size(value: Any) -> bool:
