@@ -21,6 +21,7 @@ from sot.tracing.sites import user_frame, user_place
 MAX_MESSAGE = 200
 _SIGNALS = (StopIteration, StopAsyncIteration, GeneratorExit)
 _EXCEPT_OPS = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+_WORDS_OF_FAILURE = ("error", "status", "fail", "memory")
 _INSTALLED = f"-packages{os.sep}"
 
 _args = vars(BaseException)["args"].__get__
@@ -41,9 +42,11 @@ def excerpt(error: BaseException) -> str:
     return text if len(text) <= MAX_MESSAGE else text[: MAX_MESSAGE - 3] + "..."
 
 
-def gpu_error(error: BaseException) -> GpuError | None:
-    # A probe for an attribute with `cuda` in its name should not load the catalogue.
-    status = None if issubclass(type(error), AttributeError) else gpu_status(error)
+def gpu_error(error: BaseException, routine: bool = False) -> GpuError | None:
+    # Libraries probe for CUDA all the time, and that must not load the catalogue.
+    if routine and not any(map(excerpt(error).lower().__contains__, _WORDS_OF_FAILURE)):
+        return None
+    status = gpu_status(error)
     if status is None:
         return None
     return GpuError(
@@ -56,7 +59,7 @@ def gpu_error(error: BaseException) -> GpuError | None:
     )
 
 
-def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None) -> Raised:
+def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None = None) -> Raised:
     routine = gpu is None and _is_routine(frame, type(error))
     site = user_frame(frame)
     if routine and site is not None:  # not worth reading the file for
@@ -78,8 +81,9 @@ def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None) 
 def as_unhandled(record: Raised, error: BaseException) -> Raised:
     """What to add to `record` when one of its exceptions has left the traced function."""
     source = record.source or linecache.getline(record.file, record.line).rstrip()[:MAX_SOURCE]
-    message = excerpt(error)
-    return evolve(record, count=0, handled=False, routine=False, source=source, message=message)
+    shown = evolve(record, handled=False, routine=False, source=source, message=excerpt(error))
+    gpu = gpu_error(error)
+    return evolve(shown, gpu=gpu, count=int(gpu != record.gpu))  # with another key, it is new
 
 
 def _is_routine(frame: Frame, cls: type) -> bool:

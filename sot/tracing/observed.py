@@ -49,6 +49,7 @@ class ObservedRun(Run):
         self._exceptions: dict[Hashable, Raised] = {}
         self._in_flight: dict[tuple[int, int], Raised] = {}
         """The records of the latest exceptions, by the ids of the exception and its class."""
+        self._last_group: Raised | None = None
         self._failed_op = (0, "")
         self._first_ops: dict[Scope, int] = {}
 
@@ -124,13 +125,17 @@ class ObservedRun(Run):
 
     def _record(self, frame: Frame, error: BaseException, identity: tuple[int, int]) -> None:
         (failed, op), self._failed_op = self._failed_op, (0, "")
-        site, gpu = user_frame(frame) or frame, exceptions.gpu_error(error)
+        op, site = op if failed == id(error) else "", user_frame(frame) or frame
         name = exceptions.full_name(type(error))
-        key = site.code.co_filename, site.line, id(frame.code), frame.at, name, gpu
+        key = site.code.co_filename, site.line, id(frame.code), frame.at, name
         record = self._exceptions.get(key)
         if record is None:
-            record = exceptions.describe(frame, error, op if failed == id(error) else "", gpu)
-            self._exceptions[key] = record
+            record = self._exceptions[key] = exceptions.describe(frame, error, op)
+        gpu = exceptions.gpu_error(error, record.routine)
+        if gpu is not None:
+            record = exceptions.describe(frame, error, op, gpu)
+        if issubclass(type(error), BaseExceptionGroup):
+            self._last_group = record
         self._in_flight.pop(identity, None)
         self._in_flight[identity] = record
         if len(self._in_flight) > _MAX_IN_FLIGHT:
@@ -145,7 +150,9 @@ class ObservedRun(Run):
     def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
         tally = scope.findings.tally
         record = self._in_flight.get((id(error), id(type(error))))
-        if record is not None and error is not None:
+        if record is None and issubclass(type(error), BaseExceptionGroup):
+            record = self._last_group  # what `except*` leaves of a group is a new object
+        if record is not None and error is not None and type(error) is not GeneratorExit:
             tally.note("exceptions", exceptions.as_unhandled(record, error))
         kept = min(self.graph.ops, self.options.max_ops) - self._first_ops.pop(scope, 0)
         for function in _ops_by_function(self.graph.graph, max(kept, 0)):

@@ -63,6 +63,33 @@ def test_each_traced_function_has_its_own_view_of_handled():
     assert [e.handled for e in sot.report(inner).exceptions] == [False]
 
 
+def test_what_except_star_leaves_of_a_group_is_unhandled():
+    def function():
+        try:
+            raise ExceptionGroup("both", [KeyError(), OSError()])
+        except* KeyError:
+            pass
+
+    assert [(e.count, e.handled) for e in report_of(function).exceptions] == [(1, False)]
+
+
+def test_closing_a_generator_is_routine_and_hides_no_later_exception():
+    @sot.trace
+    def numbers():
+        yield 1
+
+    def function():
+        for _ in range(20):
+            any(True for _ in "ab")
+            with contextlib.suppress(KeyError):
+                {}[0]
+
+    assert {e.original: e.count for e in report_of(function).exceptions}["KeyError"] == 20
+    generator = numbers()
+    next(generator), generator.close()
+    assert all(e.handled and e.routine for e in sot.report(numbers).exceptions)
+
+
 class Lazy:
     def __getattr__(self, name):
         raise AttributeError(name)
