@@ -86,7 +86,8 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
     if active and _is_data_descriptor(frame, found):
         return _get_descriptor(frame, found, owner, kind.cls)
     if getter is _TYPE_GETTER:
-        own = machine.kind(owner).lookup(name)
+        overriding = type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType
+        own = NULL if overriding else machine.kind(owner).lookup(name)
         if own is not NULL:
             if _is_active(frame, own, name) and type(own) is not GetSetDescriptorType:
                 return _get_descriptor(frame, own, None, owner)

@@ -28,7 +28,9 @@ _SIMULATED: dict[int, Route] = {}
 _BUILTINS = frozenset(
     map(id, (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType))
 ) | {id(ClassMethodDescriptorType)}
-_BOUND_BUILTINS = (BuiltinFunctionType, MethodWrapperType)
+_BOUND_BUILTINS = frozenset(
+    map(id, (BuiltinFunctionType, *BuiltinFunctionType.__subclasses__(), MethodWrapperType))
+)
 _TYPE_CALL = vars(type)["__call__"]
 _PARTIAL_CALL = vars(partial)["__call__"]
 _STATIC_CALL = vars(staticmethod)["__call__"]
@@ -50,7 +52,7 @@ def simulates(*builtins: Any) -> Callable[[_R], _R]:
 def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
     machine = frame.machine
     cls = type(function)
-    if issubclass(cls, _BOUND_BUILTINS):
+    if id(cls) in _BOUND_BUILTINS:
         descriptor = _descriptor_of(frame, function)
         if descriptor is not None:
             args.insert(0, function.__self__)

@@ -178,6 +178,6 @@ def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords)
             args[index] = functools.partial(_predicate, value)
         elif role == "n":
             args[index] = run_native(frame, map, (_consumed_later, consumable(frame, value)))
-    if kwargs and (name := _FUNCTION_KEYWORDS.get(builtin)) in kwargs:
+    if kwargs and (name := _FUNCTION_KEYWORDS.get(builtin, "")) in kwargs:
         kwargs = {**kwargs, name: callback(kwargs[name])}
     return frame.machine.native(frame, builtin, args, kwargs)

@@ -171,7 +171,8 @@ def _module_name(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) 
 
 @simulates(sys.getrecursionlimit, sys.setrecursionlimit)
 def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
-    if builtin is sys.getrecursionlimit and not (args or kwargs):
+    if builtin is sys.getrecursionlimit:
+        run_native(frame, builtin, args, kwargs)  # checks the arguments
         return recursion.users_limit()
     if kwargs or len(args) != 1 or type(args[0]) is not int or args[0] < 1:
         return run_native(frame, builtin, args, kwargs)

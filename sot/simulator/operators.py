@@ -7,6 +7,7 @@ import collections
 import math
 import operator
 from ctypes import c_int, c_void_p, py_object
+from functools import partial
 from typing import Any
 
 from sot.decode import NULL
@@ -197,12 +198,18 @@ def _numeric(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> A
         elif builtin is round and method and len(args) <= 2 and not kwargs:
             return machine.call(frame, method, args[:1] if args[-1] is None else args)
     elif len(args) <= (3 if builtin is range else 1):
-        convert: Any = operator.index if builtin is range else float
-        for index, value in enumerate(args):
-            known = issubclass(type(value), int | float)
-            if not known and python_method(frame, value, _UNARY[convert][0]):
-                args[index] = unary(frame, convert, [value])
+        for value in args:
+            if type(value) is not int and type(value) is not float:
+                args = list(map(partial(_as_number, frame, builtin), args))
+                break
     return machine.native(frame, builtin, args, kwargs)
+
+
+def _as_number(frame: Frame, builtin: Any, value: Any) -> Any:
+    convert: Any = operator.index if builtin is range else float
+    if issubclass(type(value), int | float) or not python_method(frame, value, _UNARY[convert][0]):
+        return value
+    return unary(frame, convert, [value])
 
 
 @simulates(format)

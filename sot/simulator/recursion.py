@@ -12,6 +12,7 @@ from ctypes import c_char_p, c_int
 
 from sot.simulator.capi import c_function
 
+_HIGHEST = 2**31 - 1
 _lock = threading.RLock()
 _borrowed = 0
 
@@ -23,14 +24,14 @@ def users_limit() -> int:
 
 def set_users_limit(limit: int) -> None:
     with _lock:
-        sys.setrecursionlimit(limit + _borrowed)
+        sys.setrecursionlimit(max(limit, min(limit + _borrowed, _HIGHEST)))
 
 
 def borrow(frames: int) -> None:
     """Raise the limit by `frames`; a negative number gives them back."""
     global _borrowed
     with _lock:
-        sys.setrecursionlimit(sys.getrecursionlimit() + frames)
+        sys.setrecursionlimit(min(sys.getrecursionlimit() + frames, _HIGHEST))
         _borrowed += frames
 
 

@@ -67,11 +67,13 @@ def case_descriptors_and_hooks(log):
 
     class Slotted:
         __slots__ = ("one",)
+        __class__ = __dict__ = property(lambda self: int)
 
     owner = Owner()
     vars(owner).update(plain=2, data=2)
     owner.data = 3
     log(owner.plain, owner.data, Owner.plain, Owner.shadow, Owner.anything)
+    log(Slotted.__class__, type(Slotted.__dict__), Slotted().__class__)
     attempt(log, delattr, owner, "data")
     attempt(log, setattr, owner, "broken", 1)
     attempt(log, lambda: Slotted().one)

@@ -33,12 +33,16 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
         seen = machine.tracked.get(id(owner))
         if seen is None or name in seen:
             try:
-                get = getattr if kind.fallback is NULL else kind.getattribute
-                stack.append(get(owner, name))
+                if kind.fallback is NULL:
+                    stack.append(getattr(owner, name))
+                else:
+                    stack.append(kind.getattribute(owner, name))
                 return None
-            except BaseException as error:
-                if kind.fallback is NULL or not isinstance(error, AttributeError):
+            except AttributeError as error:
+                if kind.fallback is NULL:
                     raise Thrown(error) from None
+            except Exception as error:  # from a module's `__getattr__`
+                raise Thrown(error) from None
             return push(stack, call_special(frame, kind.fallback, owner, [name]))
     return push(stack, attributes.get_attribute(frame, owner, name))
 
