@@ -29,14 +29,32 @@ class Adapter:
     array_types: tuple[type, ...]
     constant_types: tuple[type, ...] = ()
     """Small immutable arguments of ops, like dtypes, which the graph keeps as they are."""
+    function_types: tuple[type, ...] = ()
+    """The library's own classes of functions, like ufuncs."""
     model_type: type | None = None
     """The base class of models. Its own methods manage a model, and are not traced."""
+    parameter_type: type | None = None
+    """The class of a model's weights, if they have one."""
+    signature_names: tuple[str, ...] = ("shape", "dtype")
+    mode_names: tuple[str, ...] = ()
     routes: dict[str, Route]
     """By name, the functions that the simulator needs help to see through."""
 
     def describe(self, array: Any) -> Metadata:
         """Shape, dtype and device, got without running the user's code or waiting for a device."""
         raise NotImplementedError
+
+    def signature(self, array: Any) -> tuple[Any, ...]:
+        """What a compiler specialises on, as `signature_names` lists it. Runs no user code."""
+        return self.describe(array)[:2]
+
+    def modes(self) -> tuple[Any, ...]:
+        """The global state that a compiler specialises on, as `mode_names` lists it."""
+        return ()
+
+    def compile_options(self, function: Any) -> dict[str, Any]:
+        """If the library has compiled `function`, the options of `sot.trace` that say how."""
+        return {}
 
     def public_name(self, name: str) -> str:
         """The name that users know, given the module and qualified name of a function."""
@@ -101,6 +119,11 @@ class ArrayTypes:
         if key not in self.adapters:
             self.describer(type(value))
         return self.adapters[key]
+
+    def is_library_function(self, function: Any) -> bool:
+        """Whether `function` is an instance of an array library's own class of functions."""
+        adapter = adapter_for(module_of(type(function)).partition(".")[0])
+        return adapter is not None and issubclass(type(function), adapter.function_types)
 
     def describer(self, cls: type) -> Callable[[Any], Metadata] | None:
         if id(cls) not in self.describers:

@@ -36,6 +36,10 @@ def _module_and_name(function: Any) -> tuple[str, str]:
         owner = function.__self__
         if is_class(owner):
             return module_of(owner), f"{owner.__qualname__}.{function.__name__}"
+        if owner is not None and function.__module__ is None:
+            return module_of(type(owner)), f"{type(owner).__qualname__}.{function.__name__}"
+        return _text(function.__module__) or "builtins", function.__name__
+    if cls.__name__ == "cython_function_or_method":
         return _text(function.__module__), function.__name__
     if module_of(cls) == "builtins" and is_class(getattr(function, "__objclass__", None)):
         owner = function.__objclass__

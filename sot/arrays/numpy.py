@@ -8,13 +8,14 @@ from sot.arrays.adapter import Adapter
 from sot.graph.recorder import Metadata
 
 _AREAS = ("linalg", "fft", "random", "ma", "testing", "polynomial")
-_TYPES = ("ndarray", "generic", "ufunc", "dtype", "errstate")
+_TYPES = ("ndarray", "generic", "ufunc", "dtype", "errstate", "finfo", "iinfo", "vectorize")
 
 
 class NumPy(Adapter):
     name = "numpy"
     array_types = (np.ndarray, np.generic)
     constant_types = (np.dtype,)
+    function_types = (np.ufunc, type(np.sum))
 
     def __init__(self) -> None:
         self.routes = {}

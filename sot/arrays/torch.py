@@ -1,7 +1,7 @@
 """PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
 
 import functools
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -33,9 +33,14 @@ _ALIASES = {
     "torch._C._linalg.linalg_": "torch.linalg.",
     "torch._C._fft.fft_": "torch.fft.",
     "torch._C._special.special_": "torch.special.",
+    "torch._C._sparse._sparse_": "torch.sparse.",
+    "torch._C.Generator": "torch.Generator",
 }
 _COMPILED = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
 _has_override = torch._C._has_torch_function_unary
+_is_contiguous = torch._C.TensorBase.is_contiguous
+_is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
+_is_autocasting = torch._C._is_any_autocast_enabled
 
 
 class Torch(Adapter):
@@ -44,11 +49,19 @@ class Torch(Adapter):
     array_types = (torch.Tensor,)
     constant_types = (torch.dtype, torch.device, torch.Size, torch.layout, torch.memory_format)
     model_type = torch.nn.Module
+    parameter_type = torch.nn.Parameter
+    signature_names = ("shape", "dtype", "device", "requires_grad", "is_contiguous()")
+    mode_names = (
+        "torch.is_grad_enabled()",
+        "torch.get_default_dtype()",
+        "torch.is_autocast_enabled()",
+    )
 
     def __init__(self) -> None:
         self.routes = {
             "torch.autograd.function.Function.apply": _apply,
             f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
+            "torch.utils.checkpoint.checkpoint": _call_wrapped,
         }
 
     def describe(self, array: Any) -> Metadata:
@@ -59,6 +72,31 @@ class Torch(Adapter):
             return array.shape, array.dtype, array.device
         except RuntimeError:  # nested and lazy tensors have no shape
             return None, array.dtype, array.device
+
+    def signature(self, array: Any) -> tuple[Any, ...]:
+        if _has_override(array):
+            with torch._C.DisableTorchFunction():
+                return self.signature(array)
+        try:
+            contiguous = _is_contiguous(array)
+            return array.shape, array.dtype, array.device, array.requires_grad, contiguous
+        except RuntimeError:  # nor strides, and neither do some sparse ones
+            return *self.describe(array), array.requires_grad, False
+
+    def modes(self) -> tuple[Any, ...]:
+        return _is_grad_enabled(), _default_dtype(), _is_autocasting()
+
+    def compile_options(self, function: Any) -> dict[str, Any]:
+        function = function.__func__ if type(function) is MethodType else function
+        context = None
+        if _is_compiled_module(function):
+            context = function.dynamo_ctx
+        elif isinstance(function, torch.nn.Module):  # after `model.compile()`
+            return self.compile_options(vars(function).get("_compiled_call_impl"))
+        elif _is_compiled_function(function):
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+            context = cells["self"].cell_contents
+        return {"fullgraph": True} if getattr(context, "fullgraph", False) else {}
 
     def public_name(self, name: str) -> str:
         for private, public in _ALIASES.items():
@@ -73,11 +111,24 @@ class Torch(Adapter):
         if type(function) is MethodType:
             inner = self.original(function.__func__)
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
-        if type(function).__name__ == "OptimizedModule" and isinstance(function, torch.nn.Module):
+        if _is_compiled_module(function):
             return self.original(function._orig_mod)
-        if getattr(getattr(function, "__code__", None), "co_qualname", None) == _COMPILED:
+        if _is_compiled_function(function):
             return self.original(function._torchdynamo_orig_callable)
         return function
+
+
+def _is_compiled_module(value: Any) -> bool:
+    return type(value).__name__ == "OptimizedModule" and isinstance(value, torch.nn.Module)
+
+
+def _is_compiled_function(value: Any) -> bool:
+    return type(value) is FunctionType and value.__code__.co_qualname == _COMPILED
+
+
+def _call_wrapped(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Past a wrapper that only keeps the compiler out, and takes seconds to import it."""
+    return frame.machine.inline(frame, vars(function).get("__wrapped__", function), args, kwargs)
 
 
 def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keywords) -> Any:

@@ -41,6 +41,8 @@ class Op:
     code: CodeType = field(repr=False)
     at: int = field(repr=False)
     outputs: list[Value] = field(factory=list)
+    eager: bool = False
+    """Whether the compiler had given up on the function by the time it ran this op."""
 
     @property
     def place(self) -> Place:

@@ -7,6 +7,8 @@ from sot.decode.flow import narrowest_span
 from sot.records.places import Place
 from sot.simulator.program import program_for
 
+Site = tuple[CodeType, int]
+"""An instruction: its code and its offset."""
 MAX_SOURCE = 400
 """Characters of a line that a report keeps."""
 

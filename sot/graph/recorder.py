@@ -27,6 +27,8 @@ class Recorder:
         self.graph = Graph()
         self.ops = 0
         self.graphs = 0
+        self.cuts = 0
+        """How many breaks there have been."""
         self._arrays = arrays
         self._max_ops = max_ops
         self._open: Segment | None = None
@@ -38,6 +40,30 @@ class Recorder:
     def segment(self) -> int:
         """The index of the segment that the next op joins."""
         return self.graphs - (self._open is not None)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there has been an op since the last break."""
+        return self._open is not None
+
+    def is_routine(self, values: Sequence[Any]) -> bool:
+        """Whether each array in `values` has been seen before, and has a dimension. It is fast."""
+        for value in values:
+            cls = type(value)
+            if id(cls) in _KEPT:
+                continue
+            if cls is tuple or cls is list:
+                if any(id(type(v)) not in _KEPT and not self._is_seen(v) for v in value):
+                    return False
+            elif not self._is_seen(value):
+                return False
+        return True
+
+    def _is_seen(self, value: Any) -> bool:
+        known = self._values.get(id(value))
+        if known is not None:
+            return bool(known.shape)
+        return self._arrays.describer(type(value)) is None
 
     def value_of(self, array: Any) -> Value | None:
         """The graph's value for `array`; None if it is no array."""
@@ -114,6 +140,7 @@ class Recorder:
         return op
 
     def cut(self, place: Place) -> None:
+        self.cuts += 1
         if self._open is not None:
             self._open.ended_by = place
             self._open = None

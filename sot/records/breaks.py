@@ -7,11 +7,12 @@ from typing import Self
 
 from attrs import evolve, frozen
 
-from sot.errors.reasons import BreakGraphReasonBase
+from sot.errors.reasons import BreakGraphReasonBase, InlineCallBreak
 from sot.records.places import Counted, Place
 
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
+_OPS_PER_GRAPH = 4  # for ranking: entering a graph takes about as long as a few small eager ops
 
 
 @frozen(kw_only=True)
@@ -20,6 +21,13 @@ class CallPath:
 
     frames: tuple[Place, ...]
     count: int = 1
+
+
+@frozen(kw_only=True)
+class Caller(Place):
+    """A call on the way to a break, and what the callee did to it."""
+
+    reason: InlineCallBreak
 
 
 @frozen(kw_only=True)
@@ -32,7 +40,15 @@ class Break(Counted):
     notes: tuple[str, ...] = ()
     hidden: bool = False
     """The compiler shows this break only once an earlier one is fixed."""
+    hidden_by: str = ""
+    """The file name and line of that earlier one."""
+    graphs: int = 0
+    """How many more graphs there are because of it."""
     uncompiled_ops: int = 0
+    """How many ops run outside any graph because of it."""
+    called_from: Place | None = None
+    """For a break in an installed package, the user's call that led to it."""
+    callers: tuple[Caller, ...] = ()
     stacks: tuple[CallPath, ...] = ()
 
     @property
@@ -42,7 +58,7 @@ class Break(Counted):
     @property
     def cost(self) -> tuple[int, ...]:
         """Reports list the dearest breaks first."""
-        return (self.uncompiled_ops,)
+        return not self.hidden, self.uncompiled_ops + _OPS_PER_GRAPH * self.graphs, self.count
 
     def merged(self, other: Self) -> Self:
         paths = {path.frames: path.count for path in self.stacks}
@@ -52,6 +68,7 @@ class Break(Counted):
         return evolve(
             other if self.hidden and not other.hidden else self,
             count=self.count + other.count,
+            graphs=self.graphs + other.graphs,
             uncompiled_ops=self.uncompiled_ops + other.uncompiled_ops,
             stacks=tuple(CallPath(frames=frames, count=n) for frames, n in paths.items()),
         )

@@ -1,6 +1,7 @@
 """Targets: for each compiler, a table of rules that predicts it."""
 
 import importlib
+import sys
 
 from sot.targets.rules import Target
 
@@ -12,5 +13,6 @@ DEFAULT_TARGET = "dynamo"
 def target_named(name: str) -> Target:
     if name not in TARGETS:
         raise ValueError(f"unknown target {name!r}; the targets are {', '.join(TARGETS)}")
-    target: Target = importlib.import_module(TARGETS[name]).TARGET
-    return target
+    module = TARGETS[name]
+    target: Target | None = getattr(sys.modules.get(module), "TARGET", None)
+    return target or importlib.import_module(module).TARGET

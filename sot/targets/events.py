@@ -10,8 +10,11 @@ from attrs import define
 from sot.arrays.adapter import ArrayTypes
 from sot.arrays.callees import Callee
 from sot.decode import flow
+from sot.graph import Value
+from sot.graph.places import Site
 from sot.graph.recorder import Recorder
 from sot.simulator import Frame, Keywords
+from sot.targets.flow import is_plain_assertion, operations_at
 
 
 @define
@@ -25,11 +28,30 @@ class Call:
     frame: Frame
     arrays: ArrayTypes
     graph: Recorder
+    compilation: Any = None
+    """The target's `Compilation` for this run."""
+    scalar: Any = None
+    """If a Python number among the arguments is one that the compiler traces, its `Traced`."""
+    site: Site | None = None
+    """Where the break is, if not at the user's frame's current instruction."""
 
     def argument(self, position: int, name: str = "", default: Any = None) -> Any:
         if position < len(self.args):
             return self.args[position]
+        return self.keyword(name, default)
+
+    def keyword(self, name: str, default: Any = None) -> Any:
         return self.kwargs.get(name, default) if self.kwargs else default
+
+    @property
+    def operands(self) -> list[Any]:
+        """All arguments, by position or by name."""
+        return [*self.args, *self.kwargs.values()] if self.kwargs else self.args
+
+    @property
+    def name(self) -> str:
+        """The last part of the callee's name."""
+        return self.callee.name.rpartition(".")[2]
 
     def library(self, value: Any) -> str | None:
         """The library of an array; None for anything else."""
@@ -39,18 +61,36 @@ class Call:
     def is_array(self, value: Any) -> bool:
         return self.arrays.adapter_of(value) is not None
 
+    def value(self, array: Any) -> Value:
+        """The shape, dtype and origin of an array."""
+        found = self.graph.value_of(array)
+        assert found is not None, "only arrays have values"
+        return found
+
     def arrays_in(self, value: Any, nesting: int = 2) -> Iterator[Any]:
-        """The arrays in `value`, looking into tuples and lists."""
+        """The arrays in `value`, looking into tuples, lists and slices."""
         if type(value) is tuple or type(value) is list:
             for part in value if nesting else ():
                 yield from self.arrays_in(part, nesting - 1)
+        elif type(value) is slice:
+            yield from self.arrays_in((value.start, value.stop, value.step), 1)
         elif self.is_array(value):
             yield value
 
-    def has_array(self, value: Any) -> bool:
-        return any(True for _ in self.arrays_in(value))
+    def has_array(self, value: Any, nesting: int = 2) -> bool:
+        return any(True for _ in self.arrays_in(value, nesting))
 
     @property
     def assertion(self) -> Literal["constant", "computed"] | None:
         """For the truth test of an `assert`, the kind of message that it has."""
         return flow.assertion_at(self.frame.program.listing, self.frame.at)
+
+    @property
+    def is_plain_assertion(self) -> bool:
+        """Whether the value tested is all of an `assert`'s condition, with no `not` or `and`."""
+        return is_plain_assertion(self.frame)
+
+    @property
+    def is_written_call(self) -> bool:
+        """Whether the frame is at a call, and not at an operator, a branch or the like."""
+        return any(op.startswith("CALL") for op in operations_at(self.frame))

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Hashable
 
 from attrs import evolve
 
-from sot.errors.reasons import BreakGraphReasonBase
-from sot.graph.places import place_at
-from sot.records.breaks import MAX_STACKS, Break, CallPath
+from sot.errors.reasons import BreakGraphReasonBase, DataDependencyBreak
+from sot.graph.places import Site, place_at
+from sot.records.breaks import MAX_STACKS, Break, Caller, CallPath
 from sot.records.places import Place, at
 from sot.reporting.report import Tally
+from sot.targets.compilation import Cost, Outcome
 from sot.targets.events import Call
 from sot.targets.rules import Rule, Target
-from sot.tracing.sites import Site, user_place
-
-_MAX_QUOTE = 60
+from sot.tracing.origins import origin_note, quote, users_call
+from sot.tracing.sites import user_place
 
 
 def _reason(rule: Rule, call: Call, message: str, place: Place) -> BreakGraphReasonBase:
@@ -32,24 +33,44 @@ def _reason(rule: Rule, call: Call, message: str, place: Place) -> BreakGraphRea
 
 
 def describe_break(rule: Rule, call: Call, target: Target) -> Break:
-    place = user_place(call.frame)
-    quote = place.source[place.column - 1 : place.end_column - 1] if place.column else ""
-    if len(quote) > _MAX_QUOTE:
-        quote = quote[: _MAX_QUOTE - 3] + "..."
-    message = rule.message.format(source=quote or call.callee.name, callee=call.callee.name)
+    place = place_at(*call.site) if call.site else user_place(call.frame)
+    message = rule.message.format(source=quote(place) or call.callee.name, callee=call.callee.name)
+    notes = [origin_note(rule, call, place)] if issubclass(rule.reason, DataDependencyBreak) else []
+    called_from = users_call(call.frame, place)
+    if called_from is not None:
+        where = f"{called_from.file.removeprefix(os.getcwd() + os.sep)}:{called_from.line}"
+        notes.append(f"your code gets here through `{quote(called_from)}` at {where}")
     return Break(
         **at(place),
         reason=_reason(rule, call, message, place),
         rule=rule.name,
         target=target.name,
         message=message,
-        help=rule.help,
+        help=rule.advice,
+        notes=tuple(filter(None, notes)),
+        called_from=called_from,
+    )
+
+
+def with_outcome(found: Break, outcome: Outcome) -> Break:
+    """`found`, with what the compiler makes of it."""
+    callers = []
+    for frame, reason, text in outcome.callers:
+        place = place_at(frame.code, frame.at)
+        callers.append(Caller(**at(place), reason=reason(text, place.file, place.line)))
+    cause = outcome.hidden_by
+    return evolve(
+        found,
+        notes=(*found.notes, *outcome.notes),
+        hidden=cause is not None,
+        hidden_by=cause.label if cause else "",
+        callers=tuple(callers),
     )
 
 
 class _Hits:
-    def __init__(self, first: Break) -> None:
-        self.first = first
+    def __init__(self, found: Break, cost: Cost, earlier: tuple[int, int]) -> None:
+        self.found, self.cost, self.earlier = found, cost, earlier
         self.count = 0
         self.paths: Counter[tuple[Site, ...]] = Counter()
 
@@ -58,7 +79,13 @@ class _Hits:
             CallPath(frames=tuple(place_at(*site) for site in path), count=count)
             for path, count in self.paths.items()
         )
-        return evolve(self.first, count=self.count, stacks=stacks)
+        return evolve(
+            self.found,
+            count=self.count,
+            stacks=stacks,
+            graphs=self.cost.graphs - self.earlier[0],
+            uncompiled_ops=self.cost.uncompiled_ops - self.earlier[1],
+        )
 
 
 class Findings:
@@ -66,8 +93,18 @@ class Findings:
         self.tally = Tally()
         self._hits: dict[Hashable, _Hits] = {}
 
-    def hit(self, key: Hashable, found: Break, path: tuple[Site, ...]) -> None:
-        hits = self._hits.get(key) or self._hits.setdefault(key, _Hits(found))
+    def hit(
+        self,
+        key: Hashable,
+        found: Break,
+        path: tuple[Site, ...],
+        cost: Cost,
+        earlier: tuple[int, int],
+    ) -> None:
+        """Count a hit. `earlier` is the graphs and ops that `cost` had before it."""
+        hits = self._hits.get(key) or self._hits.setdefault(key, _Hits(found, cost, earlier))
+        if hits.found.hidden and not found.hidden:
+            hits.found = found
         hits.count += 1
         if path in hits.paths or len(hits.paths) < MAX_STACKS:
             hits.paths[path] += 1

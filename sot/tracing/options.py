@@ -9,11 +9,13 @@ import attrs
 from attrs import field, frozen
 from typing_extensions import TypedDict
 
+from sot.arrays.adapter import adapters_in_use
 from sot.targets import target_named
 
 
 class TraceOptions(TypedDict, total=False):
     target: str | None
+    fullgraph: bool | None
     strict: bool
     every_call: bool
     max_instructions: int
@@ -38,6 +40,8 @@ def _target(options: Any, option: Any, value: Any) -> None:
 @frozen(kw_only=True)
 class Options:
     target: str | None = field(default=None, validator=_target)
+    fullgraph: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
+    """By default as the function was compiled, if it was."""
     strict: bool = field(default=False, validator=_flag)
     every_call: bool = field(default=False, validator=_flag)
     max_instructions: int = field(default=100_000_000, validator=_limit)
@@ -52,3 +56,12 @@ def parse_options(given: dict[str, Any]) -> Options:
             hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(known)}"
             raise TypeError(f"unknown option {name!r}; {hint}")
     return Options(**given)
+
+
+def as_compiled(options: Options, function: Any) -> Options:
+    """`options`, with those left open taken from a `function` that is already compiled."""
+    for adapter in adapters_in_use():
+        for name, value in adapter.compile_options(function).items():
+            if getattr(options, name) is None:
+                options = attrs.evolve(options, **{name: value})
+    return options

@@ -7,12 +7,10 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, identify
 from sot.simulator import Frame, Keywords, Route
-from sot.simulator.native import run_native
-from sot.simulator.world import real_route
 from sot.targets.events import Call
-from sot.tracing import eager_only
 
 if TYPE_CHECKING:
     from sot.tracing.run import Run
@@ -28,32 +26,40 @@ def plan(run: Run, function: Any) -> Route | None:
     callee = identify(function)
     if callee.library == "sot":
         return None
-    adapter = callee.adapter
-    if adapter is not None and callee.name in adapter.routes:
-        return _judged(run, callee, adapter.routes[callee.name])
-    if adapter is not None and "<locals>" in callee.name and not run.target.rules_for(callee):
-        return partial(_by_identity, run, {})
+    if callee.adapter is not None:
+        if callee.adapter.target and not run.is_aimed:
+            run.aim(callee.adapter.target)
+        named = run.target.names(callee) or run.library_route(callee)
+        if "<locals>" in callee.name and callee.is_python and not named:
+            return partial(_by_identity, run, {})
     return _plan(run, function, callee)
 
 
-def for_getter(run: Run, callee: Callee) -> Route:
+def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
     """The route that reads an attribute which native code computes, like `x.T`."""
     if callee.adapter is None or callee.name.rpartition(".")[2] in _METADATA:
-        return _judged(run, callee, run_native)
+        return _judged(run, callee, run.real_route(getter))
     return _judged(run, callee, partial(run.perform_op, callee, False))
 
 
 def _by_identity(
-    run: Run, known: dict[str, Route], frame: Frame, function: Any, args: Any, kwargs: Keywords
+    run: Run, known: dict[Any, Route], frame: Frame, function: Any, args: Any, kwargs: Keywords
 ) -> Any:
     """For a library's decorator, whose one code object stands for many functions."""
-    name = f"{function.__module__}.{function.__qualname__}.{function.__name__}"
-    if name not in known:
-        wrapped, wrapper = identify(function, by_code=False), identify(function)
-        callee = wrapped if wrapped.module.partition(".")[0] == wrapper.library else wrapper
-        route: Route | None = run.safely(frame, _plan, run, function, callee)
-        known[name] = route or _enter
-    return known[name](frame, function, args, kwargs)
+    key = function.__module__, function.__qualname__, function.__name__
+    if key not in known:
+        known[key] = run.safely(frame, _plan_wrapper, run, function) or _enter
+    return known[key](frame, function, args, kwargs)
+
+
+def _plan_wrapper(run: Run, function: Any) -> Route | None:
+    wrapped, wrapper = identify(function, by_code=False), identify(function)
+    if wrapped.module.partition(".")[0] == wrapper.library:
+        return _plan(run, function, wrapped)
+    inner = vars(function).get("__wrapped__")
+    if type(inner) is FunctionType and library_of(inner.__code__.co_filename) != wrapper.library:
+        return None  # a decorator around the user's code
+    return _plan(run, function, wrapper)
 
 
 def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
@@ -62,12 +68,18 @@ def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> An
 
 def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if callee.name in run.target.answers:
-        return partial(_ask, run, run.target.answers[callee.name])
+        return partial(run.ask, run.target.answers[callee.name])
     adapter = callee.adapter
+    special = run.library_route(callee) if adapter else None
+    if special is not None:
+        return _judged(run, callee, special)
     if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
         return _judged(run, callee, partial(run.perform_op, callee, False))
     if callee.is_python:
-        return _judged(run, callee, _enter) if run.target.rules_for(callee) else None
+        if run.compilation.is_opaque(function):
+            return partial(run.perform_op, callee, False)
+        route = _judged(run, callee, _enter)
+        return None if route is _enter else route
     real = run.real_route(function)
     if (callee.module == "operator" and function not in _NEVER_OPS) or (
         callee.name in _ARRAY_BUILTINS
@@ -76,10 +88,6 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
         operands = 1 if callee.name.endswith("item") else 2
         return _judged(run, callee, partial(_maybe_op, run, callee, operands, real))
     return _judged(run, callee, real)
-
-
-def _ask(run: Run, compiled: Any, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    return eager_only.answer(run, frame, run_native(frame, function, args, kwargs), compiled)
 
 
 def _maybe_op(
@@ -98,18 +106,31 @@ def _maybe_op(
     return real(frame, function, args, kwargs)
 
 
-def _judged(run: Run, callee: Callee, route: Route) -> Route:
-    rules = run.target.rules_for(callee)
+def _judged(run: Run, callee: Callee, plain: Route) -> Route:
+    compilation, arrays, graph = run.compilation, run.arrays, run.graph
+    route = compilation.follow(callee, plain)
+    rules = tuple(filter(compilation.holds, run.target.rules_for(callee)))
     if not rules:
         return route
+    unscreened = [rule for rule in rules if rule.screen is None]
+    screens = [screen for screen in dict.fromkeys(rule.screen for rule in rules) if screen]
+
+    def judge(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        passed = [screen for screen in screens if screen(compilation, args, kwargs)]
+        if not passed and not unscreened:
+            return None
+        likely = (
+            [r for r in rules if r.screen is None or r.screen in passed] if passed else unscreened
+        )
+        return run.judge(
+            likely, Call(callee, function, args, kwargs, frame, arrays, graph, compilation)
+        )
 
     def judge_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-        call = Call(callee, function, args, kwargs, frame, run.arrays, run.graph)
-        applies = run.safely(frame, run.judge, rules, call)
-        del call
-        if applies and route is _enter and type(function) is FunctionType:
+        rule = run.safely(frame, judge, frame, function, args, kwargs)
+        if rule is not None and plain is _enter and not rule.enters:
             # The compiler does not look inside what it breaks on.
-            return real_route(function)(frame, function, args, kwargs)
+            return run.real_route(function)(frame, function, args, kwargs)
         return route(frame, function, args, kwargs)
 
     return judge_and_call

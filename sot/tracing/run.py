@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
@@ -23,10 +24,12 @@ from sot.simulator.native import run_native
 from sot.simulator.thrown import is_asynchronous
 from sot.simulator.world import real_route
 from sot.targets import DEFAULT_TARGET, target_named
+from sot.targets.compilation import Cost
 from sot.targets.events import Call
 from sot.targets.rules import Rule
-from sot.tracing import routes
-from sot.tracing.findings import Findings, describe_break
+from sot.tracing import eager_only, routes
+from sot.tracing.choice import target_for
+from sot.tracing.findings import Findings, describe_break, with_outcome
 from sot.tracing.options import Options
 from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
 
@@ -34,6 +37,8 @@ _T = TypeVar("_T")
 
 SPECIAL_ROUTES: dict[int, Callable[..., Any]] = {}
 """By the id of their code, functions of `sot` that act on the run; they get it first."""
+
+target_named(DEFAULT_TARGET)  # now, so that the first traced call does not wait for it
 
 
 class Scope:
@@ -51,6 +56,7 @@ class Scope:
         tally.totals["graphs"] = run.graph.graphs - self._start[1] if ops else 0
         tally.totals["ops"] = ops
         tally.graph = run.graph.graph
+        tally.note("compilers", run.compilation.describe())
         report = tally.report()
         self.collector.add(report)
         return report
@@ -65,30 +71,61 @@ class Context:
 
 
 class Run(World):
+    counts_for_process = True
+    """Whether `sot.report()` includes what this run finds."""
+
     def __init__(self, options: Options, collector: Collector, calls: int = 1) -> None:
         super().__init__()
         self.options = options
-        self.target = target_named(options.target or DEFAULT_TARGET)
         self.arrays = ArrayTypes()
         self.graph = Recorder(self.arrays, options.max_ops)
+        self.target = target_named(options.target or DEFAULT_TARGET)
+        self.compilation = self.target.compilation(self, bool(options.fullgraph))
+        self.is_aimed = options.target is not None
+        """Whether the target is settled. Until then, the first array library in use decides."""
+        self.latest_break: Break | None = None
         self.recording = True
         self.scope = Scope(self, collector)
         self.scope.findings.tally.totals.update(calls=calls, traces=calls)
         self.context = Context((self.scope,))
         self.report = Report()
         """What the run found, once it has finished."""
-        self._described: dict[Hashable, Break] = {}
+        self._described: dict[Hashable, tuple[Break, Cost, dict[bool, Break]]] = {}
+        self._library_routes: dict[int, tuple[Any, Route | None]] = {}
         self._getters: dict[int, tuple[Any, Route]] = {}
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-        return Machine(self, self.options.max_instructions).start(function, list(args), kwargs)
+        self.aim_at(function, args, kwargs)
+        machine = Machine(self, self.options.max_instructions)
+        if self.compilation.marks_arguments:
+            return machine.start(_begin, [function, list(args), kwargs])
+        return machine.start(function, list(args), kwargs)
+
+    def aim_at(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> None:
+        """Take the target from a call's model or arrays, unless it is settled."""
+        name = None if self.is_aimed else target_for(self.arrays, function, args, kwargs)
+        if name is not None:
+            self.aim(name)
+
+    def aim(self, name: str) -> None:
+        self.is_aimed = True
+        if name != self.target.name:
+            self.target = target_named(name)
+            self.compilation = self.target.compilation(self, bool(self.options.fullgraph))
+            self._getters.clear()
+            self._library_routes.clear()
+            machine = this_thread.machine
+            if machine is not None and machine.world is self:
+                machine.forget()
 
     def resumed_outside(self) -> World:
         return type(self)(self.options, self.scope.collector, calls=0)
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
-        self.report = self.scope.close(self, instructions)
-        PROCESS.add(self.report)
+        self.report = self.leave_scope(self.scope, instructions, error)
+        if self.counts_for_process:
+            PROCESS.add(self.report)
+        self._library_routes.clear()
         self.arrays.forget()
         self._getters.clear()
         self.tracked.clear()
@@ -113,9 +150,30 @@ class Run(World):
         if type(function) is FunctionType and id(function.__code__) in SPECIAL_ROUTES:
             special = SPECIAL_ROUTES[id(function.__code__)]
             return lambda *call: special(self, *call)
+        known = self._library_routes.get(id(function))
+        if known is not None and self.recording:
+            return known[1]
         machine = this_thread.machine
         route = self.safely(machine.top if machine else None, routes.plan, self, function)
-        return route if self.recording else run_native
+        if self.arrays.is_library_function(function):  # asked about on each call, like a ufunc
+            self._library_routes[id(function)] = function, route
+        return route if self.recording else self.real_route(function)
+
+    def library_route(self, callee: Callee) -> Route | None:
+        """The route that an adapter has for a function that the simulator cannot see through."""
+        return callee.adapter.routes.get(callee.name) if callee.adapter else None
+
+    def ask(
+        self, compiled: Any, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        """The route of a question like `is_compiling()`, which the compiler answers `compiled`."""
+        return eager_only.answer(self, frame, run_native(frame, function, args, kwargs), compiled)
+
+    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        """Look for breaks in a function that the compiler would trace here, without running it."""
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        self.safely(frame, self.compilation.raised, frame, error)
 
     def real_route(self, function: Any) -> Route:
         """The route of a native call that is no array op."""
@@ -124,9 +182,9 @@ class Run(World):
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         known = self._getters.get(id(descriptor))
         if known is None:
-            callee = self.safely(frame, identify, descriptor)
-            route = callee and routes.for_getter(self, callee)
-            known = self._getters[id(descriptor)] = descriptor, route or run_native
+            callee, getter = self.safely(frame, identify, descriptor), descriptor.__get__
+            route = routes.for_getter(self, callee, getter) if callee else self.real_route(getter)
+            known = self._getters[id(descriptor)] = descriptor, route
         return known[1](frame, descriptor.__get__, [owner], None)
 
     def perform_op(
@@ -140,34 +198,65 @@ class Run(World):
     ) -> Any:
         """Call a function of an array library; with `writes`, one that changes `args[0]`."""
         result = run_native(frame, function, args, kwargs)
+        self.record_op(callee, writes, frame, args, kwargs, result)
+        return result
+
+    def record_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        args: list[Any],
+        kwargs: Keywords,
+        result: Any,
+    ) -> None:
         if self.recording and not frame.context.eager_only:
             try:
                 results = args[:1] if writes else self.graph.results(result)
                 if results:
                     site = user_frame(frame) or frame
-                    self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
+                    op = self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
+                    self.compilation.recorded(site, op)
             except Exception as fault:
                 self.fault(frame, fault)
-        return result
 
-    def judge(self, rules: Sequence[Rule], call: Call) -> bool:
-        """Apply the first rule that fits the call, if one does."""
+    def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
+        """Apply the first rule that fits the call, if one does, and return it."""
         for rule in rules:
-            if rule.when is None or rule.when(call):
-                if not call.frame.context.eager_only and not self.target.overlooks(call.frame):
+            try:
+                applies = rule.when is None or rule.when(call)
+            except IndexError:  # an operand is missing, and the call itself will say so
+                if len(call.args) > 2:
+                    raise
+                return None
+            if applies:
+                if not call.frame.context.eager_only and not self.compilation.overlooks(rule, call):
                     self.broke(rule, call)
-                return True
-        return False
+                    return rule
+                return None
+        return None
 
     def broke(self, rule: Rule, call: Call) -> None:
         path = tuple((frame.code, frame.at) for frame in user_frames(call.frame))
+        if call.site is not None:
+            path = (*path[:-1], call.site)
         key = (id(path[-1][0]), path[-1][1], rule) if path else rule
-        found = self._described.get(key)
-        if found is None:
-            found = self._described[key] = describe_break(rule, call, self.target)
+        if key not in self._described:
+            found = describe_break(rule, call, self.target)
+            self._described[key] = found, Cost(f"{os.path.basename(found.file)}:{found.line}"), {}
+        found, cost, by_visibility = self._described[key]
+        earlier = cost.graphs, cost.uncompiled_ops
+        outcome = self.compilation.broke(rule, call, cost)
+        shows = outcome.hidden_by is None
+        if shows not in by_visibility:
+            by_visibility[shows] = with_outcome(found, outcome)
+        found = by_visibility[shows]
         self.graph.cut(found)
         for scope in call.frame.context.scopes:
-            scope.findings.hit(key, found, path)
+            scope.findings.hit(key, found, path, cost, earlier)
+        for consequence in outcome.consequences:
+            self.broke(*consequence)
+        self.latest_break = found
 
     def note(self, frame: Frame | None, table: str, record: Any) -> None:
         """Add a record to a table of the report."""
@@ -199,3 +288,21 @@ class Run(World):
         scope = Scope(self, collector, frame.machine.instructions)
         scope.findings.tally.totals.update(calls=1, traces=1)
         return evolve(frame.context, scopes=(*frame.context.scopes, scope)), scope
+
+    def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
+        return scope.close(self, instructions)
+
+
+def _begin(function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Stands for a run's first call, so that its route gets hold of the frame."""
+    return function(*args, **kwargs or {})
+
+
+def _begin_marked(run: Run, frame: Frame, begin: Any, call: list[Any], _: Keywords) -> Any:
+    begun = frame.machine.call(frame, *call)
+    if type(begun) is Frame:
+        run.safely(frame, run.compilation.entered, begun)
+    return begun
+
+
+SPECIAL_ROUTES[id(_begin.__code__)] = _begin_marked

@@ -6,12 +6,12 @@ import linecache
 from types import CodeType, FrameType
 
 from sot.arrays.adapter import library_of
+from sot.graph.places import Site as Site
 from sot.graph.places import place_at
 from sot.records.places import Place
 from sot.simulator import Frame
 from sot.simulator.mirror import whole_stack
 
-Site = tuple[CodeType, int]
 _GENERATED = "<string>"  # dataclass methods and the like, but also `python -c`
 
 

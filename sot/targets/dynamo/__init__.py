@@ -1,8 +1,19 @@
 """What `torch.compile` breaks on."""
 
-from sot.arrays.adapter import library_of
-from sot.simulator import Frame
-from sot.targets.dynamo import calls, data
+from sot.targets.dynamo import (
+    branches,
+    models,
+    numbers,
+    numpy_api,
+    python,
+    randomness,
+    reads,
+    shapes,
+    torch_api,
+    training,
+)
+from sot.targets.dynamo.compilation import Dynamo
+from sot.targets.dynamo.recompiles import RECOMPILING
 from sot.targets.rules import Target
 
 _QUESTIONS = (
@@ -11,20 +22,31 @@ _QUESTIONS = (
     "torch._utils.is_compiling",
     "torch._dynamo.external_utils.is_compiling",
 )
-_TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.", "torch.nn.parameter")
-
-
-def _overlooks(frame: Frame) -> bool:
-    library = library_of(frame.code.co_filename)
-    if library == "torch":
-        return not frame.globals["__name__"].startswith(_TRACED_TORCH)
-    return False
-
+_TABLES = (
+    branches,
+    randomness,
+    shapes,
+    reads,
+    numbers,
+    training,
+    models,
+    torch_api,
+    numpy_api,
+    python,
+)
 
 TARGET = Target(
     name="dynamo",
     compiler="torch.compile",
-    rules=(*data.RULES, *calls.RULES),
+    rules=tuple(rule for table in _TABLES for rule in table.RULES),
+    compilation=Dynamo,
+    recompiling=RECOMPILING,
     answers=dict.fromkeys(_QUESTIONS, True),
-    overlooks=_overlooks,
+    imports={
+        "np": "import numpy as np",
+        "torch": "import torch",
+        "F": "import torch.nn.functional as F",
+        "nn": "from torch import nn",
+        "checkpoint": "from torch.utils.checkpoint import checkpoint",
+    },
 )

@@ -1,0 +1,118 @@
+"""Calls that do not break, but whose results decide what breaks later."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from sot.arrays.callees import Callee
+from sot.graph import Value
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.marks import Holding, Mark, marked
+from sot.targets.dynamo import numbers, settings, shapes
+from sot.targets.patterns import ancestors
+from sot.targets.rules import words
+from sot.targets.scalars import AllTraced, Traced
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.compilation import Dynamo
+
+_MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
+_ORDERINGS = frozenset(words("sorted list.sort min max"))
+_DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
+_READS = frozenset(words("int float bool torch.Tensor.item torch.Tensor.tolist"))
+_SIZES = frozenset(["len", *words("shape size numel nelement", "torch.Tensor.")])
+
+
+def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
+    name = callee.name
+    if name in _MAKERS or callee.module == "itertools":
+        return partial(_make, dynamo, route)
+    if name == "object.__new__":
+        return partial(_make_manager, dynamo, route)
+    if name in _ORDERINGS:
+        return partial(_order, dynamo, name, route)
+    if name in _DRAWS:
+        return partial(_draw, dynamo, route)
+    if name in _READS and settings.SCALARS in dynamo.enabled:
+        return partial(_read, dynamo, route)
+    if name in _SIZES and settings.SHAPES in dynamo.enabled:
+        return partial(_measure, dynamo, route)
+    if name == "torch.utils.checkpoint.checkpoint":
+        dynamo.has_checkpointed = True
+    return route
+
+
+def _make(dynamo: Dynamo, route: Route, *call: Any) -> Any:
+    made = route(*call)
+    if not call[2] or made is not call[2][0]:
+        dynamo.made[id(made)] = dynamo.host.graph.cuts
+    return made
+
+
+def _make_manager(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
+    made = route(frame, *call)
+    if any("__enter__" in namespace for namespace in frame.machine.kind(type(made)).namespaces):
+        dynamo.made[id(made)] = dynamo.host.graph.cuts
+    return made
+
+
+def _order(dynamo: Dynamo, name: str, route: Route, frame: Frame, *call: Any) -> Any:
+    dynamo.orderings[id(frame)] = name
+    try:
+        return route(frame, *call)
+    finally:
+        dynamo.orderings.pop(id(frame), None)
+
+
+def _with_mark(frame: Frame, result: Any, mark: Mark) -> Any:
+    return result if frame.context.eager_only else marked(frame, result, mark)
+
+
+def _draw(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
+    drawn = frame.machine.finish(route(frame, *call))
+    return _with_mark(frame, drawn, Traced(dynamo, numbers.DRAWN, (frame.code, frame.at)))
+
+
+def _read(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    adapter = dynamo.host.arrays.adapter_of(args[0]) if args else None
+    result = route(frame, function, args, kwargs)
+    if adapter is None or adapter.name != "torch":
+        return result
+    mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
+    return _with_mark(frame, result, AllTraced(mark) if type(result) is list else mark)
+
+
+def _measure(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    value = dynamo.host.graph.value_of(args[0]) if args else None
+    result = route(frame, function, args, kwargs)
+    axes = dynamo.host.safely(frame, _unknown_axes, dynamo, value) if value else None
+    if not axes or value is None or value.shape is None:
+        return result
+    mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
+    if isinstance(result, tuple):
+        marks = dict.fromkeys([*axes, *(axis - len(result) for axis in axes)], mark)
+        return _with_mark(frame, result, Holding({**marks}))
+    axis = 0 if function is len else args[1] if len(args) > 1 else (kwargs or {}).get("dim")
+    depends = type(axis) is not int or axis % len(value.shape) in axes
+    return _with_mark(frame, result, mark) if depends else result
+
+
+def _unknown_axes(dynamo: Dynamo, value: Value) -> list[int]:
+    """The axes whose size was set by array data in this graph."""
+    segment, axes = dynamo.host.graph.segment, []
+    for axis, size in enumerate(value.shape or ()):
+        through = partial(_carries, size, segment)
+        for op in ancestors(value, through) if through(value) else ():
+            if any(shapes.data_dependent_size(op, output) == size for output in op.outputs):
+                axes.append(axis)
+                break
+    return axes
+
+
+def _carries(size: int, segment: int, value: Value) -> bool:
+    return value.segment == segment and size in (value.shape or ())

@@ -1,0 +1,170 @@
+"""What Dynamo does with the frames on the stack when it meets a break.
+
+It compiles one frame and inlines the callees. After a break it runs the call in progress eagerly,
+and so comes to compile the callee as a frame of its own, and so on down. Each of these frames
+either resumes after its current instruction, or is left to run uncompiled.
+"""
+
+from __future__ import annotations
+
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from sot.arrays.adapter import ArrayTypes, library_of, module_of
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.kinds import mro_of
+from sot.targets import flow
+from sot.targets.compilation import Cost
+
+_RESUMABLE = frozenset(
+    ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
+)
+_SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
+_UNRESTORABLE = (enumerate, type(iter({}.items())))
+_MAX_ITEMS, _MAX_NESTING = 64, 4
+
+
+class Ledger:
+    """What is known of one frame. It refers to none of the frame's values."""
+
+    ops = 0
+    callees = 0
+    """Since the frame began or last resumed: its own ops, and its callees that had any."""
+    is_own = False
+    """Whether a break has made it a frame of its own, no longer inlined in its caller."""
+    lost_to: Cost | None = None
+    """The break since which it runs uncompiled."""
+    sealed_by: Cost | None = None
+    """The break since which its callees do too."""
+    has_tensor: bool | None = None
+    """Whether the part after its last break has a tensor; None if there was no break."""
+    latest: Cost | None = None
+    pending: tuple[tuple[int, str, int], ...] = ()
+    """Tensor methods that were looked up before a break: the tensor's id, the name, the line."""
+    touched_rnn = 0
+
+
+class Loss(NamedTuple):
+    why: str
+    """Completes "this is ..., so"."""
+    whole: bool
+    """Whether the ops before the break are lost too, and the code is never tried again."""
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` by name, which needs no import and runs no user code."""
+    return any(base.__name__ == name and module_of(base) == module for base in mro_of(type(value)))
+
+
+def is_module(value: Any) -> bool:
+    return is_instance(value, "torch.nn.modules.module", "Module")
+
+
+def is_generator(frame: Frame) -> bool:
+    return bool(frame.code.co_flags & _SUSPENDS)
+
+
+def is_comprehension(frame: Frame) -> bool:
+    return frame.code.co_varnames[:1] == (".0",)
+
+
+def can_stand_alone(frame: Frame) -> bool:
+    """Whether Dynamo ever compiles this code other than by inlining it."""
+    code, parent = frame.code, frame.parent
+    return not (
+        library_of(code.co_filename)
+        or is_generator(frame)
+        or code.co_name in ("__getattr__", "__setattr__")
+        or (parent is not None and parent.code.co_name == "nonrecursive_disable_wrapper")
+    )
+
+
+def seals(frame: Frame) -> bool:
+    """Whether all below this frame is kept from the compiler when the frame runs eagerly."""
+    return frame.code.co_name == "checkpoint" and library_of(frame.code.co_filename) == "torch"
+
+
+def holds_tensor(arrays: ArrayTypes, values: Any, nesting: int = _MAX_NESTING) -> bool:
+    for value, _ in zip(values, range(_MAX_ITEMS), strict=False):
+        cls = type(value)
+        if arrays.adapter_of(value) is not None or is_module(value):
+            return True
+        inner = dict.values(value) if cls is dict else value if cls is list else ()
+        inner = tuple.__iter__(value) if issubclass(cls, tuple) else inner
+        if nesting and holds_tensor(arrays, inner, nesting - 1):
+            return True
+    return False
+
+
+def names_a_library(frame: Frame) -> bool:
+    for name in frame.code.co_names:
+        value = dict.get(frame.globals, name)
+        if type(value) is ModuleType or module_of(type(value)).startswith("torch"):
+            home = getattr(value, "__name__", "") if isinstance(value, ModuleType) else ""
+        else:
+            home = value.__module__ if type(value) is FunctionType else module_of(type(value))
+            home = "numpy" if str(home).startswith("numpy") else ""
+        if home == "numpy" or home.partition(".")[0] == "torch":
+            return True
+    return False
+
+
+def starts_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
+    """Dynamo does not compile a frame that shows no sign of tensors."""
+    program, code = frame.program, frame.code
+    count = program.named + program.has_varargs + program.has_varkeywords
+    given = {*code.co_varnames[:count], *code.co_freevars}
+    values = [value for name, value in frame.variables().items() if name in given]
+    return holds_tensor(arrays, values) or names_a_library(frame)
+
+
+def resumes_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
+    values = [*frame.stack, *flow.live_values(frame)]
+    return names_a_library(frame) or holds_tensor(arrays, values)
+
+
+def _loop_is_ahead(frame: Frame) -> bool:
+    key = _loop_is_ahead, frame.at
+    if key not in frame.program.derived:
+        found = False
+        for op, arg, _ in flow.ahead(frame):
+            found = any(target < frame.at for target in flow.jump_targets(op, arg))
+            if found or op == "RETURN_VALUE":
+                break
+        frame.program.derived[key] = found
+    return bool(frame.program.derived[key])
+
+
+def _is_native_manager(manager: Any) -> bool:
+    home = module_of(type(manager))
+    generic = type(manager).__name__ == "_GeneratorContextManager"
+    if generic and home == "contextlib":
+        return bool(vars(manager)["gen"].__name__ == "sdpa_kernel")
+    return home.startswith("torch.") or (home, type(manager).__name__) == (
+        "contextlib",
+        "nullcontext",
+    )
+
+
+def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:
+    """Why Dynamo cannot resume `frame` after its current instruction; None if it can."""
+    ops = flow.operations_at(frame)
+    if in_generator and "BEFORE_WITH" not in ops:
+        return Loss("inside a generator", True)
+    if not resumable or not (
+        _RESUMABLE.intersection(ops)
+        or frame.program.listing.opname(frame.at) == "COMPARE_OP"
+        or (callee is None and flow.branch(frame))
+    ):
+        return Loss("not at a point where a graph can resume", False)
+    for manager in flow.blocks_around(frame):
+        if manager is NULL:
+            return Loss("inside a `try`", True)
+        if not _is_native_manager(manager):
+            return Loss("inside a `with` whose manager is written in Python", True)
+    iterated = callee.stack[:1] if callee and is_comprehension(callee) else ()
+    if _loop_is_ahead(frame) or any(type(v) in _UNRESTORABLE for v in (*frame.stack, *iterated)):
+        return Loss("inside a loop", True)
+    return None

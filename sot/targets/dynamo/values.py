@@ -1,0 +1,161 @@
+"""Which arrays Dynamo knows the value of, and where PyTorch wants a Python number."""
+
+from __future__ import annotations
+
+import math
+import sys
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+from sot.arrays.callees import Callee
+from sot.graph import Op, Value
+from sot.simulator import Keywords
+from sot.targets.compilation import Compilation
+from sot.targets.events import Call
+from sot.targets.patterns import has_dtype
+from sot.targets.rules import words
+
+_MAX_DEPTH = 12
+_CONVERSIONS = frozenset(words("to long cpu contiguous type", "torch.Tensor."))
+_NUMBER_PARAMETERS = frozenset(
+    words("""
+        alpha beta dim dropout_p end_dim eps kernel_size label_smoothing lambd margin max_val
+        min_val momentum negative_slope num_classes output_size p pad padding scale_factor shape
+        size sizes split_size split_size_or_sections start_dim stride threshold value
+    """)
+)
+_NUMPY_NUMBERS = {
+    **dict.fromkeys(words("zeros ones empty full eye identity rand randn"), (0,)),
+    **dict.fromkeys(words("reshape roll tile resize broadcast_to"), (1, 2, 3)),
+    "arange": (0, 1, 2),
+    "linspace": (2,),
+}
+
+
+def is_op(callee: Callee) -> bool:
+    adapter = callee.adapter
+    return adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module))
+
+
+def unusual(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
+    """The screen of the rules that are on every op."""
+    return bool(kwargs or compilation.is_wary) or not compilation.host.graph.is_routine(args)
+
+
+def has_keywords(compilation: Compilation, args: list[Any], kwargs: Keywords) -> bool:
+    return bool(kwargs)
+
+
+def _unconverted(value: Value) -> Value:
+    """Past conversions that did nothing."""
+    while value.op is not None and value.op.name in _CONVERSIONS and value.op.inputs:
+        source = value.op.inputs[0]
+        if (source.dtype, source.device) != (value.dtype, value.device):
+            break
+        value = source
+    return value
+
+
+def is_input(call: Call, value: Value) -> bool:
+    """Whether the value exists before the current graph starts."""
+    op = value.op
+    return (
+        op is None
+        or value.segment < call.graph.segment
+        or (op.eager and op.code is not call.frame.code)
+    )
+
+
+def _is_single(argument: Any) -> bool:
+    if isinstance(argument, tuple | list):
+        return len(argument) == 1 and _is_single(argument[0])
+    return True
+
+
+def is_constant(call: Call, value: Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether it has one element, and was computed in this graph from Python numbers alone."""
+    op = value.op
+    if op is None or not depth or is_input(call, value) or math.prod(value.shape or ()) != 1:
+        return False
+    if op.inputs:
+        return "rand" not in op.name and all(is_constant(call, v, depth - 1) for v in op.inputs)
+    return _makes_constant(op) and all(map(_is_single, op.args))
+
+
+def _makes_constant(op: Op) -> bool:
+    if op.name.startswith("numpy."):
+        return not op.name.startswith("numpy.random.")
+    return op.name in ("torch.tensor", "torch.as_tensor")
+
+
+def is_known(call: Call, array: Any) -> bool:
+    """Whether Dynamo can use this array as a Python number without a break."""
+    value = _unconverted(call.value(array))
+    if is_constant(call, value):
+        return True
+    if value.shape != () or not is_input(call, value):
+        return False
+    if call.library(array) == "numpy":
+        return True
+    is_weight = type(array).__name__ == "Parameter"
+    return has_dtype(value, "int64") and str(value.device) == "cpu" and not is_weight
+
+
+def is_unknown_scalar(call: Call, argument: Any) -> bool:
+    if not call.is_array(argument):
+        return False
+    return call.value(argument).shape == () and not is_known(call, argument)
+
+
+@cache
+def _overloads(name: str) -> list[list[tuple[str, str, bool]]]:
+    """For each overload of an ATen op, each parameter's name, type, and if it is keyword-only."""
+    schemas = sys.modules["torch"]._C._jit_get_schemas_for_operator(f"aten::{name}")
+    found = [[(a.name, str(a.type), a.kwarg_only) for a in s.arguments] for s in schemas]
+    # Those that take no tensor at all serve TorchScript's own numbers.
+    return [
+        parameters for parameters in found if name not in _SCRIPTED or "Tensor" in parameters[0][1]
+    ]
+
+
+_SCRIPTED = frozenset(words("add sub mul div pow eq ne lt le gt ge max min"))
+
+
+def _takes_as_tensors(call: Call, parameters: list[tuple[str, str, bool]]) -> bool:
+    positional = [kind for _, kind, keyword_only in parameters if not keyword_only]
+    named = {"input" if name == "self" else name: kind for name, kind, _ in parameters}
+    given = [(a, positional[n] if n < len(positional) else "") for n, a in enumerate(call.args)]
+    given += [(a, named.get(name, "")) for name, a in (call.kwargs or {}).items()]
+    mixes = call.name.startswith(("clamp", "clip"))
+    for argument, kind in given:
+        if "Tensor" in kind:
+            if mixes and type(argument) in (int, float):
+                return False
+        elif any(is_unknown_scalar(call, part) for part in call.arrays_in(argument, 1)):
+            return False
+    return True
+
+
+def number_argument(call: Call) -> Any:
+    """An array of unknown value that the op is given where it needs a Python number."""
+    unknown = [part for part in call.arrays_in(call.operands) if is_unknown_scalar(call, part)]
+    if not unknown:
+        return None
+    if call.callee.library == "numpy":
+        numbers = [call.argument(position) for position in _NUMPY_NUMBERS.get(call.name, ())]
+    elif type(call.function) is FunctionType:
+        code = call.function.__code__
+        given = [*zip(code.co_varnames[: code.co_argcount], call.args, strict=False)]
+        given += (call.kwargs or {}).items()
+        numbers = [argument for name, argument in given if name in _NUMBER_PARAMETERS]
+    elif call.name in ("full", "full_like"):  # Dynamo fills with a tensor itself
+        numbers = call.args[:1] if call.name == "full" else []
+    elif call.name in ("tensor", "as_tensor", "where", "to", "new_tensor"):
+        numbers = []
+    else:
+        area = call.callee.name.split(".")[1]
+        overloads = _overloads(f"{area}_{call.name}" if area in ("linalg", "fft") else call.name)
+        fits = not overloads or any(_takes_as_tensors(call, each) for each in overloads)
+        numbers = [] if fits else unknown[::-1]
+    return next((a for a in call.arrays_in(numbers) if is_unknown_scalar(call, a)), None)
