@@ -13,7 +13,7 @@ from sot.simulator.attributes import optional_attribute
 from sot.simulator.frame import Frame
 from sot.simulator.machine import Machine, this_thread
 from sot.simulator.mirror import hosts_frames, run_mirrored, strip_scaffolding
-from sot.simulator.stubs import SCAFFOLD, disguised, has_marker
+from sot.simulator.stubs import SCAFFOLD, disguised
 from sot.simulator.thrown import Thrown, raised, set_handled
 from sot.simulator.world import World
 
@@ -225,8 +225,3 @@ def shell_for(frame: Frame) -> Any:
         shell = make(Suspended(frame))
     shell.__name__, shell.__qualname__ = frame.function.__name__, frame.function.__qualname__
     return shell
-
-
-def is_simulated(generator: Any) -> bool:
-    """Whether `generator` is one that simulated code made."""
-    return type(generator) is types.GeneratorType and has_marker(generator.gi_code, SCAFFOLD)

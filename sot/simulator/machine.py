@@ -209,11 +209,14 @@ class Machine:
 
     @hosts_frames
     def execute(
-        self, entry: Frame, thrown: Thrown | None = None, frame: Frame | None = None
+        self, entry: Frame, thrown: Thrown | None = None, inner: Frame | None = None
     ) -> Any:
-        """Run `entry` until it returns or yields. The calls it makes take no host frame."""
+        """Run `entry` until it returns or yields. The calls it makes take no host frame.
+
+        `thrown` is raised first, in `entry` or in its callee `inner`.
+        """
         entry.is_entry = True
-        frame, over = frame or entry, False
+        frame, over = inner or entry, False
         caller = self.top
         self._loops += 1
         try:

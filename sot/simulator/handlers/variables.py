@@ -158,7 +158,7 @@ def load_global(frame: Frame, stack: Stack, name: str) -> None:
 
 
 def find_builtin(frame: Frame, name: str) -> Any:
-    space = frame.function.__builtins__
+    space = frame.function.__builtins__  # type: ignore[attr-defined]
     return space.get(name, NULL) if type(space) is dict else _look_up(frame, space, name)
 
 
