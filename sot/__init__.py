@@ -47,6 +47,8 @@ from sot.gpu import GpuStatus, gpu_status
 from sot.reporting.report import Report
 from sot.simulator import pin_builtins as _pin_builtins
 from sot.tracing.api import report, trace
+from sot.tracing.explain import explain, spec
+from sot.tracing.explain import explain, spec
 
 __all__ = [
     "BreakGraphError",
@@ -88,10 +90,14 @@ __all__ = [
     "UnsupportedRandomAPIBreak",
     "UnsupportedTorchAPIBreak",
     "breakpoint_on",
+    "explain",
+    "explain",
     "gpu_status",
     "psdb",
     "report",
     "reset",
+    "spec",
+    "spec",
     "trace",
 ]
 

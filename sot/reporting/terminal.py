@@ -112,7 +112,10 @@ def _exception(raised: Raised, paint: Paint) -> str:
 
 
 def _break(found: Break, paint: Paint) -> str:
-    remarks = [*(("note", note) for note in found.notes), ("help", found.help)]
+    costs = [counted(found.graphs, "more graph")] * (found.graphs > 0)
+    costs += [counted(found.uncompiled_ops, "uncompiled op")] * (found.uncompiled_ops > 0)
+    remarks = [("note", note) for note in found.notes]
+    remarks += [("cost", " and ".join(costs))] * bool(costs) + [("help", found.help)]
     title = f"{'hidden ' * found.hidden}break[{found.rule}]"
     return entry(title, "red", found.message, found, remarks, paint)
 

@@ -10,12 +10,13 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from attrs import fields_dict
+
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee
 from sot.collect.breakpoints import ACTIVE, ENVIRONMENT, active_breakpoints
 from sot.collect.collector import Collector
 from sot.collect.log import CALLS, FINDINGS, LOG
-from sot.errors import reasons
 from sot.errors.captured import SotCapturedExceptionFactory
 from sot.errors.exceptions import BreakGraphError, FallbackError, InnerError, SotErrorBase
 from sot.graph import Graph
@@ -30,10 +31,9 @@ from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing import exceptions, stepping
-from sot.tracing.findings import describe_break
 from sot.tracing.pausing import fire, paused
 from sot.tracing.run import Context, Run, Scope
-from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
+from sot.tracing.sites import definition_of, user_frame, user_place
 
 _MAX_IN_FLIGHT = 1000
 
@@ -75,11 +75,10 @@ class ObservedRun(Run):
 
     def broke(self, rule: Rule, call: Call) -> None:
         super().broke(rule, call)
-        if ACTIVE or LOG.level:
-            found = describe_break(rule, call, self.target)
+        found = self.latest_break
+        if found is not None and (ACTIVE or LOG.level):
             classes = [type(found.reason), BreakGraphError]
-            if len(user_frames(call.frame)) > 1:
-                classes.append(reasons.BreakGraphInlineCallBreak)
+            classes += [type(caller.reason) for caller in found.callers]
             self._tell(
                 call.frame,
                 FINDINGS,
@@ -87,19 +86,14 @@ class ObservedRun(Run):
                 lambda: {"reason": found.reason},
                 kind="break",
                 summary=f"{type(found.reason).__name__}: {found.message}",
-                place=user_place(call.frame),
+                place=Place(**{name: getattr(found, name) for name in fields_dict(Place)}),
             )
 
     def fell_back(self, frame: Frame | None, function: Any, why: SotErrorBase) -> None:
         super().fell_back(frame, function, why)
         if ACTIVE or LOG.level:
-            classes: list[type] = [type(why)]
-            if frame is not None and len(user_frames(frame)) + (function is not None) > 1:
-                classes.append(reasons.FallbackInlineCallBreak)
             code = (function or self.fell_back).__code__
-            self._tell_error(
-                frame, classes, why, user_place(frame) if frame else definition_of(code)
-            )
+            self._tell_error(frame, why, user_place(frame) if frame else definition_of(code))
 
     def raised(self, frame: Frame, error: BaseException) -> None:
         super().raised(frame, error)
@@ -182,15 +176,13 @@ class ObservedRun(Run):
                 place = Place(file=entry.filename, line=entry.lineno or 0, function=entry.name)
         record = Fallback(**at(place), error=type(fault).__name__, message=str(fault))
         self.note(None, "fallbacks", record)
-        self._tell_error(None, [type(fault)], fault, place)
+        self._tell_error(None, fault, place)
 
-    def _tell_error(
-        self, frame: Frame | None, classes: list[type], error: SotErrorBase, place: Place
-    ) -> None:
+    def _tell_error(self, frame: Frame | None, error: SotErrorBase, place: Place) -> None:
         self._tell(
             frame,
             FINDINGS,
-            classes,
+            [type(error)],
             lambda: {"exception": error},
             kind="fallback",
             summary=f"{type(error).__name__}: {error}",

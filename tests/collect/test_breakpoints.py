@@ -227,6 +227,14 @@ def test_a_breakpoint_on_a_def_line_stops_on_entry():
     assert list(event.locals) == ["y"]
 
 
+def test_breakpoints_fire_under_explain_too():
+    events = []
+    with sot.breakpoint_on(sot.DataDependencyBreak, events.append):
+        sot.explain(outer)(X)
+    assert {event.place.function for event in events} == {"inner"}
+    assert sot.report().breakpoints == []
+
+
 def test_hits_from_threads_are_all_counted():
     traced = sot.trace(look_up)
     threads = [threading.Thread(target=lambda: [traced(n) for n in range(50)]) for _ in range(4)]

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 PROGRAM = """
-    import json, sys, numpy as np, sot
+    import collections, sys, numpy as np, sot
 
     def innermost(y, label):
         secret = 40 + 2
@@ -18,8 +18,8 @@ PROGRAM = """
     def middle(x):
         name = "in the middle"
         try:
-            json.loads("{")
-        except ValueError:
+            collections.UserDict()["key"]
+        except KeyError:
             pass
         return innermost(x + 1, name)
 
@@ -80,9 +80,9 @@ def test_pdb_works_on_the_users_frames_two_calls_deep(debug):
 
 
 def test_pdb_opens_on_the_users_line_when_a_library_raises_and_quit_ends_the_call(debug):
-    opening, ask = debug(SOT_BREAK_ON="JSONDecodeError")
+    opening, ask = debug(SOT_BREAK_ON="KeyError")
     assert "program.py(12)middle()" in opening
-    assert "loads()" in ask("down")
+    assert "__getitem__()" in ask("down")
     ending = ask("q", pexpect.EOF)
     assert "BdbQuit" in ending
     assert "swallowed\r" not in ending
