@@ -8,7 +8,7 @@ with the operand tables and types of `bytecode`. A test holds the two readings t
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from opcode import hasconst, hasname, opmap, opname
+from opcode import EXTENDED_ARG, hasconst, hasname, opmap, opname
 from types import CodeType
 from typing import Any, Final
 
@@ -229,6 +229,8 @@ def read_block(code: CodeType, opcodes: bytes, opargs: bytes, at: int) -> list[I
     add = block.append
     high_bits = 0
     keywords: tuple[str, ...] = ()
+    while opcodes[at - 1] == EXTENDED_ARG:
+        at -= 1
     while True:
         opcode = opcodes[at]
         arg = opargs[at] | high_bits

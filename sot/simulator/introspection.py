@@ -180,8 +180,9 @@ def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywor
         where = f"to {args[0]} at the recursion depth {frame.depth}"
         problem = f"cannot set the recursion limit {where}: the limit is too low"
         raise raised(RecursionError(problem))
-    frame.machine.ensure_room(_HEADROOM)
-    run_plain(frame, recursion.set_users_limit, args)
+    if frame.machine.writes_directly:
+        frame.machine.ensure_room(_HEADROOM)
+        run_plain(frame, recursion.set_users_limit, args)
     frame.machine.depth_limit = args[0]
     return None
 

@@ -97,8 +97,6 @@ def test_blocks_read_lazily_agree_with_bytecode(module):
             start = None
             if at == block[-1][2] and index + 1 < len(instructions):
                 start = instructions[index + 1][0]
-                while listing.opname(start - 1) == "EXTENDED_ARG":
-                    start -= 1
         for at, theirs, opened in instructions:
             handler = listing.handler_at(at)
             assert (handler and (handler.target, handler.stack_depth, handler.push_lasti)) == (
@@ -138,3 +136,10 @@ def test_every_reading_has_a_handler():
             for arg in (1, 2):
                 block = translate.read_block(code, opcodes, bytes([arg, 0]), 0)
                 assert {op for op, _, _ in block} <= HANDLERS.keys(), name
+
+
+def test_a_block_that_starts_at_a_long_jump_has_its_whole_operand():
+    code = compile("if x:\n" + "    f(x)\n" * 100, "", "exec")
+    branch = Listing(code).block(0)[-1]
+    assert max(branch[1]) > 255
+    assert Listing(code).block(branch[2]) == [branch]
