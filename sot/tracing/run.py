@@ -171,6 +171,9 @@ class Run(World):
 
     def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
         """Look for breaks in a function that the compiler would trace here, without running it."""
+        from sot.tracing.explain.aside import examine  # which is built on this class
+
+        examine(self, frame, function, args, kwargs)
 
     def raised(self, frame: Frame, error: BaseException) -> None:
         self.safely(frame, self.compilation.raised, frame, error)

@@ -88,6 +88,7 @@ class Host(Protocol):
     def contents(self, value: Any) -> Any: ...
     def unknown(self, frame: Frame, *examples: Any) -> Any: ...
     def adopt(self, made: Any) -> Any: ...
+    def look_ahead(self, frame: Frame, function: Any, args: list[Any]) -> None: ...
 
 
 HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]
@@ -95,7 +96,12 @@ HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]
 
 class StandIns:
     routes: Mapping[str, HostRoute] = {}
-    """By name, the functions that are imitated: transforms, and what has effects."""
+    """By name, the functions that are imitated: transforms, and what has effects.
+
+    A route may return NotImplemented, to have the call treated like any other.
+    """
+    harmless_routes: tuple[str, ...] = ()
+    """How the names end of the adapter's own routes that never really call anything."""
 
     def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
         """The array that `sot.spec` returns."""
@@ -108,6 +114,9 @@ class StandIns:
     def make(self, sketch: Sketch) -> Any:
         """A new array that holds no data, for the simulated code."""
         raise NotImplementedError
+
+    def update(self, stand_in: Any, sketch: Sketch) -> None:
+        """An op has changed the metadata of an array from `make`."""
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         return sketch._replace(shape=shape)

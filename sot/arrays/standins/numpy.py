@@ -40,10 +40,9 @@ _EFFECTS = frozenset(
     save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap tofile
     dump info show_config show_runtime test seterr seterrcall setbufsize set_printoptions seed
     set_state set_bit_generator shuffle setflags nditer frombuffer from_dlpack as_strided
-    __enter__ __exit__ __setstate__ __dlpack__ spawn advance
+    frompyfunc __enter__ __exit__ __setstate__ __dlpack__ spawn advance
     """.split()  # noqa: SIM905
 )
-_CALLS_BACK = ("vectorize", "apply_along_axis", "apply_over_axes", "fromfunction", "piecewise")
 _VIEWS = frozenset(
     """
     reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split T mT
@@ -96,7 +95,7 @@ class NumPyStandIns(StandIns):
         return _hollow(sketch.shape, sketch.dtype)
 
     def without_values(self, sketch: Sketch) -> Sketch:
-        return sketch if sketch.extra[0] else sketch._replace(extra=(False, None))
+        return sketch if sketch.extra[1] is None else sketch._replace(extra=(sketch.extra[0], None))
 
     def filled(self, sketch: Sketch, variant: int) -> Any:
         is_scalar, known = sketch.extra
@@ -118,7 +117,9 @@ class NumPyStandIns(StandIns):
         parts = callee.name.split(".")
         if parts[-1] in _EFFECTS or "testing" in parts or "ctypeslib" in callee.module:
             return "skip"
-        if callee.is_python and (parts[-1] == "__init__" or set(parts) & set(_CALLS_BACK)):
+        if "vectorize" in callee.name and not callee.name.endswith("__init__"):
+            return "skip"  # it calls the user's function, as does a ufunc from `frompyfunc`
+        if callee.is_python and parts[-1] == "__init__":
             return "enter"
         return "op"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +33,8 @@ from sot.arrays.standins import (
 
 _META, _CPU = torch.device("meta"), torch.device("cpu")
 _DEVICE = "_sot_device"
-_FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 29, 1 << 16
+_FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 24, 1 << 14
+_PRIMES = (17, 19, 23, 29, 31, 37)
 _KNOWN = 64
 _KERNELS = (torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft)
 _KERNELS += (torch._C._special, torch._C._sparse)
@@ -59,7 +61,7 @@ _WRITERS = _names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ip
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DEVICE_FLAGS = _names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
 _TEXT = _names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
-_NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes")
+_NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes", "fake impl")
 # Autocast leaves meta tensors alone. These are the ops that torch.amp's manual lists for both
 # CPU and CUDA as running in the lower precision.
 _AUTOCAST = _names("""
@@ -108,6 +110,8 @@ def _grad_enabled() -> Any:
 
 
 class TorchStandIns(StandIns):
+    harmless_routes = (".compile_wrapper", ".checkpoint.checkpoint")
+
     def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
         found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
         if not isinstance(found, torch.dtype):
@@ -141,6 +145,12 @@ class TorchStandIns(StandIns):
         if sketch.extra.is_parameter:
             return torch.nn.Parameter(tensor, sketch.extra.requires_grad)
         return _tracking(tensor, sketch.extra)
+
+    def update(self, stand_in: Any, sketch: Sketch) -> None:
+        if stand_in.shape != sketch.shape or stand_in.dtype is not sketch.dtype:
+            stand_in.data = _allocate(sketch, _META)
+        if stand_in.is_leaf and sketch.extra.is_leaf:
+            stand_in.requires_grad_(sketch.extra.requires_grad)
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         strides = torch.empty(shape, device=_META).stride()
@@ -288,6 +298,9 @@ class TorchStandIns(StandIns):
             raise NoInference(str(failure))  # its parts are inferred one by one instead
         if ("item()" in text or "scalar_dense" in text) and (read := _as_numbers(name, question)):
             raise NeedsNumbers(str(failure), read)
+        sides = _large_sides(name, question) if needs_data and not question.light else []
+        if sides:
+            return self._at_small_scale(name, question, sides)
         if not _can_try(name, question):
             raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
         try:
@@ -298,6 +311,34 @@ class TorchStandIns(StandIns):
                 raise NoInference(str(error).partition("\n")[0]) from None
             raise error.with_traceback(None) from None
         return Answer(result, needs_data and not is_constant, None if needs_data else failure)
+
+    def _at_small_scale(self, name: str, question: Question, sides: list[int]) -> Answer:
+        """An op that needs data is tried with small primes in place of its large sizes."""
+        small = dict(zip(sides, _PRIMES, strict=False))
+        if name == "tolist":  # two lengths, so that the whole list is unknown
+            small = dict.fromkeys(sides, 1 + question.variant)
+
+        def scale(sizes: dict[int, int], leaf: Any) -> Any:
+            if type(leaf) is Operand:
+                return Operand(leaf.number, scale(sizes, leaf.sketch))
+            if type(leaf) is not Sketch:
+                return leaf
+            shape = tuple(sizes.get(side, side) for side in leaf.shape)
+            return standins_for(leaf.library).resized(leaf, shape)
+
+        args, kwargs = map_leaves(partial(scale, small), (question.args, question.kwargs))
+        if len(sides) > len(_PRIMES) or _large_sides(name, question._replace(args=args, kwargs=kwargs)):
+            raise NoInference("it needs data, and is too large to try")
+        answer = self._ask(name, question._replace(args=args, kwargs=kwargs), True)
+        large = {prime: side for side, prime in small.items()}
+        return answer._replace(result=map_leaves(partial(scale, large), answer.result))
+
+
+def _large_sides(name: str, question: Question) -> list[int]:
+    operands = sketches_in((question.args, question.kwargs))
+    if sum(math.prod(s.shape) for s in operands) <= (_LIST_LIMIT if name == "tolist" else _FILL_LIMIT):
+        return []
+    return sorted({side for sketch in operands for side in sketch.shape if side >= _PRIMES[0]})
 
 
 def _sketches_of(result: Any) -> list[Sketch]:

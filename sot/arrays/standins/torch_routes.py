@@ -49,7 +49,7 @@ def route_for(callee: Callee) -> HostRoute | None:
     route = _ROUTES.get(callee.name)
     name = callee.name.rpartition(".")[2].lstrip("_")
     if route is None and callee.name.startswith(("torch.cuda.", "torch.accelerator.")):
-        return None if "autocast" in callee.name else _device_call
+        return None if ".amp." in callee.name and "available" not in name else _device_call
     if route is None and not callee.is_python and not callee.name.startswith("torch.Tensor."):
         if name.startswith("set_"):
             return functools.partial(_set, name[4:])
@@ -90,8 +90,6 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
         return not pretends and function()
     if name == "is_current_stream_capturing":
         return False
-    if name == "__new__":
-        return host.adopt(object.__new__(args[0]))
     if name in ("__init__", "__exit__", "synchronize", "empty_cache"):
         return None
     return host.unknown(frame, *((0, 1) if name.endswith(("count", "_device", "ed")) else ()))
@@ -107,12 +105,13 @@ def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keyword
     return None
 
 
-@_imitates("Tensor.register_hook", "Tensor.register_post_accumulate_grad_hook", "random.seed")
+@_imitates("Tensor.register_post_accumulate_grad_hook", "random.seed")
 def _handle(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return host.unknown(frame)
 
 
 @_imitates("Tensor.apply_", "Tensor.map_", "Tensor.map2_", "Tensor.share_memory_", "compile")
+@_imitates("Generator.manual_seed", "Generator.set_state")
 def _first(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return args[0] if args else NotImplemented
 
@@ -136,6 +135,11 @@ def _with_grad(requires_grad: bool) -> Callable[[Any], Any]:
         return sketch._replace(extra=sketch.extra._replace(**flags))
 
     return change
+
+
+@_imitates("Generator")
+def _generator(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return host.adopt(torch.Generator())  # on any device: no op is given it
 
 
 @_imitates("utils.hooks.BackwardHook.setup_input_hook", "utils.hooks.BackwardHook.setup_output_hook")
@@ -216,15 +220,32 @@ def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) ->
         _under(host, False, frame, cls.setup_context, [context, tuple(inputs), output])
     if not tracks:
         return output
-    host.settings["autograd_context",] = context
+    if not cls.__module__.startswith("torch."):
+        gradients = _like(host, output if type(output) is tuple else (output,), _with_grad(False))
+        host.look_ahead(frame, cls.backward, [context, *gradients])
     return _like(host, output, _with_grad(True))
 
 
-@_imitates("utils.checkpoint.checkpoint")
-def _checkpoint(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug")
-    named = {k: v for k, v in (kwargs or {}).items() if k not in (*own, "early_stop")}
-    return frame.machine.invoke(frame, args[0], args[1:], named)
+@_imitates("_C._FunctionBase.saved_tensors")
+def _saved(host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+    """Reading them calls the unpack hook, if there is one, and a checkpoint's recomputes."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+        return host.unknown(frame)
+    return run_plain(frame, getter, args)
+
+
+@_imitates("utils.checkpoint._checkpoint_without_reentrant_generator")
+def _no_saving(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return host.adopt(iter([None]))
+
+
+@_imitates("Tensor.register_hook")
+def _hook(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    tensor, hook = _bound("self hook", args, kwargs)
+    sketch = host.sketch_of(tensor)
+    if sketch is not None and not sketch.extra.is_leaf:
+        host.look_ahead(frame, hook, [_like(host, tensor, _with_grad(False))])
+    return host.unknown(frame)
 
 
 def _bound(names: str, args: Any, kwargs: Keywords) -> Iterator[Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Hashable
+from functools import partial
+from itertools import pairwise
 from types import BuiltinFunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,6 +17,7 @@ from sot.errors import reasons
 from sot.graph import Op
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Route
+from sot.simulator.callables import then
 from sot.targets import flow
 from sot.targets.compilation import Compilation, Cost, Host, Outcome
 from sot.targets.dynamo import following, frames, models, python, settings, training
@@ -53,6 +56,8 @@ class Dynamo(Compilation):
         self.is_wary = False
         """Whether ops on arrays that were seen before can break too."""
         self.has_checkpointed = False
+        self.examined: dict[int, Any] = {}
+        """By the id of their code, the functions examined without being run."""
         self._ledgers: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
         self._abandoned: dict[int, Cost] = {}
         self._first: Cost | None = None
@@ -105,6 +110,17 @@ class Dynamo(Compilation):
         if found is None:
             found = self._ledgers[frame] = Ledger()
         return found
+
+    def compiled_frame(self, frame: Frame) -> Frame:
+        """The user's frame in whose graph the ops of `frame` are."""
+        top = frame
+        for caller in frame.callers():
+            if library_of(caller.code.co_filename) is None:
+                ledger = self.ledger(caller)
+                top = top if ledger.lost_to else caller
+                if ledger.is_own:
+                    break
+        return top
 
     def recorded(self, frame: Frame, op: Op) -> None:
         ledger = self.ledger(frame)
@@ -220,10 +236,13 @@ class Dynamo(Compilation):
         )
         if loss is None:
             arrays = self.host.arrays
-            gives_tensor = not innermost or rule.reason is reasons.DataDependencyDynamicShapeBreak
+            gives_tensor = rule.reason is reasons.DataDependencyDynamicShapeBreak
             gives_tensor |= call.callee.adapter is not None and call.name not in ("item", "tolist")
             gives_tensor |= call.callee.name == "operator.getitem"
+            gives_tensor &= not callees
             ledger.has_tensor = gives_tensor or frames.resumes_with_tensor(arrays, frame)
+            if callees and not ledger.has_tensor:
+                then(callees[0], partial(self._hands_back, ledger))
             ledger.ops = ledger.callees = 0
             ledger.pending = tuple(
                 (id(value.__self__), value.__name__, frame.line)
@@ -245,11 +264,16 @@ class Dynamo(Compilation):
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
             )
 
+    def _hands_back(self, ledger: Ledger, result: Any, error: BaseException | None) -> Any:
+        """The result of a call that broke is one of the inputs of the caller's next graph."""
+        ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
+        return result
+
     def _tell_callers(
         self, rule: Rule, outcome: Outcome, stack: list[Frame], ledgers: list[Ledger]
     ) -> None:
         own = [n for n, frame in enumerate(stack) if library_of(frame.code.co_filename) is None]
-        for caller, callee in zip(own, own[1:], strict=False):
+        for caller, callee in pairwise(own):
             name = _name(stack[callee])
             if ledgers[callee].lost_to is not None:
                 effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
@@ -257,6 +281,6 @@ class Dynamo(Compilation):
             else:
                 broke = reasons.BreakGraphInlineCallBreak, f"`{name}` breaks the graph"
                 outcome.callers.append((stack[caller], *broke))
-        if own and (rule.reason is reasons.InlineCallBreak or rule is python.DISABLED):
+        if own and (rule.reason is reasons.InlineCallBreak or rule.name.startswith("disabled")):
             closed = reasons.OtherInlineCallBreak, "torch.compile does not enter the callee"
             outcome.callers.append((stack[own[-1]], *closed))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.callees import Callee
 from sot.graph import Value
 from sot.simulator import Frame, Keywords, Route
+from sot.simulator.callables import then
 from sot.simulator.marks import Holding, Mark, marked
-from sot.targets.dynamo import numbers, settings, shapes
+from sot.targets.dynamo import ahead, numbers, settings, shapes, training
 from sot.targets.patterns import ancestors
 from sot.targets.rules import words
 from sot.targets.scalars import AllTraced, Traced
@@ -17,6 +19,7 @@ from sot.targets.scalars import AllTraced, Traced
 if TYPE_CHECKING:
     from sot.targets.dynamo.compilation import Dynamo
 
+_STANDARD = sys.stdlib_module_names
 _MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
 _ORDERINGS = frozenset(words("sorted list.sort min max"))
 _DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
@@ -28,8 +31,11 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     name = callee.name
     if name in _MAKERS or callee.module == "itertools":
         return partial(_make, dynamo, route)
-    if name == "object.__new__":
+    is_users_class = not (callee.is_python or callee.adapter or callee.module in _STANDARD)
+    if name == "object.__new__" or is_users_class:
         return partial(_make_manager, dynamo, route)
+    if name in ahead.ROUTES:
+        return partial(ahead.ROUTES[name], dynamo, route)
     if name in _ORDERINGS:
         return partial(_order, dynamo, name, route)
     if name in _DRAWS:
@@ -38,6 +44,8 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_read, dynamo, route)
     if name in _SIZES and settings.SHAPES in dynamo.enabled:
         return partial(_measure, dynamo, route)
+    if name == "torch.Tensor.requires_grad_":
+        return partial(_make_leaf, dynamo, callee, route)
     if name == "torch.utils.checkpoint.checkpoint":
         dynamo.has_checkpointed = True
     return route
@@ -55,6 +63,33 @@ def _make_manager(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any
     if any("__enter__" in namespace for namespace in frame.machine.kind(type(made)).namespaces):
         dynamo.made[id(made)] = dynamo.host.graph.cuts
     return made
+
+
+def _make_leaf(
+    dynamo: Dynamo,
+    callee: Callee,
+    route: Route,
+    frame: Frame,
+    function: Any,
+    args: list[Any],
+    kwargs: Keywords,
+) -> Any:
+    """A new leaf breaks only if the graph ends, with no other break, on a result that needs it."""
+    host, site = dynamo.host, (frame.code, frame.at)
+    top = dynamo.compiled_frame(frame)
+    cuts = host.graph.cuts
+
+    def leave(result: Any, error: BaseException | None) -> Any:
+        if error is None and host.graph.cuts == cuts:
+            call = dynamo.event(callee, function, [result], None, top)
+            call.site = site
+            host.safely(top, host.judge, [training.LEAKED_LEAF], call)
+        return result
+
+    call = dynamo.event(callee, function, args, kwargs, frame)
+    if not frame.context.eager_only and host.safely(frame, training.becomes_leaf, call):
+        then(top, leave)
+    return route(frame, function, args, kwargs)
 
 
 def _order(dynamo: Dynamo, name: str, route: Route, frame: Frame, *call: Any) -> Any:

@@ -12,8 +12,9 @@ from sot.arrays.adapter import module_of
 from sot.arrays.standins import STANDINS, standins_for
 from sot.reporting.report import Report
 from sot.tracing.api import original_of
+from sot.tracing.explain import aside  # noqa: F401  (so that a first traced call need not load it)
 from sot.tracing.explain.search import explore
-from sot.tracing.options import Options
+from sot.tracing.options import Options, as_compiled
 
 __all__ = ["explain", "spec"]
 
@@ -25,6 +26,7 @@ def explain(
     /,
     *,
     target: str | None = None,
+    fullgraph: bool | None = None,
     max_instructions: int = _INSTRUCTIONS_PER_PATH,
 ) -> Callable[..., Report]:
     """Return a function that takes the arguments of `function`, and reports its graph breaks.
@@ -35,7 +37,8 @@ def explain(
     if not callable(function):
         given = f"the {type(function).__name__} {function!r:.60}"
         raise TypeError(f"sot.explain needs a function or a model, but {given} is not callable")
-    options = Options(target=target, max_instructions=max_instructions)
+    options = Options(target=target, fullgraph=fullgraph, max_instructions=max_instructions)
+    options = as_compiled(options, function)
     original = original_of(function)
 
     def explained(*args: Any, **kwargs: Any) -> Report:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from enum import Enum
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Literal
 
-from sot.arrays.adapter import adapters_in_use, module_of
+from sot.arrays.adapter import adapters_in_use, library_of, module_of
 from sot.arrays.callees import Callee, identify
-from sot.simulator.kinds import flags_of, is_class, mro_of
+from sot.simulator.kinds import flags_of, is_class, mro_of, namespace_of
 from sot.tracing.explain.overlay import CONTAINERS
 
 Access = Literal["holds", "reads", "writes", "skipped"]
@@ -22,7 +25,8 @@ def names(text: str) -> frozenset[str]:
 _HOLDERS = names("""
     type id callable super slice property classmethod staticmethod issubclass isinstance object
     method function cell mappingproxy operator.is_ operator.is_not functools.partial
-    functools.cmp_to_key functools._lru_cache_wrapper operator.itemgetter operator.attrgetter
+    functools.cmp_to_key functools.KeyWrapper.__call__
+    functools._lru_cache_wrapper operator.itemgetter operator.attrgetter
     operator.methodcaller types.SimpleNamespace types.GenericAlias itertools.repeat
     _contextvars.ContextVar _thread.allocate_lock _thread.RLock _thread.lock _thread._local
     _thread.get_ident sys.exc_info sys.exception _abc._abc_instancecheck _abc._abc_subclasscheck
@@ -75,27 +79,44 @@ _OUTSIDE = (
     "tqdm.std.tqdm.refresh", "tqdm.std.tqdm.close", "tqdm.std.tqdm.update", "linecache.",
     "torch.serialization.", "torch.distributed.distributed_c10d.init", "torch.hub.",
 )  # fmt: skip
+_SYSTEM = ("genericpath.", "pathlib.", "os.", "glob.", "platform.", "uuid.", "json.", "random.")
 _IMPORTS = names("importlib.import_module importlib.util.find_spec importlib.__import__")
 
 
 def callee_of(function: Any) -> Callee:
-    """Also knows the native functions of array libraries that do not say whose they are."""
+    """Also knows the static methods of arrays, which do not say whose they are."""
     callee = identify(function)
-    if callee.adapter is not None or (callee.module and "cython" not in callee.module):
-        return callee
-    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-    for adapter in adapters_in_use():
-        cls = adapter.array_types[0]
-        if getattr(cls, name, None) is function:
-            return Callee(f"{adapter.name}.{cls.__name__}.{name}", module, adapter.name, adapter, False)
-        if module.partition(".")[0] == adapter.name:
-            return Callee(adapter.public_name(f"{module}.{name}"), module, adapter.name, adapter, False)
+    if type(function) is BuiltinFunctionType and function.__module__ is None:
+        for adapter in adapters_in_use():
+            cls = adapter.array_types[0]
+            if getattr(cls, function.__name__, None) is function:
+                name = f"{adapter.name}.{cls.__name__}.{function.__name__}"
+                return Callee(name, adapter.name, adapter.name, adapter, False)
     return callee
 
 
 def reaches_outside(callee: Callee) -> bool:
     """Whether a Python function is all about files, sockets, processes or output."""
     return callee.name.startswith(_OUTSIDE)
+
+
+def asks_the_system(function: FunctionType) -> bool:
+    """Whether a Python function's result may come from natives that are not called."""
+    name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+    is_special = name.endswith("__") and not name.endswith(("__init__", "__exit__"))
+    return name.startswith(_OUTSIDE + _SYSTEM) and not is_special
+
+
+def has_code(value: Any) -> bool:
+    """Whether `value` is a function or an object that the user wrote."""
+    if type(value) is FunctionType:
+        return library_of(value.__code__.co_filename) is None
+    if type(value) in (MethodType, partial):
+        return True
+    if is_class(value) or issubclass(type(value), Enum | int | float | str):
+        return False
+    methods = (item for base in mro_of(type(value)) for item in namespace_of(base).values())
+    return any(type(method) is FunctionType and has_code(method) for method in methods)
 
 
 def imports(callee: Callee) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import Counter
 from typing import NamedTuple
 
@@ -60,7 +61,14 @@ def _find_shape(frame: Frame) -> _Shape:
     return _Shape(only_raises, None if leaves is None or only_raises[leaves] else leaves)
 
 
-def _comes_back(frame: Frame, start: int, test: int) -> bool:
+def _is_in_while(frame: Frame) -> bool:
+    key = (_is_in_while, frame.at)
+    if key not in frame.program.derived:
+        frame.program.derived[key] = _comes_back(frame, frame.at, frame.at, leaves_first=True)
+    return bool(frame.program.derived[key])
+
+
+def _comes_back(frame: Frame, start: int, test: int, leaves_first: bool = False) -> bool:
     pending, seen = [start], set()
     while pending:
         start = pending.pop()
@@ -68,7 +76,8 @@ def _comes_back(frame: Frame, start: int, test: int) -> bool:
             continue
         seen.add(start)
         for op, arg, at in frame.program.listing.block(start):
-            if at == test:
+            leaves_first &= at == test
+            if at == test and not leaves_first:
                 return True
             if op == "FOR_ITER" and at < test < arg:
                 break
@@ -76,6 +85,7 @@ def _comes_back(frame: Frame, start: int, test: int) -> bool:
                 pending += arg[:2]
             elif op in ("JUMP", "FOR_ITER", "SEND"):
                 pending.append(arg)
+        leaves_first = False
     return False
 
 
@@ -87,6 +97,7 @@ class Choices:
         self.fails_assertion = False
         """Whether an AssertionError may be this path's own doing: its message can hold a break."""
         self._hits: Counter[Site] = Counter()
+        self._coin = random.Random(0)
         self._turns: dict[Site, tuple[Frame, int]] = {}
 
     def test(self, frame: Frame, likely: bool, origin: Site | None, explores: bool) -> bool:
@@ -106,9 +117,18 @@ class Choices:
             self._turns[site] = frame, turns % _TURNS
             if turns >= _TURNS:
                 return bool(shape.leaves_loop)
-        depth = sum(caller.code is frame.code for caller in frame.callers()) - 1
-        overdue = depth >= _TURNS or (self._hits[site] > _MAX_HITS and self._hits[site] % 2)
-        return bool(arm) ^ bool(overdue and not shape.only_raises[not arm] and depth % 3 != 1)
+        return bool(arm) ^ (not shape.only_raises[not arm] and self._is_overdue(frame, site))
+
+    def _is_overdue(self, frame: Frame, site: Site) -> bool:
+        """Whether to try the other arm, because this one may be what keeps the code going."""
+        hits = self._hits[site]
+        if hits <= _TURNS:
+            return False
+        if sum(caller.code is frame.code for caller in frame.callers()) == _TURNS + 1:
+            return True
+        # It may take a combination of arms to end a loop, so each site tosses a coin.
+        is_endless = hits > _MAX_HITS or any(map(_is_in_while, frame.callers()))
+        return is_endless and self._coin.random() < 0.5
 
     def is_loop_test(self, frame: Frame) -> bool:
         return _shape_at(frame).leaves_loop is not None

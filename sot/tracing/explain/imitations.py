@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import copyreg
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
@@ -12,12 +12,13 @@ from sot.arrays.callees import Callee
 from sot.arrays.standins import standins_for
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords
-from sot.simulator.callbacks import callback
+from sot.simulator.attributes import optional_attribute
 from sot.simulator.kinds import SCALARS, is_class, mro_of, namespace_of
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
 from sot.simulator.thrown import raised
 from sot.tracing.explain import iterators
+from sot.tracing.explain.allowed import native_base
 from sot.tracing.explain.overlay import DELETED
 from sot.tracing.explain.unknowns import derive, is_unknown, leaves, unknown
 
@@ -53,6 +54,7 @@ def _imitates(names: str) -> Callable[[Imitation], Imitation]:
 
 def skip(run: SymbolicRun, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
     """The call is not made. If it is handed arrays, it may well give one back."""
+    run.skipped += 1
     found = run.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
     if not found.sot_examples and not run.is_quiet(frame):
         given = leaves(run.overlay.contents((args, kwargs)))
@@ -74,9 +76,7 @@ def on_foreign(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: K
 
 @_imitates("iter")
 def _iter(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    if len(args) == 2:
-        args = [callback(args[0]), args[1]]
-    elif len(args) == 1 and type(args[0]) is not Returning:
+    if len(args) == 1 and type(args[0]) is not Returning:
         args = [iterators.safe_to_consume(run, frame, args[0])]
     return run.overlay.adopt(run_plain(frame, iter, args, kwargs))
 
@@ -88,7 +88,7 @@ def _next(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
     if args:
         method = frame.machine.kind(type(args[0])).lookup("__next__")
         if type(method) is FunctionType and run.is_users(method):
-            return run_plain(frame, next, [iterators.stepping(method, args[0]), *args[1:]])
+            return run_plain(frame, next, [iterators.stepping(run, method, args[0]), *args[1:]])
         args = [iterators.protected(run, frame, args[0]), *args[1:]]
     return run_plain(frame, next, args, kwargs)
 
@@ -130,7 +130,7 @@ def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: K
         return run.unknown(frame, *((True, False) if function is hasattr else ()))
     getter = frame.machine.kind(type(args[0])).getattribute if args else None
     if len(args) == 2 and type(getter) is FunctionType:
-        return frame.machine.invoke(frame, getter, list(args))
+        return run.enter_quietly(frame, getter, list(args), None)
     return run_plain(frame, function, args, kwargs)
 
 
@@ -183,16 +183,6 @@ def _weak(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
     return run.overlay.adopt(made) if count == 2 else made
 
 
-@_imitates("functools.cmp_to_key")
-def _cmp_to_key(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    return run_plain(frame, function, list(map(callback, args)), kwargs)
-
-
-@_imitates("functools.KeyWrapper.__call__")
-def _plainly(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    return run_plain(frame, function, args, kwargs)
-
-
 @_imitates("functools._lru_cache_wrapper.__call__")
 def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     """The real cache is neither read nor filled. This path has one of its own."""
@@ -208,26 +198,32 @@ def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Ke
     return known[0]
 
 
-@_imitates("operator.itemgetter.__call__ operator.attrgetter.__call__")
-def _getter(run: SymbolicRun, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
-    def get(key: Any) -> Any:
-        if type(getter) is operator.itemgetter:
-            return frame.machine.invoke(frame, operator.getitem, [*args, key])
-        value = args[0]
-        for name in key.split("."):
-            value = frame.machine.invoke(frame, getattr, [value, name])
-        return value
+@_imitates("object.__reduce_ex__")
+def _reduce(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    """The real one reads past the overlay, calls the user's methods, and writes to the class."""
+    value, invoke = args[0], frame.machine.invoke
+    kind = frame.machine.kind(type(value))
+    if kind.lookup("__reduce__") is not object.__reduce__:
+        return invoke(frame, kind.lookup("__reduce__"), [value])
+    if native_base(kind.cls) not in (object, list, dict, tuple):
+        return run_plain(frame, function, args, kwargs)
+    get_arguments = kind.lookup("__getnewargs__")
+    arguments = () if get_arguments is NULL else invoke(frame, get_arguments, [value])
+    state = invoke(frame, kind.lookup("__getstate__"), [value])
+    items = invoke(frame, iter, [value]) if isinstance(value, list) else None
+    pairs = invoke(frame, dict.items, [value]) if isinstance(value, dict) else None
+    make = copyreg.__newobj__  # type: ignore[attr-defined]
+    return make, (kind.cls, *arguments), state, items, run.adopt(iter([*pairs])) if pairs else None
 
-    values = tuple(map(get, getter.__reduce__()[1]))
-    return values[0] if len(values) == 1 else values
 
-
-@_imitates("operator.methodcaller.__call__")
-def _call_method(run: SymbolicRun, frame: Frame, caller: Any, args: Any, kwargs: Keywords) -> Any:
-    make, given = caller.__reduce__()
-    name, *given = given if is_class(make) else (*make.args, *given)
-    method = frame.machine.invoke(frame, getattr, [*args, name])
-    return frame.machine.invoke(frame, method, given, getattr(make, "keywords", None))
+@_imitates("object.__getstate__")
+def _state(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    namespace = frame.machine.kind(type(args[0])).instance_dict(args[0])
+    state = dict(run.overlay.shadows.get(id(namespace), namespace) or {}) or None
+    names = run.enter_quietly(frame, copyreg._slotnames, [type(args[0])], None)  # type: ignore[attr-defined]
+    values = {name: optional_attribute(frame, args[0], name) for name in run.contents(names)}
+    slots = {name: value for name, value in values.items() if value is not NULL}
+    return (state, slots) if slots else state
 
 
 class _Token:

@@ -11,8 +11,7 @@ from types import CoroutineType, FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL
-from sot.simulator import Frame
-from sot.simulator.iteration import reenter
+from sot.simulator import Frame, Thrown, this_thread
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
 from sot.tracing.explain.unknowns import is_unknown, some_items
@@ -87,19 +86,29 @@ def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
         return run.rows(frame, value)
     method = frame.machine.kind(cls).lookup("__iter__")
     if type(method) is FunctionType and run.is_users(method):
-        iterator = frame.machine.invoke(frame, method, [value])
+        iterator = run.enter_quietly(frame, method, [value], None)
         method = frame.machine.kind(type(iterator)).lookup("__next__")
         if type(method) is FunctionType:
-            return run.overlay.adopt(stepping(method, iterator))
+            return run.overlay.adopt(stepping(run, method, iterator))
         return protected(run, frame, iterator)
     if cls is list:  # it may grow while it is being iterated over
         return run.overlay.writable(value)
     return protected(run, frame, run.overlay.shadows.get(id(value), value))
 
 
-def stepping(method: Any, iterator: Any) -> Iterator[Any]:
+def stepping(run: SymbolicRun, method: Any, iterator: Any) -> Iterator[Any]:
     """For an iterator whose `__next__` is `method`, which native code must not call itself."""
-    return map(reenter, itertools.repeat(method), itertools.repeat(iterator))
+
+
+    def step(_: None) -> Any:
+        machine = this_thread.machine
+        assert machine is not None and machine.top is not None
+        try:
+            return run.enter_quietly(machine.top, method, [iterator], None)
+        except Thrown as thrown:
+            thrown.deliver()
+
+    return map(step, itertools.repeat(None))
 
 
 def as_argument(run: SymbolicRun, frame: Frame, value: Any) -> Any:

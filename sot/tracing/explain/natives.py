@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from sot.arrays.callees import Callee, identify
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords, Route
-from sot.simulator.callbacks import callback, consumable
-from sot.simulator.handlers.containers import as_dict
+from sot.simulator.callbacks import consumable
+from sot.simulator.iteration import callback
+from sot.simulator.consumers import as_dict
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import Returning
@@ -28,13 +29,13 @@ if TYPE_CHECKING:
 _COLLECTS_FIRST = names("""
     list tuple set frozenset enumerate reversed sorted collections.deque itertools.islice
     itertools.cycle itertools.permutations itertools.combinations itertools.pairwise itertools.tee
-    itertools.groupby itertools.accumulate itertools.chain.from_iterable dict dict.fromkeys
+    itertools.groupby itertools.accumulate dict dict.fromkeys
     collections.OrderedDict collections.OrderedDict.fromkeys
 """)
 _COLLECTS_ALL = names("zip itertools.chain itertools.zip_longest itertools.product")
 _COLLECTS_REST = names("""
     map filter itertools.starmap itertools.filterfalse itertools.takewhile itertools.dropwhile
-    tuple.__new__ frozenset.__new__
+    itertools.chain.from_iterable tuple.__new__ frozenset.__new__
 """)
 _COLLECTING_METHODS = names("extend extendleft update __init__ __iadd__ iadd union reduce")
 _MAPPING_TAKERS = names("""
@@ -157,7 +158,7 @@ class _Native:
         if self.special is not None:
             method = frame.machine.kind(type(first)).lookup(self.special)
             if type(method) is FunctionType and run.is_users(method):
-                return frame.machine.invoke(frame, method, list(args), kwargs)
+                return run.enter_quietly(frame, method, list(args), kwargs)
         if issubclass(type(first), defaultdict) and self.method.strip("_") == "getitem":
             key, now = args[-1], run.overlay.shadows.get(id(first), first)
             if first.default_factory is not None and not run_plain(frame, now.__contains__, [key]):

@@ -31,6 +31,7 @@ from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
 from sot.tracing.run import SPECIAL_ROUTES
 from sot.tracing.sites import user_frame
+from sot.tracing.wrappers import Proxy, parts_of
 
 Line = tuple[str, int]
 _MAX_YIELDS = 100
@@ -61,7 +62,10 @@ class SymbolicRun(ObservedRun):
         """Those of each op that failed."""
         self.is_blind = False
         """Whether the path has gone on past something that it could not follow."""
+        self.skipped = 0
+        """How many calls have not been made."""
         self._unknowns_met = 0
+        self._is_ahead = False
         self._truths: dict[int, tuple[Any, bool]] = {}
         self._last_judged: tuple[Frame, int] | None = None
         self._natives: dict[Callee, Route] = {}
@@ -101,9 +105,21 @@ class SymbolicRun(ObservedRun):
         self._unknowns_met += 1
         return unknown(_site(frame), examples)
 
+    def look_ahead(self, frame: Frame, function: Any, args: list[Any]) -> None:
+        """Examine a function that runs later, but that the compiler traces now."""
+        was, self._is_ahead = self._is_ahead, True
+        try:
+            frame.machine.invoke(frame, function, args)
+        except Thrown:
+            if frame.machine.fatal is not None:
+                raise
+        finally:
+            self._is_ahead = was
+
     # The simulator's view.
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        self.aim_at(function, args, kwargs)
         return super().call(_call_to_the_end, [function, args, kwargs], None)
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
@@ -140,10 +156,10 @@ class SymbolicRun(ObservedRun):
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
             self._find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
         is_forced = self.choices.fails_assertion and type(error) is AssertionError
-        if not (self.is_blind or is_forced):  # when blind, it may be the fault of a guess
+        if not (self.is_blind or is_forced or self._is_ahead):  # when blind, it may be the fault of a guess
             super().raised(frame, error)
 
-    def judge(self, rules: Sequence[Rule], call: Call) -> Any:
+    def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
         applies = super().judge(rules, call)
         if applies:
             self._last_judged = call.frame, call.frame.at
@@ -158,20 +174,32 @@ class SymbolicRun(ObservedRun):
 
     # Calls.
 
+    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        """Nothing is closed to this run: it enters such functions when it meets them."""
+
     def ask(self, compiled: Any, *call: Any) -> Any:
         return compiled
 
     def library_route(self, callee: Callee) -> Route | None:
         if callee.adapter is None or not callee.is_python:
             return None
-        if standins_for(callee.adapter.name).route_for(callee) is not None:
-            return partial(self._library_call, callee)
-        # Those of `trace` really call the function, unless they only unwrap a compiled one.
-        return super().library_route(callee) if "compile_wrapper" in callee.name else None
+        library, traces = standins_for(callee.adapter.name), super().library_route(callee)
+        if traces is not None and callee.name.endswith(library.harmless_routes):
+            return traces
+        imitates = library.route_for(callee) is not None
+        return partial(self._library_call, callee) if imitates or traces else None
+
+    def route(self, function: Any) -> Route | None:
+        if parts_of(function) is not None or function is Proxy.__call__:
+            return _untraced
+        route = super().route(function)
+        if type(function) is FunctionType and allowed.asks_the_system(function):
+            return partial(self._guessing, route or _inline, True)
+        return route
 
     def real_route(self, function: Any) -> Route:
         if type(function) is FunctionType:
-            return self._enter_quietly
+            return self.enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
             return lambda frame, get, args, _: self.computed(frame, get.__self__, args[0])
         callee = allowed.callee_of(function)
@@ -191,16 +219,17 @@ class SymbolicRun(ObservedRun):
         args: list[Any],
         kwargs: Keywords,
     ) -> Any:
-        def symbolically(*_: Any, **__: Any) -> Any:
-            try:
-                if callee.adapter is None or type(function) is MethodWrapperType:
-                    return self.real_route(function)(frame, function, list(args), kwargs)
-                return self._library_call(callee, frame, function, list(args), kwargs)
-            except Thrown as thrown:
-                thrown.deliver()
-
-        args = self.overlay.contents(args) if len(args) > 1 or callee.adapter else args
-        return super().perform_op(callee, writes, frame, symbolically, args, kwargs)
+        try:
+            if callee.adapter is None or type(function) is MethodWrapperType:
+                result = self.real_route(function)(frame, function, list(args), kwargs)
+            else:
+                result = self._library_call(callee, frame, function, list(args), kwargs)
+        except Thrown as thrown:
+            self._failed_op = id(thrown.error), callee.name
+            raise
+        if not self._is_ahead:
+            self.record_op(callee, writes, frame, self.overlay.contents(args), kwargs, result)
+        return result
 
     def _library_call(
         self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
@@ -215,11 +244,16 @@ class SymbolicRun(ObservedRun):
             map(self.arrays.adapter_of, leaves((args, kwargs)))
         )
         treatment = library.treatment(callee, function, on_arrays)
+        if treatment == "op" and any(map(self._has_code, leaves((args, kwargs)))):
+            function = function if callee.is_python else getattr(function, "__wrapped__", None)
+            if type(function) is not FunctionType:
+                return self.blind(frame, f"`{callee.name}` would run the code of an argument")
+            treatment = "enter"
         if treatment == "op":
             args = [iterators.as_argument(self, frame, value) for value in args]
             return self.infer(callee, frame, function, args, kwargs)
         if treatment == "enter":
-            return self._enter_quietly(frame, function, args, kwargs)
+            return self.enter_quietly(frame, function, args, kwargs)
         if treatment == "skip":
             return imitations.skip(self, frame, function, args, kwargs)
         args = self.overlay.contents(args)
@@ -227,23 +261,36 @@ class SymbolicRun(ObservedRun):
             return derive(function, args, kwargs)
         return run_native(frame, function, args, kwargs)
 
-    def _enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _has_code(self, value: Any) -> bool:
+        """Whether an op that is given `value` could call the user's code through it."""
+        cls = type(value)
+        if id(cls) in SCALARS or self.is_symbolic(value) or id(cls) in self.arrays.constants:
+            return False
+        return allowed.has_code(value)
+
+    def enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """Simulate, for its result alone, a Python function that `trace` would just call."""
         callee = identify(function)
         if allowed.imports(callee) and not any(map(is_unknown, args)):
             return run_native(frame, function, args, kwargs)
         if allowed.reaches_outside(callee):
-            return None if "logging" in callee.name else self.unknown(frame)
-        machine, met = frame.machine, self._unknowns_met
+            return None if "logging" in callee.name else imitations.skip(self, frame, len, [], None)
+        return self._guessing(_quietly, callee.adapter is None, frame, function, args, kwargs)
+
+    def _guessing(
+        self, route: Route, forgives: bool, frame: Frame, function: Any, args: Any, kwargs: Keywords
+    ) -> Any:
+        """Call code in which one arm is guessed at each unknown. What follows a guess is unknown."""
+        met, skipped = self._unknowns_met, self.skipped
         try:
-            begun = machine.inline(frame, function, args, kwargs)
-            if type(begun) is Frame:
-                begun.context = evolve(begun.context, eager_only=True)
-            result = machine.finish(begun)
-        except Thrown:
-            if met == self._unknowns_met or machine.fatal is not None or callee.adapter:
+            result = frame.machine.finish(route(frame, function, args, kwargs))
+        except Thrown as thrown:
+            is_signal = thrown.matches(StopIteration) or frame.machine.fatal is not None
+            if is_signal or skipped == self.skipped or _line(frame) in self.operands:
                 raise
-            return imitations.skip(self, frame, function, args, kwargs)  # it went astray on a guess
+            if forgives:
+                return self.unknown(frame)
+            raise self.stop(frame, "this depends on a file, a process or the like") from None
         is_guess = met != self._unknowns_met and id(type(result)) in SCALARS
         return self.unknown(frame, result, result) if is_guess and result is not None else result
 
@@ -262,6 +309,10 @@ class SymbolicRun(ObservedRun):
     def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         known = self.symbols.known(owner)
         if known is None or known.sketch is None:
+            callee = identify(descriptor)
+            route = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
+            if route and known is None:
+                return route(self, frame, descriptor.__get__, [owner], None)
             return run_native(frame, descriptor.__get__, [owner])
         sketch, name = known.sketch, descriptor.__name__
         found = standins_for(sketch.library).attribute(owner, sketch, name)
@@ -285,12 +336,12 @@ class SymbolicRun(ObservedRun):
             return self.blind(frame, f"`{callee.name}` could not be followed: {why}")
         except NoMetadata:
             if callee.is_python:
-                return self._enter_quietly(frame, function, args, kwargs)
+                return self.enter_quietly(frame, function, args, kwargs)
             self._find(inference_rules.NO_METADATA, callee, frame, args, None)
             return self.blind(frame, f"`{callee.name}` is given an array that has no shape")
         except NoInference as why:
             if callee.is_python and callee.library == "torch":
-                return self._enter_quietly(frame, function, args, kwargs)
+                return self.enter_quietly(frame, function, args, kwargs)
             self._find(inference_rules.NO_INFERENCE, callee, frame, args, why)
             return self.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
         if self.symbols.symbolic_error is not None:
@@ -307,7 +358,7 @@ class SymbolicRun(ObservedRun):
         judged = self._last_judged
         has_spoken = judged is not None and (user_frame(judged[0]) or judged[0]) is site
         if not (has_spoken and judged and judged[0].at == judged[1]) and not site.context.eager_only:
-            call = Call(callee, None, args, None, site, self.arrays, self.graph)
+            call = self.compilation.event(callee, None, args, None, site)
             self.broke(inference_rules.because_of(rule, error), call)
 
     # Unknowns.
@@ -367,6 +418,23 @@ class _Closing(SymbolicRun):
         pass
 
 
+def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """What `sot.trace` wrapped, so that its own report stays as it is."""
+    _, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
+    return frame.machine.call(frame, original, args, kwargs)
+
+
+def _inline(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    return frame.machine.inline(frame, function, args, kwargs)
+
+
+def _quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    begun = _inline(frame, function, args, kwargs)
+    if type(begun) is Frame:
+        begun.context = evolve(begun.context, eager_only=True)
+    return begun
+
+
 def _site(frame: Frame) -> Site:
     site = user_frame(frame) or frame
     return site.code, site.at
@@ -383,7 +451,10 @@ def _call_to_the_end() -> None:
 
 def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
     function, args, kwargs = call
-    result = frame.machine.invoke(frame, function, list(args), kwargs)
+    begun = frame.machine.call(frame, function, list(args), kwargs)
+    if type(begun) is Frame and run.compilation.marks_arguments:
+        run.safely(frame, run.compilation.entered, begun)
+    result = frame.machine.finish(begun)
     if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
         try:
             for _ in range(_MAX_YIELDS):

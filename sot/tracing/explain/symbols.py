@@ -76,6 +76,7 @@ class Symbols:
         """Set by an op that works on real arrays only."""
         self._host, self._arrays, self._overlay, self._memo = host, arrays, overlay, memo
         self._known: dict[int, _Known] = {}
+        self._made: set[int] = set()
         self._with_values: list[int] = []
 
     def known(self, array: Any) -> _Known | None:
@@ -88,21 +89,28 @@ class Symbols:
         return found
 
     def stand_in(self, sketch: Sketch, other_shape: tuple[int, ...] | None = None) -> Any:
-        return self.become(standins_for(sketch.library).make(sketch), sketch, other_shape)
+        array = standins_for(sketch.library).make(sketch)
+        self._remember(array, sketch, other_shape)
+        self._made.add(id(array))
+        return array
 
-    def become(self, array: Any, sketch: Sketch, other_shape: tuple[int, ...] | None = None) -> Any:
+    def become(self, array: Any, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
+        """An array has been changed in place; the caller's only as far as this run knows."""
+        if id(array) in self._made:
+            standins_for(sketch.library).update(array, sketch)
+        self._remember(array, sketch, other_shape)
+
+    def _remember(self, array: Any, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
         other_shape = None if other_shape == sketch.shape else other_shape
         self._known[id(array)] = _Known(array, sketch, other_shape)
-        if standins_for(sketch.library).without_values(sketch) is not sketch:
+        if _without_values(sketch) is not sketch:
             self._with_values.append(id(array))
-        return array
 
     def _forget_values(self) -> None:
         """An array was written, and any other may be a view of it."""
         while self._with_values:
             array, sketch, other = self._known[self._with_values.pop()]
-            sketch = sketch and standins_for(sketch.library).without_values(sketch)
-            self._known[id(array)] = _Known(array, sketch, other)
+            self._known[id(array)] = _Known(array, _without_values(sketch), other)
 
     def _key(self, value: Any, found: _Operands) -> Hashable:
         cls = type(value)
@@ -161,9 +169,11 @@ class Symbols:
                 self._memo[key] = first
         assert type(first) is Answer and type(second) is Answer
         self.symbolic_error = first.symbolic_error
-        if first.writes and any(standins_for(s.library).without_values(s) != s for s in sketches):
+        if first.writes and any(_without_values(sketch) is not sketch for sketch in sketches):
             self._forget_values()
         origin = found.unknowns[0].sot_origin if found.unknowns else site
+        if guesses:  # what was computed from an example is no constant
+            first = first._replace(result=map_leaves(_without_values, first.result))
         return self._result(first.result, second.result, first.from_data, found.arrays, origin)
 
     def _number(self, array: Any, site: Site) -> Any:
@@ -276,6 +286,12 @@ class Symbols:
         if id(cls) in SCALARS and first is not None and (from_data or first != second):
             return unknown(origin, (first, second if type(second) is cls else first))
         return first
+
+
+def _without_values(leaf: Any) -> Any:
+    if type(leaf) is Operand:
+        return Operand(leaf.number, _without_values(leaf.sketch))
+    return standins_for(leaf.library).without_values(leaf) if type(leaf) is Sketch else leaf
 
 
 def _other_shape(first: Sketch, second: Any) -> tuple[int, ...] | None:

@@ -1,0 +1,56 @@
+"""How `trace` examines code that it cannot enter while really running, like a cached function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sot.simulator import Frame, Keywords, Machine, this_thread
+from sot.simulator.program import program_for
+from sot.simulator.thrown import is_asynchronous
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing.explain.run import PathStopped, SymbolicRun
+from sot.tracing.run import Run
+
+_BUDGET = 20_000
+
+
+class _Aside(SymbolicRun):
+    """One symbolic path that tells a real run of its breaks, and of nothing else."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.options, {}, {})
+        self.target, self.compilation, self.is_aimed = run.target, run.compilation, True
+        self.graph = run.graph
+        self.symbols.light = self._is_ahead = True
+        self._run = run
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        if rule.on:  # a rule of the target's; inference here is too weak to blame an op
+            self._run.broke(rule, call)
+
+    def note(self, frame: Frame | None, table: str, record: Any) -> None:
+        pass
+
+    def fell_back(self, frame: Frame | None, function: Any, why: Exception) -> None:
+        assert this_thread.machine is not None
+        raise this_thread.machine.abort(PathStopped())
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        self.overlay.close()
+
+
+def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+    """Report to `run` the breaks of a call that `frame` could make, without making it."""
+    if not run.recording or frame.context.eager_only:
+        return
+    machine = Machine(_Aside(run), _BUDGET)
+    # Between the two, so that the aside's frames have the real ones as their callers.
+    machine.top = Frame(machine, frame, program_for(examine.__code__), examine, [])  # type: ignore[arg-type]
+    try:
+        machine.run(machine.invoke, machine.top, function, list(args), kwargs and dict(kwargs))
+    except (PathStopped, SystemExit, RecursionError):
+        pass
+    except Exception as error:
+        if is_asynchronous(error):
+            raise
