@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack, overload
 from sot.arrays.adapter import adapters_in_use
 from sot.collect.collector import PROCESS
 from sot.reporting.report import Report
-from sot.tracing.options import Options, TraceOptions, parse_options
+from sot.tracing.options import Options, TraceOptions, as_compiled, parse_options
 from sot.tracing.tracer import Tracer
 from sot.tracing.wrappers import parts_of, wrap
 
@@ -39,7 +39,7 @@ def _trace(function: Any, options: Options) -> Any:
     if not callable(function):
         given = f"the {type(function).__name__} {function!r:.60}"
         raise TypeError(f"sot.trace needs a function or a model, but {given} is not callable")
-    return wrap(Tracer(options), original_of(function))
+    return wrap(Tracer(as_compiled(options, function)), original_of(function))
 
 
 def original_of(function: Any) -> Any:

@@ -2,39 +2,140 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Generator
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
-from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase
+from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase, inner_error
+from sot.records.coverage import Fallback
+from sot.records.places import at
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, this_thread
 from sot.simulator.callables import then
 from sot.simulator.iteration import reenter
-from sot.simulator.thrown import raised
+from sot.simulator.thrown import is_asynchronous, raised
+from sot.tracing.guards.names import definition_place
+from sot.tracing.guards.run import GuardedRun
+from sot.tracing.guards.variants import MAX_TRACES, Variants
 from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
-from sot.tracing.run import SPECIAL_ROUTES, Run
+from sot.tracing.run import SPECIAL_ROUTES
 
 _ONE_CALL = Report(calls=1, traces=1)
+_UNFINISHED = (GeneratorType, CoroutineType, AsyncGeneratorType)
 
 
 class Tracer:
-    """The state behind one `sot.trace(...)`."""
+    """The state behind one `sot.trace(...)`, or behind one method of a traced model."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, parent: Tracer | None = None) -> None:
         self.options = options
-        self.collector = Collector()
+        self.collector: Collector = parent.collector if parent else Collector()
+        self._every_call = options.every_call
+        self._variants = Variants(self.collector.generation)
+        self._methods: dict[str, Tracer] = {}
+        self._unexamined: dict[int, list[Any]] = parent._unexamined if parent else {}
+
+    def for_method(self, name: str) -> Tracer:
+        if name not in self._methods:
+            self._methods.setdefault(name, Tracer(self.options, self))
+        return self._methods[name]
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         machine = this_thread.machine
         if machine is not None and machine.top is not None and machine.simulating:
             return reenter(self.call, function, args, kwargs)
-        run = ObservedRun(self.options, self.collector)
-        result = run.call(function, args, kwargs)
+        variants, collector = self._variants, self.collector
+        if variants.generation != collector.generation:
+            variants = self._variants = Variants(collector.generation)
+            self._unexamined.clear()
+        if variants.waiting:
+            self._learn(function, variants.prepare, function)
+        for check, refusal in variants.guards:  # noqa: B007
+            try:
+                if check(function, args, kwargs):
+                    break
+            except (LookupError, AttributeError, TypeError):
+                pass  # something that was read is no longer there
+        else:
+            return self._miss(variants, function, args, kwargs)
+        if ACTIVE or self._every_call:
+            return self._trace(ObservedRun(self.options, collector), function, args, kwargs)
+        next(collector.native_calls)
+        if refusal is None:
+            return function(*args, **kwargs)
+        function(*args, **kwargs)
+        raise copy.copy(refusal)
+
+    def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:
+        if variants.worth_tracing():
+            run = GuardedRun(self.options, self.collector)
+            run.arms = variants.arms
+            return self._trace(run, function, args, kwargs)
+        if ACTIVE or self._every_call:
+            return self._trace(ObservedRun(self.options, self.collector), function, args, kwargs)
+        why = (
+            f"the inputs were new on more than {MAX_TRACES} calls, so some calls ran natively:"
+            " use every_call=True"
+        )
+        report = Report(calls=1, fallbacks=[_fallback(function, "ConditionalFallbackError", why)])
+        self._add(report)
+        return self._finish(function(*args, **kwargs), self.refusal(report))
+
+    def _trace(self, run: ObservedRun, function: Any, args: Any, kwargs: Any) -> Any:
+        variants = self._variants
+        try:
+            result = run.call(function, args, kwargs)
+        except BaseException:
+            variants.traces += 1  # it saw only part of the function, and vouches for no call
+            raise
         refusal = self.refusal(run.report)
+        # The body of a generator or coroutine has yet to run, so its reads are not known.
+        if any(type(result) is cls for cls in _UNFINISHED):
+            result = self._strict_to_the_end(result) if self.options.strict else result
+        elif isinstance(run, GuardedRun) and run.roots and not run.always_simulate:
+            self._learn(function, variants.add, run, function, refusal)
+        elif variants.guards:
+            self._learn(function, Report)
+        return self._finish(result, refusal)
+
+    def _finish(self, result: Any, refusal: SotErrorBase | None) -> Any:
         if refusal is not None:
-            raise refusal
+            raise copy.copy(refusal)  # the one that is kept must not get a traceback
         return result
+
+    def _learn(self, function: Any, lesson: Any, *args: Any) -> None:
+        try:
+            report = lesson(*args)
+            if self._variants.guards and not self._every_call:
+                self._unexamined[id(self)] = self._variants.unexamined()
+                self.collector.unexamined = [a for arms in self._unexamined.values() for a in arms]
+        except Exception as fault:
+            if is_asynchronous(fault):
+                raise
+            error = inner_error(fault, "the guards")
+            report = Report(fallbacks=[_fallback(function, type(error).__name__, str(error))])
+        self._add(report)
+
+    def _add(self, report: Report) -> None:
+        self.collector.add(report)
+        PROCESS.add(report)
+
+    def _strict_to_the_end(self, unfinished: Any) -> Any:
+        def generator() -> Generator[Any, Any, Any]:
+            return self._finish((yield from unfinished), self.refusal(self.collector.report()))
+
+        async def coroutine() -> Any:
+            return self._finish(await unfinished, self.refusal(self.collector.report()))
+
+        if type(unfinished) is AsyncGeneratorType:
+            return unfinished
+        outer: Any = generator() if type(unfinished) is GeneratorType else coroutine()
+        outer.__name__, outer.__qualname__ = unfinished.__name__, unfinished.__qualname__
+        return outer
 
     def refusal(self, report: Report) -> SotErrorBase | None:
         """The error that `strict` has for a call with this report."""
@@ -46,17 +147,19 @@ class Tracer:
         )
 
     def call_within(
-        self, run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+        self, run: ObservedRun, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
     ) -> Any:
         """Make the call as part of a run that is already under way."""
         machine, outer = frame.machine, frame.context
         PROCESS.add(_ONE_CALL)
         if any(scope.collector is self.collector for scope in outer.scopes):
             self.collector.add(_ONE_CALL)
+            # Natively, each level of the recursion would take the wrapper's frames too.
+            run.always_simulate = True
             return machine.call(frame, function, args, kwargs)
 
         def close(result: Any, error: BaseException | None) -> Any:
-            refusal = self.refusal(scope.close(run, machine.instructions))
+            refusal = self.refusal(run.leave_scope(scope, machine.instructions, error))
             if refusal is not None and error is None:
                 raise raised(refusal)
             return result
@@ -72,7 +175,13 @@ class Tracer:
         return then(begun, close)
 
 
-def _call_within(run: Run, frame: Frame, call: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _fallback(function: Any, error: str, message: str) -> Fallback:
+    return Fallback(**at(definition_place(function)), error=error, message=message)
+
+
+def _call_within(
+    run: ObservedRun, frame: Frame, call: Any, args: list[Any], kwargs: Keywords
+) -> Any:
     tracer, function, given, named = args
     return tracer.call_within(run, frame, function, list(given), named)
 

@@ -12,8 +12,9 @@ from typing import Any
 from sot.arrays.adapter import adapters_in_use
 from sot.simulator import Frame, Keywords
 from sot.simulator.mirror import strip_scaffolding
+from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
-from sot.tracing.run import SPECIAL_ROUTES, Run
+from sot.tracing.run import SPECIAL_ROUTES
 from sot.tracing.tracer import Tracer
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -83,7 +84,7 @@ class Proxy:
             return value
         if _manages_model(original, name):
             return _keeping_proxy(self, value)
-        return functools.wraps(value)(_wrap_call(_tracer(self), value))
+        return functools.wraps(value)(_wrap_call(_tracer(self).for_method(name), value))
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(_original(self), name, value)
@@ -157,7 +158,9 @@ def _proxy_class(passed_on: tuple[str, ...], binds: bool) -> type[Proxy]:
     return type("Traced", (Proxy,), {**namespace, "__slots__": ()})
 
 
-def _call_within(run: Run, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_within(
+    run: ObservedRun, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords
+) -> Any:
     tracer, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
     return tracer.call_within(run, frame, original, args, kwargs)
 

@@ -1,0 +1,49 @@
+"""When `torch.compile` compiles a function again."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sot.simulator.kinds import Kind
+from sot.targets.recompiling import Fact, Recompiling
+
+
+def _generalises(fact: Fact) -> bool:
+    if fact.cause == "size":
+        return fact.origin != "weight"
+    if fact.cause != "value":
+        return False
+    is_int = type(fact.value) is int
+    return type(fact.value) is float or (is_int and fact.origin in ("argument", "closure"))
+
+
+_ADVICE = {
+    "value": "compile one function for each value, or keep what depends on it outside",
+    "size": "call `torch._dynamo.mark_dynamic` on this dimension before the first call, or pad",
+    "layout": "convert the array before the call, so that all calls get the same kind",
+    "length": "keep a fixed number of items (stack or pad them), or change it outside",
+    "object": "pass the same kind of object on every call",
+    "mode": "expect one compile for each mode; nothing is needed unless there are many",
+}
+
+
+def _advice(fact: Fact) -> str:
+    if fact.cause == "value" and type(fact.value) in (int, float):
+        return "keep it in a 0-d tensor (in a module, a buffer), and change that in place"
+    if fact.cause == "value" and type(fact.value) is bool:
+        return "expect one compile for each setting; to have just one, select with `torch.where`"
+    if fact.cause == "size" and fact.origin == "weight":
+        return "allocate it once at its largest size, and write into it"
+    return _ADVICE[fact.cause]
+
+
+def _declared_axes(array: Any) -> Collection[int]:
+    marks = Kind(type(array)).instance_dict(array) or {}
+    return {
+        *marks.get("_dynamo_dynamic_indices", ()),
+        *marks.get("_dynamo_weak_dynamic_indices", ()),
+    }
+
+
+RECOMPILING = Recompiling(
+    limit=8, generalises=_generalises, declared_axes=_declared_axes, advice=_advice
+)

@@ -1,0 +1,130 @@
+"""Predicts when a compiler starts again, from the facts that each traced call depended on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+from attrs import define, field, frozen
+
+Cause = Literal["value", "size", "layout", "length", "object", "mode"]
+Origin = Literal["argument", "closure", "global", "model", "weight", "mode"]
+
+
+class Fact(NamedTuple):
+    """One thing that a call depended on."""
+
+    source: str
+    """In the user's words, like `self.step` or `x.shape[0]`."""
+    cause: Cause
+    value: Any
+    """A number, a text or another small value that compares with `==`."""
+    origin: Origin
+    site: tuple[CodeType, int] | None
+    """The instruction that read it."""
+    compiled: bool = True
+    """Whether the compiler reads it too; it does not in eager-only code."""
+    declared: bool = False
+    """Whether the user has told the compiler that this size varies."""
+
+
+Facts = Mapping[Hashable, Fact]
+
+
+@frozen(kw_only=True)
+class Recompiling:
+    """How one compiler deals with inputs that change."""
+
+    limit: int | None
+    """How many variants it compiles before it gives up."""
+    generalises: Callable[[Fact], bool]
+    """Whether, once this has changed, it compiles for any value. Sizes 0 and 1 stay apart."""
+    ignores: Callable[[Fact], bool] = lambda fact: False
+    """Whether it never compiles again for this."""
+    declared_axes: Callable[[Any], Collection[int]] = lambda array: ()
+    """The axes of an argument that the user has marked as varying."""
+    advice: Callable[[Fact], str]
+
+
+class Change(NamedTuple):
+    key: Hashable
+    was: Fact
+    now: Fact
+    generalised: bool
+
+
+@define
+class _Compiled:
+    facts: Facts
+    general: frozenset[Hashable]
+    outline: Hashable
+
+
+def differ(was: Fact, now: Fact) -> bool:
+    return type(was.value) is not type(now.value) or was.value != now.value
+
+
+@define
+class Forecast:
+    """Follows the calls of one function as its compiler would."""
+
+    policy: Recompiling
+    variants: list[_Compiled] = field(factory=list)
+    general: set[Hashable] = field(factory=set)
+    gave_up: bool = False
+
+    def call(self, facts: Facts, outline: Hashable) -> list[Change] | None:
+        """What makes this call compile, or give up; None if it needs nothing new.
+
+        `outline` sums up the graph: a value that changes it was not general after all.
+        """
+        if self.gave_up:
+            return None
+        mismatches = [self._mismatches(variant, facts, outline) for variant in self.variants]
+        if not all(mismatches):
+            return None
+        keys = min(reversed(mismatches), key=len, default=[])
+        closest = (
+            self.variants[len(mismatches) - 1 - mismatches[::-1].index(keys)] if keys else None
+        )
+        changes = [self._change(key, closest.facts[key], facts) for key in keys if closest]
+        self.general.update(key for key, fact in facts.items() if fact.declared)
+        if len(self.variants) == self.policy.limit:
+            self.gave_up = True
+        else:
+            self.variants.append(_Compiled(facts, frozenset(self.general), outline))
+        return changes
+
+    def _mismatches(self, variant: _Compiled, facts: Facts, outline: Hashable) -> list[Hashable]:
+        changed = [
+            key
+            for key, now in facts.items()
+            if now.compiled
+            and (was := variant.facts.get(key)) is not None
+            and differ(was, now)
+            and not (self.policy.ignores(now) and self.policy.ignores(was))
+        ]
+        fixed = [key for key in changed if not self._covers(variant, key, facts[key])]
+        return fixed or (changed if outline != variant.outline else [])
+
+    def _covers(self, variant: _Compiled, key: Hashable, now: Fact) -> bool:
+        was = variant.facts[key]
+        if key not in variant.general or type(was.value) is not type(now.value):
+            return False
+        return now.cause != "size" or min(was.value, now.value) > 1
+
+    def _change(self, key: Hashable, was: Fact, facts: Facts) -> Change:
+        now = facts[key]
+        fresh = key not in self.general and type(was.value) is type(now.value)
+        generalised = fresh and self.policy.generalises(now)
+        if generalised:
+            self.general.add(key)
+        if now.source.endswith(".ndim"):  # with the rank, every size is taken to vary
+            sizes = now.source.removesuffix("ndim") + "shape["
+            self.general.update(
+                other
+                for other, fact in facts.items()
+                if fact.source.startswith(sizes) and self.policy.generalises(fact)
+            )
+        return Change(key, was, now, generalised)

@@ -1,0 +1,305 @@
+"""What a run read of the objects that were there before it, as a tree that holds none of them.
+
+Only objects reached from the call's arguments, the function, globals and classes are tracked, so
+the run's own temporaries cost one failed lookup each.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import OrderedDict
+from collections.abc import Container, Hashable
+from enum import Enum
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+from sot.arrays.adapter import ArrayTypes
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.frame import cell_contents
+from sot.simulator.kinds import SCALARS, Kind, mro_of, namespace_of
+from sot.simulator.world import WHOLE
+from sot.targets.recompiling import Recompiling
+from sot.tracing.sites import user_frame
+
+MAX_DEPTH = 64
+"""How many steps from the call's arguments a value may be and still be guarded."""
+MAX_TEXT = 4096
+_EAGER_ITEMS = 256
+_ARGUMENT_DEPTH = 3  # an item of an argument
+
+# A leaf is (one of these, its payload).
+ABSENT, VALUE, SAME, TYPE, ARRAY, EMPTY = range(6)
+Leaf = tuple[int, Any]
+Read = tuple["Node | Leaf", CodeType | None, int, bool]
+"""What was found; the code and offset that read it; and whether the compiler would."""
+
+_ABSENT: Leaf = (ABSENT, None)
+_EMPTY: Leaf = (EMPTY, None)
+_PARTS = {
+    id(MethodType): ("__self__", "__func__"),
+    id(partial): ("func", "args", "keywords"),
+    id(staticmethod): ("__func__",),
+    id(classmethod): ("__func__",),
+}
+
+
+class Node:
+    """An object that was reached, and what was read of it."""
+
+    length: int | None = None
+    keys: list[Any] | None = None
+    """All keys of a dict, if their order was seen."""
+    code: CodeType | None = None
+    container: type | None = None
+    """dict, list or tuple, if the object is one."""
+    changed = False
+    """Whether the run has added or removed items, so that the length is no longer the caller's."""
+    size_read: Read | None = None
+
+    def __init__(self, value: Any, depth: int) -> None:
+        self.cls = weakref.ref(type(value))
+        self.address = id(value)
+        self.depth = depth
+        self.items: dict[Any, Read | None] = {}
+        """None stands for an item that the run wrote before it read it."""
+        self.parts: dict[Any, Read | None] = {}
+        """By attribute: `__dict__`, slots, a method's halves. By number: a function's cells."""
+
+
+def is_key(key: Any) -> bool:
+    """Whether a dict key can be kept, and looked up again with no code of the user's."""
+    cls = type(key)
+    return id(cls) in SCALARS or (cls is tuple and SCALARS.issuperset(map(id, map(type, key))))
+
+
+class Reads:
+    def __init__(
+        self, tracked: dict[int, Container[Any]], arrays: ArrayTypes, policy: Recompiling
+    ) -> None:
+        self._declared_axes = policy.declared_axes
+        self._tracked: dict[int, Any] = tracked
+        self._arrays = arrays
+        self.nodes: dict[int, Node] = {}
+        self.roots: dict[int, tuple[weakref.ref[Any], Hashable, Node]] = {}
+        """Modules, classes and functions, which are found again by identity."""
+
+    def read(self, frame: Frame | None, value: Any, depth: int) -> Read:
+        found = self._reach(value, depth + 1)
+        if frame is None:
+            return found, None, 0, True
+        site = user_frame(frame) or frame
+        return found, site.code, site.at, not frame.context.eager_only
+
+    def _reach(self, value: Any, depth: int) -> Node | Leaf:
+        cls = type(value)
+        if id(cls) in SCALARS:
+            too_long = (cls is str or cls is bytes) and len(value) > MAX_TEXT
+            return (TYPE, weakref.ref(cls)) if too_long or value != value else (VALUE, value)
+        if value is NULL:
+            return _ABSENT
+        if cls is OrderedDict and not value:  # each module has a handful, for its hooks
+            return _EMPTY
+        if cls is ModuleType or issubclass(cls, type | ModuleType):
+            self._root(value, value.__name__ if cls is ModuleType else "")
+            return SAME, weakref.ref(value)
+        node = self.nodes.get(id(value))
+        if node is not None:
+            return node
+        if cls is not dict and cls is not FunctionType:
+            adapter = self._arrays.adapter_of(value)
+            if adapter is not None:
+                declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
+                return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), declared)
+            if id(cls) in self._arrays.constants:
+                return VALUE, value
+            if issubclass(cls, Enum) and value._name_ in cls._member_map_:
+                # a member may allow no weak reference
+                return SAME, partial(_member, weakref.ref(cls), value._name_)
+            if cls is BuiltinFunctionType and _is_unbound(value):
+                return SAME, weakref.ref(value)
+        return (TYPE, weakref.ref(cls)) if depth > MAX_DEPTH else self._node(value, depth)
+
+    def _node(self, value: Any, depth: int) -> Node:
+        cls = type(value)
+        node = self.nodes[id(value)] = Node(value, depth)
+        if cls is dict or cls is list:
+            node.container = cls
+            self._tracked[id(value)] = node.items
+            return node
+        self._tracked[id(value)] = set()
+        if cls is FunctionType:
+            node.code = value.__code__
+            for number, cell in enumerate(value.__closure__ or ()):
+                node.parts[number] = self.read(None, cell, depth)
+        elif id(cls) in _PARTS:
+            for name in _PARTS[id(cls)]:
+                node.parts[name] = self.read(None, getattr(value, name), depth)
+        elif issubclass(cls, dict | list | tuple):
+            node.container = next(base for base in (dict, list, tuple) if issubclass(cls, base))
+            # The simulator unpacks tuples without asking.
+            if node.container is tuple and tuple.__len__(value) <= _EAGER_ITEMS:
+                self.whole(None, value, node)
+        return node
+
+    def _root(self, value: Any, name: Hashable) -> Node:
+        if id(value) not in self.roots:
+            node = self.nodes.get(id(value)) or self._node(value, 0)
+            self.roots[id(value)] = weakref.ref(value), name, node
+        return self.roots[id(value)][2]
+
+    def function(self, function: FunctionType) -> None:
+        """The run enters `function`, and may read its globals."""
+        namespace = function.__globals__
+        if id(namespace) not in self.nodes:
+            name = dict.get(namespace, "__name__")
+            module = sys.modules.get(name) if type(name) is str else None
+            if type(module) is ModuleType and vars(module) is namespace:
+                self._root(module, name).parts["__dict__"] = self.read(None, namespace, 0)
+            else:
+                self._root(function, "").parts["__globals__"] = self.read(None, namespace, 0)
+
+    def attribute(self, frame: Frame, owner: Any, name: str) -> None:
+        node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
+        cls = type(owner)
+        if type(seen) is not set or node.cls() is not cls:
+            return
+        seen.add(name)
+        if cls is CellType:
+            node.parts[name] = self.read(frame, cell_contents(owner), node.depth)
+            return
+        machine = frame.machine
+        if issubclass(cls, type):
+            self._class_attribute(frame, machine.kind(owner), name)
+            return
+        kind = machine.kind(cls)
+        own = self._own(frame, owner, node, kind)
+        if own is not None:
+            if name == "__dict__":
+                return
+            self.item(frame, own[0], own[1], name)
+            if name in own[0]:
+                return
+        found = kind.lookup(name)
+        if type(found) is MemberDescriptorType and not kind.is_builtin:
+            node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
+        else:
+            self._class_attribute(frame, kind, name)
+
+    def _own(
+        self, frame: Frame, owner: Any, node: Node, kind: Kind
+    ) -> tuple[dict[str, Any], Node] | None:
+        """The object's `__dict__`, and its node."""
+        namespace = kind.instance_dict(owner)
+        if type(namespace) is not dict:
+            return None
+        read = node.parts.get("__dict__")
+        if read is None:
+            if type(kind.lookup("__dict__")) is property:
+                return None
+            read = node.parts["__dict__"] = self.read(None, namespace, node.depth - 1)
+        return (namespace, read[0]) if type(read[0]) is Node else None
+
+    def _class_attribute(self, frame: Frame, kind: Kind, name: str) -> None:
+        if not kind.is_builtin:
+            node = self._root(kind.cls, "")
+            if name not in node.items:
+                node.items[name] = self.read(frame, kind.lookup(name), 0)
+
+    def write_attribute(self, frame: Frame, owner: Any, name: str) -> None:
+        node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
+        if type(seen) is set and node.cls() is type(owner):
+            seen.add(name)
+            if issubclass(type(owner), type):
+                node.items.setdefault(name, None)
+            elif own := self._own(frame, owner, node, frame.machine.kind(type(owner))):
+                self.write_item(*own, name)
+
+    def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
+        if node.container is dict:
+            if key not in node.items:
+                node.items[key] = self.read(frame, dict.get(container, key, NULL), node.depth)
+            return
+        self.size(frame, container, node)
+        base: Any = node.container
+        if node.length is not None and -node.length <= key < node.length:
+            key %= node.length
+            if key not in node.items:
+                node.items[key] = self.read(frame, base.__getitem__(container, key), node.depth)
+
+    def write_item(self, container: Any, node: Node, key: Any) -> None:
+        node.items.setdefault(key, None)
+        if node.container is dict:
+            old = dict.get(container, key, NULL)
+            node.changed |= old is NULL
+            # Its container, this function and the call hold it: it is about to die.
+            if id(old) in self._tracked and sys.getrefcount(old) <= 3:
+                self._forget(self.nodes[id(old)])
+
+    def _forget(self, dying: Node) -> None:
+        """Stop tracking what may die, since a new object can then take its id."""
+        doomed, pending = {dying}, [dying]
+        while pending:
+            node = pending.pop()
+            for read in (*node.items.values(), *node.parts.values()):
+                if read and type(read[0]) is Node and read[0].depth >= node.depth:
+                    pending += {read[0]} - doomed
+                    doomed.add(read[0])
+        for node in doomed:
+            self._tracked.pop(node.address, None)
+
+    def size(self, frame: Frame | None, container: Any, node: Node) -> None:
+        if node.length is None and not node.changed:
+            base: Any = node.container
+            node.length = base.__len__(container)
+            node.size_read = self.read(frame, None, 0)
+
+    def whole(self, frame: Frame | None, container: Any, node: Node) -> None:
+        """Every item may be read, or changed. Nothing more is to be learnt of the container."""
+        self.size(frame, container, node)
+        pairs: Any = dict.items(container) if node.container is dict else None
+        if pairs is None:
+            pairs = enumerate(node.container.__iter__(container))  # type: ignore[union-attr]
+        elif not node.changed and all(map(is_key, dict.keys(container))):
+            node.keys = list(dict.keys(container))
+        for key, value in list(pairs):
+            if is_key(key) and key not in node.items:
+                node.items[key] = self.read(frame, value, node.depth)
+        seen = self._tracked.get(id(container))
+        if type(seen) is set:
+            seen.add(WHOLE)
+        else:
+            self._tracked.pop(id(container), None)
+
+
+def _member(enum: weakref.ref[Any], name: str) -> Any:
+    return getattr(enum(), "_member_map_", {}).get(name)
+
+
+def _is_unbound(builtin: Any) -> bool:
+    return builtin.__self__ is None or type(builtin.__self__) is ModuleType
+
+
+def slot_of(owner: Any, name: str) -> Any:
+    try:
+        return object.__getattribute__(owner, name)
+    except AttributeError:
+        return NULL
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    for base in mro_of(cls):
+        namespace = namespace_of(base)
+        if name in namespace:
+            return namespace[name]
+    return NULL

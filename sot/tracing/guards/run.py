@@ -1,0 +1,133 @@
+"""A run that also notes what it depended on."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from sot.arrays.adapter import adapters_in_use
+from sot.decode import NULL
+from sot.errors.reasons import DataDependencyBreak
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.world import WHOLE
+from sot.targets.events import Call
+from sot.targets.rules import Rule
+from sot.tracing.guards.arms import Arms
+from sot.tracing.guards.reads import Read, Reads, is_key
+from sot.tracing.observed import ObservedRun
+
+
+def _methods(*names: str) -> list[Any]:
+    classes = (dict, list, tuple, OrderedDict, defaultdict)
+    return [vars(cls)[name] for cls in classes for name in names if name in vars(cls)]
+
+
+# What a builtin does with a container that is its first argument. Any other may read it all.
+_IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE, _READS_ALL = range(7)
+_USES = {
+    id(function): use
+    for use, functions in {
+        _IGNORES: [isinstance, type, id, callable],
+        _MEASURES: [len, bool, operator.truth, *_methods("__len__")],
+        _READS_ITEM: [operator.getitem, dict.get, *_methods("__getitem__")],
+        _SEEKS: [operator.contains, dict.__contains__],
+        _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
+        _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
+    }.items()
+    for function in functions
+}
+
+
+class GuardedRun(ObservedRun):
+    reads: Reads | None = None
+    arms: Arms | None = None
+    roots: tuple[Read, ...] = ()
+    """The function, its arguments and its keywords."""
+    modes: Sequence[tuple[Any, tuple[Any, ...]]] = ()
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        self.aim_at(function, args, kwargs)
+        self.reads = Reads(self.tracked, self.arrays, self.target.recompiling)
+        self.safely(None, self._read_inputs, self.reads, function, args, kwargs)
+        return super().call(function, args, kwargs)
+
+    def _read_inputs(self, reads: Reads, function: Any, args: Any, kwargs: Any) -> None:
+        roots = tuple(reads.read(None, value, 0) for value in (function, args, kwargs))
+        for container in (args, kwargs):
+            reads.whole(None, container, reads.nodes[id(container)])
+        self.modes = [(adapter, adapter.modes()) for adapter in adapters_in_use()]
+        self.roots = roots
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        if self.reads is not None:
+            self.safely(frame, self.reads.attribute, frame, owner, name)
+        return NULL
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        namespace = frame.globals
+        node = self.reads.nodes[id(namespace)] if self.reads else None
+        if self.reads and node and type(namespace) is dict:
+            if name in namespace:
+                self.safely(frame, self.reads.item, frame, namespace, node, name)
+            else:  # a builtin
+                node.items[name] = None
+        return namespace
+
+    def route(self, function: Any) -> Route | None:
+        route = super().route(function)
+        if self.reads is None:
+            return route
+        if type(function) is FunctionType:
+            self.reads.function(function)
+        use = _USES.get(id(function), _READS_ALL)
+        if route is None or use == _IGNORES:
+            return route
+        tracked = self.tracked
+
+        def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            for value in args:
+                if id(value) in tracked:
+                    self.safely(frame, self._used, frame, value, use, args)
+            for value in kwargs.values() if kwargs else ():
+                if id(value) in tracked:
+                    self.safely(frame, self._used, frame, value, _READS_ALL, [None])
+            value = None
+            return route(frame, function, args, kwargs)
+
+        return note_and_call
+
+    def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
+        reads = self.reads
+        assert reads is not None
+        node = reads.nodes[id(value)]
+        if value is not args[0]:
+            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE):
+                return  # it is only stored
+            use = _READS_ALL
+        key = args[1] if len(args) > 1 else NULL
+        if use == _WRITES_ATTRIBUTE:
+            if type(key) is str:
+                reads.write_attribute(frame, value, key)
+            return
+        if node.container is None or node.cls() is not type(value):
+            return
+        if WHOLE in self.tracked[id(value)]:
+            return
+        if use == _MEASURES:
+            reads.size(frame, value, node)
+        elif use == _READS_ALL or not is_key(key):
+            reads.whole(frame, value, node)
+        elif node.container is dict and use == _WRITES_ITEM:
+            reads.write_item(value, node, key)
+        elif node.container is dict or (use == _READS_ITEM and type(key) is int):
+            reads.item(frame, value, node, key)
+        else:
+            reads.whole(frame, value, node)
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        super().broke(rule, call)
+        if self.arms is not None and issubclass(rule.reason, DataDependencyBreak):
+            self.arms.depends_on_data(call.frame)

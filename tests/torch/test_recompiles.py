@@ -1,0 +1,172 @@
+"""Predicted compile counts against those of the real torch.compile, call by call."""
+
+import types
+
+import pytest
+import torch
+from torch import nn
+
+import sot
+
+X = torch.ones(3)
+STEP = 0
+
+
+class Counter(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.step = start
+
+    def forward(self, x):
+        self.step += 1
+        return x * self.step
+
+
+class Growing(nn.Module):
+    def __init__(self, as_buffer):
+        super().__init__()
+        (self.register_buffer if as_buffer else self.__setattr__)("cache", X.clone())
+
+    def forward(self, x):
+        self.cache = torch.cat([self.cache, x])
+        return self.cache * 2
+
+
+class Preallocated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(64))
+
+    def forward(self, x, positions):
+        return self.cache.index_copy_(0, positions, x) * 2
+
+
+def repeat(x, times):
+    for _ in range(times):
+        x = x + 1
+    return x
+
+
+def count_in_global(x):
+    global STEP
+    STEP += 1
+    return x * STEP
+
+
+def remembering():
+    history = []
+    return lambda x: history.append(x * 2) or x + 1
+
+
+def marked(size):
+    x = torch.ones(size)
+    torch._dynamo.mark_dynamic(x, 0)
+    return x
+
+
+def toggling():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Dropout(), nn.Dropout())
+    return lambda x: model(x), lambda n: (model.train(n % 2 == 0) and X,)
+
+
+def same(n):
+    return (X,)
+
+
+SCENARIOS = {
+    "int": lambda: (lambda x, n: x * n, lambda n: (X, n)),
+    "float": lambda: (lambda x, n: x * n, lambda n: (X, n + 0.5)),
+    "bool": lambda: (lambda x, n: x * n, lambda n: (X, n % 2 == 0)),
+    "text": lambda: (lambda x, n: x * len(n), lambda n: (X, "a" * n)),
+    "unused": lambda: (lambda x, n: x * 2, lambda n: (X, str(n))),
+    "loop count": lambda: (repeat, lambda n: (X, n + 2)),
+    "size": lambda: (lambda x: x * 2, lambda n: (torch.ones(n + 2),)),
+    "size from 0": lambda: (lambda x: x * 2, lambda n: (torch.ones(n),)),
+    "size to 0": lambda: (lambda x: x * 2, lambda n: (torch.ones(max(0, 4 - n)),)),
+    "two sizes": lambda: (lambda x: x * 2, lambda n: (torch.ones(2 + n, 20 + n // 3),)),
+    "rank": lambda: (lambda x: x * 2, lambda n: (torch.ones([2 + n] * (1 + n % 3)),)),
+    "dtype": lambda: (lambda x: x * 2, lambda n: (X.double() if n % 2 else X,)),
+    "requires grad": lambda: (lambda x: x * 2, lambda n: (X.clone().requires_grad_(n > 4),)),
+    "parameter size": lambda: (lambda x: x * 2, lambda n: (nn.Parameter(torch.ones(n + 2)),)),
+    "list": lambda: (lambda xs: torch.stack(xs), lambda n: ([X] * (n + 1),)),
+    "attribute": lambda: (lambda x, o: x * o.n, lambda n: (X, types.SimpleNamespace(n=n + 2))),
+    "optional": lambda: (
+        lambda x, b: x * 2 if b is None else x + b,
+        lambda n: (X, [None, X][n % 2]),
+    ),
+    "new lambda": lambda: (lambda x, f: f(x), lambda n: (X, lambda v: v * 2)),
+    "new module": lambda: (lambda x, f: f(x), lambda n: (X, nn.Linear(3, 3))),
+    "module counter": lambda: (Counter(2), same),
+    "module float": lambda: (Counter(2.0), same),
+    "global counter": lambda: (count_in_global, same),
+    "growing buffer": lambda: (Growing(as_buffer=True), same),
+    "growing tensor": lambda: (Growing(as_buffer=False), same),
+    "growing list": lambda: (remembering(), same),
+    "training mode": toggling,
+}
+# What the advice for each cause leads to.
+FIXED = {
+    "counter in a tensor": lambda: (Counter(torch.tensor(2)), same),
+    "number in a tensor": lambda: (lambda x, n: x * n, lambda n: (X, torch.tensor(n))),
+    "flag through where": lambda: (
+        lambda x, flag: torch.where(flag, x, -x),
+        lambda n: (X, torch.tensor(n % 2 == 0)),
+    ),
+    "preallocated": lambda: (Preallocated(), lambda n: (X, torch.arange(3) + n)),
+    "converted": lambda: (lambda x: x * 2, lambda n: ((X.double() if n % 2 else X).float(),)),
+    "padded list": lambda: (lambda xs: torch.stack(xs), lambda n: ([X * n] * 12,)),
+    "marked dynamic": lambda: (lambda x: x * 2, lambda n: (marked(n + 2),)),
+}
+
+
+def real_counts(scenario, calls):
+    torch._dynamo.reset()
+    graphs = []
+    function, arguments = scenario()
+    compiled = torch.compile(function, backend=lambda graph, _: graphs.append(0) or graph.forward)
+    return [(compiled(*arguments(n)), len(graphs))[1] for n in range(calls)]
+
+
+def predicted_counts(scenario, calls):
+    function, arguments = scenario()
+    traced = sot.trace(function)
+    return [(traced(*arguments(n)), sot.report(traced).compiles)[1] for n in range(calls)]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_predicted_count_is_the_real_one(name):
+    assert predicted_counts(SCENARIOS[name], 11) == real_counts(SCENARIOS[name], 11)
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_following_the_advice_leaves_one_compile(name):
+    assert predicted_counts(FIXED[name], 4) == real_counts(FIXED[name], 4) == [1] * 4
+
+
+def test_a_change_is_put_in_the_users_words_and_like_ones_are_grouped():
+    model = nn.Sequential(*(Counter(0) for _ in range(4)))
+    traced = sot.trace(model)
+    for _ in range(3):
+        traced(X)
+    (change,) = sot.report(traced).recompiles
+    assert (change.source, change.was, change.now) == ("self[0].step", "1", "2")
+    assert (change.count, change.text.strip()) == (2, "self.step += 1")
+    assert change.reaches_limit and "`self[1].step` and 2 more" in change.notes[0]
+
+
+def test_grad_mode_is_guarded():
+    traced = sot.trace(nn.Linear(3, 3))
+    traced(X)
+    with torch.no_grad():
+        traced(X)
+    assert sot.report(traced).traces == 2
+    assert "grad" in sot.report(traced).recompiles[0].source
+
+
+def test_a_hook_added_later_is_traced():
+    model = nn.Sequential(nn.Linear(3, 3), nn.ReLU())
+    traced = sot.trace(model)
+    traced(X), traced(X)
+    model[1].register_forward_hook(lambda module, args, out: print(out.shape))
+    traced(X)
+    assert len(sot.report(traced).breaks) == 1

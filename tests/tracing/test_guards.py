@@ -1,0 +1,256 @@
+"""A call like one already traced runs natively; any other is traced again."""
+
+import gc
+import random
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import sot
+
+SCALE = 2
+X = np.ones(3)
+
+
+def traces(traced):
+    return sot.report(traced).traces
+
+
+class Settings:
+    shared = 1
+
+    def __init__(self):
+        self.flag, self.table, self.items = False, {"a": 1, "other": 0}, [1, 2]
+        self.inner = types.SimpleNamespace(depth=1)
+        self.slotted, self.unread = Slotted(), 0
+
+    @property
+    def derived(self):
+        return self.inner.depth
+
+    def method(self):
+        return 1
+
+
+class Slotted:
+    __slots__ = ("size",)
+
+    def __init__(self):
+        self.size = 1
+
+
+def build():
+    factor = 1
+
+    def step(x, settings, *, mode="a"):
+        total = SCALE + factor + settings.shared + settings.derived + settings.method()
+        total += settings.table["a"] + len(settings.items) + settings.slotted.size
+        return x * total + settings.flag + hasattr(settings, "extra") + len(mode)
+
+    return step
+
+
+CHANGES = {
+    "self.flag": lambda s, f, patch: setattr(s, "flag", True),
+    "item": lambda s, f, patch: s.table.update(a=5),
+    "length": lambda s, f, patch: s.items.append(3),
+    "through a property": lambda s, f, patch: setattr(s.inner, "depth", 4),
+    "slot": lambda s, f, patch: setattr(s.slotted, "size", 4),
+    "new attribute": lambda s, f, patch: setattr(s, "extra", None),
+    "shadowed class attribute": lambda s, f, patch: setattr(s, "shared", 7),
+    "class attribute": lambda s, f, patch: patch.setattr(Settings, "shared", 7),
+    "method": lambda s, f, patch: patch.setattr(Settings, "method", lambda self: 9),
+    "global": lambda s, f, patch: patch.setitem(globals(), "SCALE", 3),
+    "type of a global": lambda s, f, patch: patch.setitem(globals(), "SCALE", 2.0),
+    "cell": lambda s, f, patch: setattr(f.__closure__[0], "cell_contents", 5),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_what_was_read_is_traced_again(change, monkeypatch):
+    step, settings = build(), Settings()
+    traced = sot.trace(step)
+    for _ in range(3):
+        traced(X, settings)
+    assert (sot.report(traced).calls, traces(traced)) == (3, 1)
+    CHANGES[change](settings, step, monkeypatch)
+    for _ in range(2):
+        np.testing.assert_array_equal(traced(X, settings), step(X, settings))
+    assert traces(traced) == 2
+
+
+def test_what_was_not_read_may_change():
+    traced, settings = sot.trace(build()), Settings()
+    traced(X, settings)
+    settings.unread, settings.table["other"], settings.items[0] = 5, 5, 5
+    traced(X * 7, settings)
+    traced(X, Settings())
+    assert traces(traced) == 1
+
+
+def test_array_metadata_and_keywords_are_guarded():
+    traced = sot.trace(build())
+    for x, mode in [(X, "a"), (np.ones(4), "a"), (X.astype("float32"), "a"), (X, "b"), (X, "a")]:
+        traced(x, Settings(), mode=mode)
+    assert traces(traced) == 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_new_state_is_traced_once(seed):
+    rng, seen = random.Random(seed), set()
+    traced = sot.trace(lambda x, tree: x * tree["a"][0] + tree["b"].value)
+    for _ in range(30):
+        state = rng.choice([1, 2]), rng.choice([1.0, 1, True]), rng.choice([2, 3])
+        seen.add(repr(state))
+        tree = {"a": [state[0]], "b": types.SimpleNamespace(value=state[1])}
+        assert (traced(np.ones(state[2]), tree) == state[0] + state[1]).all()
+        assert traces(traced) == len(seen)
+
+
+def test_guards_run_no_user_code_and_hold_no_user_object():
+    calls = []
+
+    class Touchy:
+        def __init__(self):
+            self.weight = np.ones(2)
+
+        def __getattribute__(self, name):
+            calls.append(name)
+            return object.__getattribute__(self, name)
+
+        def __eq__(self, other):
+            calls.append("==")
+
+    traced, touchy = sot.trace(lambda holder: holder.weight * 2), Touchy()
+    for _ in range(3):
+        traced(touchy)
+    assert calls == ["weight"] * 3
+    references = [weakref.ref(value) for value in (touchy, touchy.weight, Touchy)]
+    del touchy, Touchy
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_strict_raises_on_native_calls_too():
+    traced = sot.trace(lambda x: x.sum().item(), strict=True)
+    for _ in range(3):
+        with pytest.raises(sot.BreakGraphError):
+            traced(X)
+    assert (traces(traced), sot.report(traced).breaks[0].count) == (1, 1)
+
+
+def test_a_call_that_raised_vouches_for_no_other():
+    @sot.trace
+    def step(x):
+        if x.sum() < 0:
+            raise ValueError
+        print(x)
+
+    with pytest.raises(ValueError):
+        step(-X)
+    step(X)
+    assert len(sot.report(step).breaks) == 2
+
+
+@pytest.mark.parametrize("through_python", [False, True])
+def test_the_report_names_the_arm_that_native_calls_may_have_taken(through_python):
+    def step(x):
+        peak = x.max().item() if through_python else x.max()
+        if peak > 1:
+            print("large")
+
+    traced = sot.trace(step)
+    traced(X)
+    assert not sot.report(traced).unexamined
+    traced(X * 5)
+    arms = sot.report(traced).unexamined
+    assert [arm.line for arm in arms if "true" in arm.why] == [step.__code__.co_firstlineno + 2]
+    assert "every_call=True" in str(sot.report(traced))
+
+    thorough = sot.trace(step, every_call=True)
+    thorough(X), thorough(X * 5)
+    assert len(sot.report(thorough).breaks) == 2 and not sot.report(thorough).unexamined
+
+
+def test_a_counter_is_named_and_warned_of_by_the_third_call():
+    class Model:
+        step = 0
+
+    def forward(x):
+        Model.step += 1
+        return x * Model.step
+
+    traced = sot.trace(forward)
+    traced(X), traced(X)
+    (change,) = sot.report(traced).recompiles
+    assert (change.source, change.was, change.now) == ("Model.step", "0", "1")
+    assert change.line == forward.__code__.co_firstlineno + 1 and not change.reaches_limit
+    traced(X)
+    assert sot.report(traced).recompiles[0].reaches_limit
+    assert "`Model.step` was 1, now 2" in str(sot.report(traced))
+
+
+@pytest.mark.parametrize(
+    "argument", [lambda n: n, lambda n: n / 2, str, lambda n: np.ones(n + 2), lambda n: [0] * n]
+)
+def test_an_input_that_always_changes_stops_being_traced(argument):
+    traced = sot.trace(lambda x, value: (x + 1, value, isinstance(value, list) and len(value)))
+    for number in range(200):
+        traced(X, argument(number))
+    report = sot.report(traced)
+    assert report.calls == 200 and report.traces <= 10 and report.complete
+    assert "keeps changing" in report.unexamined[0].why
+
+
+def test_inputs_that_never_settle_are_sampled_and_the_report_says_so():
+    traced = sot.trace(lambda flags: [not flag for flag in flags])
+    for number in range(1000):
+        traced([bool(number >> bit & 1) for bit in range(10)])
+    report = sot.report(traced)
+    assert report.traces < 70 and not report.complete
+    assert report.fallbacks[0].error == "ConditionalFallbackError"
+
+
+def test_secrets_stay_out_of_the_report(monkeypatch):
+    import os
+
+    traced = sot.trace(lambda x: x * len(os.environ["SOT_TEST_VALUE"]))
+    for value in ("hunter2", "swordfish"):
+        monkeypatch.setenv("SOT_TEST_VALUE", value)
+        traced(X)
+    text = str(sot.report(traced).to_dict())
+    assert sot.report(traced).recompiles and "hunter2" not in text and "swordfish" not in text
+
+
+def test_deep_recursion_through_the_wrapper_works_on_every_call():
+    @sot.trace
+    def depth(n):
+        return depth(n - 1) + 1 if n else 0
+
+    assert [depth(n) for n in (*range(12), 900, 900, 900)][-3:] == [900] * 3
+
+
+def test_threads_share_guards_and_every_call_is_counted():
+    traced = sot.trace(lambda x: x + 1)
+
+    def work(size):
+        for _ in range(200):
+            traced(np.ones(size))
+
+    threads = [threading.Thread(target=work, args=(size,)) for size in (2, 3, 2, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sot.report(traced).calls == 800 and traces(traced) <= 6
+
+
+def test_after_a_reset_the_next_call_is_traced():
+    traced = sot.trace(lambda x: x.item())
+    traced(np.ones(1)), traced(np.ones(1))
+    sot.reset()
+    traced(np.ones(1))
+    assert len(sot.report(traced).breaks) == 1
