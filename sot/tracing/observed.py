@@ -31,14 +31,14 @@ from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing import exceptions, stepping
-from sot.tracing.pausing import fire, paused
-from sot.tracing.run import Context, Run, Scope
+from sot.tracing.pausing import PausableRun, fire, paused
+from sot.tracing.run import Context, Scope
 from sot.tracing.sites import definition_of, user_frame, user_place
 
 _MAX_IN_FLIGHT = 1000
 
 
-class ObservedRun(Run):
+class ObservedRun(PausableRun):
     always_simulate = False
     """Whether the code did something that it does only when simulated, like `psdb.in_sot()`."""
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -18,6 +19,25 @@ from sot.records.statistics import BreakpointHit
 from sot.simulator import Frame, Thrown, this_thread
 from sot.tracing.run import Run
 from sot.tracing.sites import user_frame
+
+
+class PausableRun(Run):
+    interrupted = False
+    """Whether the run's exception is not the program's, but that of an action or the debugger."""
+    fired_earlier: Counter[Hashable] | None = None
+    """Shared by runs that replay one call, so that the events they have in common fire once."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._met: Counter[Hashable] = Counter()
+
+    def is_replay(self, event: Hashable) -> bool:
+        if self.fired_earlier is None:
+            return False
+        self._met[event] += 1
+        earlier = self.fired_earlier[event]
+        self.fired_earlier[event] = max(earlier, self._met[event])
+        return self._met[event] <= earlier
 
 
 class _Thread(threading.local):
@@ -43,15 +63,20 @@ def paused(frame: Frame | None, action: Callable[..., object], *args: Any) -> No
         failure = error.error if type(error) is Thrown else error
         if frame is None:
             raise failure from failure.__cause__
+        if isinstance(frame.machine.world, PausableRun):
+            frame.machine.world.interrupted = True
         raise frame.machine.abort(failure) from None
     finally:
         this_thread.machine, state.paused = machine, False
         failure = None  # type: ignore[assignment]  # its traceback holds this frame
 
 
-def fire(run: Run, frame: Frame | None, matching: Sequence[Breakpoint], **what: Any) -> None:
+def fire(
+    run: PausableRun, frame: Frame | None, matching: Sequence[Breakpoint], **what: Any
+) -> None:
     """Give an event, of which `what` are the particulars, to the breakpoints that match it."""
-    if frame is None or frame.machine.fatal is None:
+    is_over = frame is not None and frame.machine.fatal is not None
+    if not is_over and not run.is_replay((what["place"], what["summary"])):
         paused(frame, _fire, run, frame, matching, what)
 
 

@@ -19,7 +19,7 @@ from sot.decode import NULL
 from sot.graph.places import place_at
 from sot.simulator import Frame
 from sot.simulator.program import Blocks, Program, Stack, Step
-from sot.tracing.pausing import fire, paused
+from sot.tracing.pausing import PausableRun, fire, paused
 from sot.tracing.run import Run
 
 _MAX_TEXT = 24
@@ -61,7 +61,7 @@ def _before(frame: Frame, stack: Stack, line: int) -> None:
     frame.machine.remaining += 1  # this step is no instruction of the user's
     run, code, previous = frame.machine.world, frame.code, _previous.get(frame)
     _previous[frame] = line, frame.at
-    if not isinstance(run, Run):
+    if not isinstance(run, PausableRun):
         return
     if previous is None and LOG.level >= CALLS:
         text = f"enter {code.co_qualname} at {code.co_filename}:{code.co_firstlineno}"

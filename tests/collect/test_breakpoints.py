@@ -231,8 +231,11 @@ def test_breakpoints_fire_under_explain_too():
     events = []
     with sot.breakpoint_on(sot.DataDependencyBreak, events.append):
         sot.explain(outer)(X)
-    assert {event.place.function for event in events} == {"inner"}
+    assert [event.place.function for event in events] == ["inner"]  # once for both paths
     assert sot.report().breakpoints == []
+    sot.breakpoint_on(sot.DataDependencyBreak, lambda event: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        sot.explain(outer)(X)
 
 
 def test_hits_from_threads_are_all_counted():
