@@ -1,5 +1,6 @@
 """All that the simulator needs to know of one code object, each part read on first use."""
 
+import dis
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -7,7 +8,6 @@ from opcode import opname
 from types import CodeType
 from typing import NamedTuple
 
-from bytecode import ConcreteBytecode
 from bytecode.concrete import ExceptionTableEntry
 
 from sot.decode.translate import Instruction, read_block
@@ -70,8 +70,12 @@ class Listing:
 
     @cached_property
     def exception_table(self) -> list[ExceptionTableEntry]:
-        code = self.code
-        return ConcreteBytecode.from_code(code).exception_table if code.co_exceptiontable else []
+        # Unlike `bytecode`, `dis` reads the table without reading the instructions.
+        entries = dis.Bytecode(self.code).exception_entries  # type: ignore[attr-defined]
+        return [
+            ExceptionTableEntry(e.start // 2, e.end // 2 - 1, e.target // 2, e.depth, e.lasti)
+            for e in entries
+        ]
 
     def handler_at(self, at: int) -> ExceptionTableEntry | None:
         for entry in self.exception_table:

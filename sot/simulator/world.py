@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from sot.decode import NULL
 from sot.simulator.mirror import run_mirrored
-from sot.simulator.native import Route, run_native, run_plain
+from sot.simulator.native import Keywords, Route, run_native, run_plain
 from sot.simulator.program import Program, program_for
 
 if TYPE_CHECKING:
@@ -20,6 +20,10 @@ WHOLE: Final = object()
 """The key under which a container's length and order are read."""
 
 _WALK_THE_STACK = ("warn", "breakpoint")
+_READ_THE_STACK = (
+    "inspect.currentframe", "inspect.stack", "traceback.extract_stack", "traceback.format_stack",
+    "traceback.print_stack",
+)  # fmt: skip
 # Common builtins that never warn. Python code that they call back has a frame of its own.
 _QUIET = frozenset(
     map(
@@ -33,9 +37,16 @@ _QUIET = frozenset(
 )  # fmt: skip
 
 
+def _run_unwatched(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Simulate a call in a world that notes nothing: only so does it see the stack exactly."""
+    return run_plain(frame, type(frame.machine)(World()).start, (function, args, kwargs))
+
+
 def real_route(function: Any) -> Route:
     """The cheapest route that runs `function` for real with nothing amiss in its caller's frame."""
     cls = type(function)
+    if cls is FunctionType and f"{function.__module__}.{function.__name__}" in _READ_THE_STACK:
+        return _run_unwatched
     if cls is FunctionType or (cls is BuiltinFunctionType and function.__name__ in _WALK_THE_STACK):
         return run_mirrored
     return run_plain if id(function) in _QUIET else run_native
