@@ -60,6 +60,10 @@ class Adapter:
         """The name that users know, given the module and qualified name of a function."""
         return name
 
+    def writes(self, name: str) -> bool:
+        """Whether the op of this name, if it returns None, has changed its first argument."""
+        return False
+
     def is_primitive(self, module: str) -> bool:
         """Whether the Python functions of this module are single ops, not to be entered."""
         return True

@@ -8,6 +8,10 @@ from sot.arrays.adapter import Adapter
 from sot.graph.recorder import Metadata
 
 _AREAS = ("linalg", "fft", "random", "ma", "testing", "polynomial")
+_WRITERS = (
+    "sort", "fill", "put", "partition", "copyto", "putmask", "place", "fill_diagonal", "shuffle",
+    "put_along_axis", "resize",
+)  # fmt: skip
 _TYPES = ("ndarray", "generic", "ufunc", "dtype", "errstate", "finfo", "iinfo", "vectorize")
 
 
@@ -24,6 +28,9 @@ class NumPy(Adapter):
         if issubclass(type(array), np.generic):
             return (), np.generic.dtype.__get__(array), "cpu"
         return np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array), "cpu"
+
+    def writes(self, name: str) -> bool:
+        return name.rpartition(".")[2] in _WRITERS
 
     def public_name(self, name: str) -> str:
         parts = name.split(".")

@@ -104,6 +104,9 @@ class Torch(Adapter):
                 return public + name[len(private) :]
         return name
 
+    def writes(self, name: str) -> bool:
+        return name.endswith("_") and not name.endswith("__")
+
     def is_primitive(self, module: str) -> bool:
         return module in _PRIMITIVE_MODULES or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from sot.decode import NULL, flow
@@ -119,3 +120,11 @@ def live_values(frame: Frame) -> list[Any]:
             straight = straight and not jump_targets(op, arg) and op != "FOR_ITER"
         frame.program.derived[key] = names
     return [value for name, value in frame.variables().items() if name in names]
+
+
+def is_given_a_generator(frame: Frame) -> bool:
+    """Whether the instruction is a call whose last argument is a generator expression."""
+    done = [(op, arg) for op, arg, at in instructions(frame) if at <= frame.at]
+    codes = [arg for _, arg in done if type(arg) is CodeType]
+    ops = [op for op, _ in done[-3:] if op != "GET_ITER"]
+    return ops[-2:] == ["CALL", "CALL"] and bool(codes) and codes[-1].co_name == "<genexpr>"

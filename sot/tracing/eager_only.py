@@ -8,7 +8,7 @@ the two arms meet again is eager-only.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -16,6 +16,7 @@ from attrs import evolve
 from sot.decode import NULL, Listing, flow
 from sot.simulator import Frame
 from sot.simulator.marks import Mark, marked, watch
+from sot.targets.flow import instructions
 
 if TYPE_CHECKING:
     from sot.tracing.run import Run
@@ -134,6 +135,8 @@ class _Follower:
             mark = state.get(slot, value)
             if type(mark) is WhenCompiled or _is_flag(value):
                 known[slot] = mark.value if type(mark) is WhenCompiled else value
+        for slot, name, flag in _flags_stored(listing, arm):
+            self.run.compiled_flags[id(frame.locals[slot]), name] = flag
         self.foreseen, self.returned = _foresee(listing, arm, depth, known)
         self._begin(frame)
 
@@ -180,3 +183,37 @@ def _foresee(
         else:
             return foreseen, known.get(depth - 1, NULL) if op == "RETURN_VALUE" else NULL
     return foreseen, NULL
+
+
+def _flags_stored(listing: Listing, arm: int) -> Iterator[tuple[int, str, Any]]:
+    """Each `local.name = flag` at the start of an arm."""
+    block = listing.block(arm)
+    for value, owner, store in zip(block, block[1:], block[2:], strict=False):
+        ops = value[0], owner[0], store[0]
+        if ops == ("LOAD_CONST", "LOAD_FAST", "STORE_ATTR") and _is_flag(value[1]):
+            yield owner[1], store[1], value[1]
+
+
+def is_behind_a_flag(run: Run, innermost: Frame) -> bool:
+    """Whether a branch on an attribute that the compiler's arm would have set keeps it from here.
+
+    Asked only when a rule applies, so that reading attributes costs nothing.
+    """
+    names = {name for _, name in run.compiled_flags}
+    for frame in innermost.callers() if names else ():
+        if names.isdisjoint(frame.code.co_names):
+            continue
+        listing, code = frame.program.listing, instructions(frame)
+        tests = [instruction for instruction in code if instruction[0] != "TO_BOOL"]
+        for owner, load, (op, arms, at) in zip(tests, tests[1:], tests[2:], strict=False):
+            if (owner[0], load[0], op) == ("LOAD_FAST", "LOAD_ATTR", "BRANCH"):
+                flag = run.compiled_flags.get((id(frame.locals[owner[1]]), load[1]), NULL)
+                if flag is NULL:
+                    continue
+                taken, other, before = (
+                    any(step[2] == frame.at for step in flow.reachable(listing, start, at))
+                    for start in (arms[not flag], arms[bool(flag)], 0)
+                )
+                if other and not taken and not before:
+                    return True
+    return False

@@ -84,6 +84,8 @@ class Run(World):
         self.is_aimed = options.target is not None
         """Whether the target is settled. Until then, the first array library in use decides."""
         self.latest_break: Break | None = None
+        self.compiled_flags: dict[tuple[int, str], Any] = {}
+        """By an object's id and a name, the attributes that only the compiler would have set."""
         self.recording = True
         self.scope = Scope(self, collector)
         self.scope.findings.tally.totals.update(calls=calls, traces=calls)
@@ -216,6 +218,13 @@ class Run(World):
         if self.recording and not frame.context.eager_only:
             try:
                 results = args[:1] if writes else self.graph.results(result)
+                if (
+                    result is None
+                    and args
+                    and callee.adapter
+                    and callee.adapter.writes(callee.name)
+                ):
+                    results = self.graph.results(args[0])
                 if results:
                     site = user_frame(frame) or frame
                     op = self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
@@ -233,10 +242,14 @@ class Run(World):
                     raise
                 return None
             if applies:
-                if not call.frame.context.eager_only and not self.compilation.overlooks(rule, call):
-                    self.broke(rule, call)
-                    return rule
-                return None
+                if (
+                    call.frame.context.eager_only
+                    or self.compilation.overlooks(rule, call)
+                    or eager_only.is_behind_a_flag(self, call.frame)
+                ):
+                    return None
+                self.broke(rule, call)
+                return rule
         return None
 
     def broke(self, rule: Rule, call: Call) -> None:

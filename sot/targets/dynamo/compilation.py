@@ -11,7 +11,7 @@ from types import BuiltinFunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sot.arrays.adapter import library_of
+from sot.arrays.adapter import library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
@@ -35,11 +35,21 @@ _MODELLED = frozenset(
 _TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
 _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
 _SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook")
+_NEVER = (1000, 0)
 _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
 
 
 def _name(frame: Frame) -> str:
     return frame.code.co_qualname.rpartition("<locals>.")[2]
+
+
+def _is_in_logger(frame: Frame) -> bool:
+    """Whether it runs a cached method of a logger, whose call has broken already."""
+    owner = frame.locals[0] if frame.locals else None
+    if not frames.is_instance(owner, "logging", "Logger"):
+        return False
+    method = frame.machine.kind(type(owner)).lookup(frame.code.co_name)
+    return module_of(type(method)) == "functools"
 
 
 class Dynamo(Compilation):
@@ -77,10 +87,12 @@ class Dynamo(Compilation):
         return following.follow(self, callee, route)
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
+        if settings.TRACED_SINCE.get(call.callee.name, _NEVER) <= (self.release or _NEVER):
+            return True
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
             if library is None:
-                return self._is_allowed_in_graph(rule, frame)
+                return _is_in_logger(frame) or self._is_allowed_in_graph(rule, frame)
             module = str(dict.get(frame.globals, "__name__"))
             if library == "torch":
                 if module.startswith(_PASSES_THROUGH):
@@ -92,6 +104,8 @@ class Dynamo(Compilation):
                     return True
             elif library == "numpy" or module.partition(".")[0] in _MODELLED:
                 return True
+            elif frame.code.co_qualname == "cached_property.__get__":
+                return module_of(type(frame.locals[1])).startswith(("numpy", "torch."))
         return False
 
     def _is_allowed_in_graph(self, rule: Rule, frame: Frame) -> bool:
@@ -231,8 +245,11 @@ class Dynamo(Compilation):
         loss = frames.loss(
             frame,
             callees[0] if callees else None,
-            in_generator=any(map(frames.is_generator, callees[:unseen])),
-            resumable=not innermost or not (rule.name in _NEVER_RESUMED or call.site),
+            in_generator=any(map(frames.is_generator, callees[:unseen]))
+            or (not callees and call.name == "truth" and flow.is_given_a_generator(frame)),
+            resumable=not innermost
+            or any(f.code.co_name == "forward" for f in callees)
+            or not (rule.name in _NEVER_RESUMED or call.site),
         )
         if loss is None:
             arrays = self.host.arrays

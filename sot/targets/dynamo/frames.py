@@ -164,7 +164,7 @@ def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool
             return Loss("inside a `try`", True)
         if not _is_native_manager(manager):
             return Loss("inside a `with` whose manager is written in Python", True)
-    iterated = callee.stack[:1] if callee and is_comprehension(callee) else ()
+    iterated = callee.stack if callee and is_comprehension(callee) else ()
     if _loop_is_ahead(frame) or any(type(v) in _UNRESTORABLE for v in (*frame.stack, *iterated)):
         return Loss("inside a loop", True)
     return None

@@ -8,6 +8,7 @@ from sot.errors.reasons import UnsupportedOperationBreak, UnsupportedTorchAPIBre
 from sot.graph.places import Site
 from sot.simulator import Frame, Keywords
 from sot.targets import flow
+from sot.targets.dynamo import values
 from sot.targets.dynamo.frames import is_instance, is_module
 from sot.targets.dynamo.settings import RNNS
 from sot.targets.events import Call
@@ -69,7 +70,8 @@ def _converts_weights(call: Call) -> bool:
 
 def _assigns_buffer(call: Call) -> bool:
     value = call.args[2]
-    return call.library(value) == "torch" and "persistent" in vars(value)
+    is_buffer = call.library(value) == "torch" and "persistent" in vars(value)
+    return is_buffer and not values.is_input(call, call.value(value))
 
 
 def blank_module_site(frame: Frame) -> Site | None:

@@ -11,6 +11,8 @@ from functools import partial
 from types import GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
+from attrs import evolve
+
 from sot.arrays.adapter import module_of
 from sot.arrays.callees import Callee
 from sot.errors import reasons
@@ -20,7 +22,7 @@ from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import flow, patterns
 from sot.targets.dynamo import frames, settings
 from sot.targets.events import Call
-from sot.targets.rules import Rule, under, words
+from sot.targets.rules import Rule, words
 
 _SKIPPED_PACKAGES = frozenset(
     words("""
@@ -34,7 +36,9 @@ _MODELLED_MODULES = frozenset(
         sys types typing weakref
     """)
 )
-_MODELLED_FUNCTIONS = frozenset(words("os.fspath _thread._local _random.Random.random"))
+_MODELLED_FUNCTIONS = frozenset(
+    words("os.fspath _thread._local _random.Random.random _random.Random.seed")
+)
 _UNMODELLED = frozenset(
     words("""
     bytes bytearray memoryview dir exec object input breakpoint compile sys.getsizeof
@@ -103,13 +107,20 @@ def _is_iterator(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
     return bool(args) and id(type(args[0])) in _ITERATORS
 
 
+def _is_loader(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
+    home = module_of(type(args[0])) if args else "builtins"
+    return home != "builtins" and (
+        home == "torch.utils.data.dataloader" or home.partition(".")[0] in _SKIPPED_PACKAGES
+    )
+
+
 def _came_from_outside(call: Call) -> bool:
     iterator = call.args[0]
     if type(iterator) is GeneratorType:
         return not has_marker(iterator.gi_code, SCAFFOLD)
     made = call.compilation.made.get(id(iterator))
     restarted = id(type(iterator)) in _RESTARTED and made != call.graph.cuts
-    return made is None or restarted or type(iterator) is itertools.combinations_with_replacement
+    return made is None or restarted
 
 
 def _manager_is_unsupported(call: Call) -> bool:
@@ -123,7 +134,8 @@ def _manager_is_unsupported(call: Call) -> bool:
         return home != "io" and home != "_io"
     if home.startswith(("torch.", "numpy")) or name == "nullcontext":
         return False
-    return name in _UNSUPPORTED_MANAGERS or id(manager) not in call.compilation.made
+    is_input = id(manager) not in call.compilation.made
+    return name in _UNSUPPORTED_MANAGERS or (is_input and call.compilation.release < (2, 14))
 
 
 def _copies_arrays(call: Call) -> bool:
@@ -147,7 +159,8 @@ def _copies_arrays(call: Call) -> bool:
 def _picks_by_key(call: Call) -> bool:
     key = call.keyword("key")
     key = key.args[0] if type(key) is partial and key.args else key  # as the simulator passes it
-    return key is not None and call.has_array(call.args, 3)
+    by_size = key is len and call.compilation.release >= (2, 14)
+    return key is not None and not by_size and call.has_array(call.args, 3)
 
 
 def _on_namespace(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -161,10 +174,7 @@ def _builds_class(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
 DISABLED = Rule(
     name="disabled-function",
     reason=reasons.ForceBreak,
-    on="""
-        torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn
-        torch._dynamo.external_utils.get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper
-    """,
+    on="torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",
     message="`{source}` calls a function under `torch.compiler.disable`",
     help="remove the decorator if it is no longer needed, or make the function a custom op",
     before="@torch.compiler.disable\ndef double(x):\n    return x * 2\n\n"
@@ -173,6 +183,8 @@ DISABLED = Rule(
     "def double(x: torch.Tensor) -> torch.Tensor:\n    return x * 2\n\n"
     "double.register_fake(torch.empty_like)\n\ndef f(x):\n    return double(x) + 1",
 )
+
+_NOT_RECURSIVE = DISABLED.before.replace("disable", "disable(recursive=False)")
 
 FAILED_IMPORT = Rule(
     name="failed-import",
@@ -188,6 +200,15 @@ FAILED_IMPORT = Rule(
 
 RULES = (
     DISABLED,
+    evolve(
+        DISABLED,
+        name="disabled-frame",
+        on="torch._dynamo.external_utils.get_nonrecursive_disable_wrapper.<locals>."
+        "nonrecursive_disable_wrapper",
+        enters=True,
+        before=_NOT_RECURSIVE,
+        after="return x * 2 + 1",
+    ),
     FAILED_IMPORT,
     Rule(
         name="print",
@@ -250,9 +271,9 @@ RULES = (
     Rule(
         name="data-loader",
         reason=reasons.UnsupportedIteratorBreak,
-        on=under("torch.utils.data.dataloader", "DataLoader.__iter__ _BaseDataLoaderIter.__next__"),
-        when=lambda call: call.name == "__iter__" or call.is_written_call,
-        message="torch.compile cannot trace a `DataLoader`",
+        on="iter next list enumerate",
+        screen=_is_loader,
+        message="torch.compile cannot iterate over a `DataLoader`, a progress bar or the like",
         help="loop in the caller, and compile the work on one batch",
         before="loader = torch.utils.data.DataLoader([1.0, 2.0])\n\n"
         "def f(x):\n    for batch in loader:\n        x = x * batch\n    return x",
@@ -305,12 +326,14 @@ RULES = (
         message="torch.compile cannot trace `{callee}` with a `key` over tensors",
         help="stack the candidates, and pick with `argmax` or `argmin`",
         before="return max([x, -x], key=lambda y: y.sum())",
-        after="both = torch.stack([x, -x])\nreturn both[both.sum((1, 2)).argmax()[None]].squeeze(0)",
+        after="both = torch.stack([x, -x])\n"
+        "return both[both.sum((1, 2)).argmax()[None]].squeeze(0)",
     ),
     Rule(
         name="builtin-pow",
         reason=reasons.BuiltinFunctionBreak,
         on="pow",
+        until=(2, 13),
         screen=patterns.on_array,
         message="torch.compile cannot trace the builtin `pow` on a tensor",
         help="write `**`",

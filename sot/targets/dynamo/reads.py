@@ -88,8 +88,8 @@ RULES = (
         reason=Read,
         on="""
             torch.Tensor.item numpy.ndarray.item numpy.generic.item int float bool complex
-            operator.index torch.sym_int torch.sym_float torch.sym_not torch.is_nonzero
-            torch.Tensor.is_nonzero torch.Tensor.__bool__ torch.Tensor.__int__
+            operator.index torch.sym_int torch.sym_float torch.sym_not torch.sym_sqrt
+            torch.is_nonzero torch.Tensor.is_nonzero torch.Tensor.__bool__ torch.Tensor.__int__
             torch.Tensor.__float__
         """,
         screen=patterns.on_array,
@@ -179,7 +179,8 @@ RULES = (
         help="keep the full size, and mask with `torch.arange(size) < bound`",
         changes="the masked elements are then computed too",
         before="return x[: (x[:, 0] > 0).sum()].sum(0)",
-        after="keep = torch.arange(len(x)) < (x[:, 0] > 0).sum()\nreturn (x * keep[:, None]).sum(0)",
+        after="keep = torch.arange(len(x)) < (x[:, 0] > 0).sum()\n"
+        "return (x * keep[:, None]).sum(0)",
     ),
     Rule(
         name="array-as-index",
@@ -210,9 +211,9 @@ RULES = (
     Rule(
         name="tensor-assertion",
         reason=Read,
-        on="torch._assert torch._check_tensor_all torch._check",
+        on="torch._assert torch._check_tensor_all",
         screen=patterns.on_array,
-        lifted_by=SCALARS,
+        when=lambda call: call.name == "_assert" or not _is_captured(call),
         message="`{source}` reads its condition into Python",
         help="use `torch._assert_async`, which is an op",
         changes="a failure raises RuntimeError",

@@ -7,10 +7,20 @@ import sys
 from typing import Any
 
 from sot.records.breaks import Compiler
-from sot.targets.rules import Release
+from sot.targets.rules import Release, words
 
 CHECKED: tuple[Release, ...] = ((2, 13), (2, 14))
 """The releases against which the rules were checked."""
+
+TRACED_SINCE: dict[str, Release] = dict.fromkeys(
+    words("""
+        _contextvars.ContextVar.get collections.Counter.most_common collections.deque.rotate
+        itertools.combinations_with_replacement object random.Random.sample random.Random.shuffle
+        torch.combinations
+    """),
+    (2, 14),
+)
+"""Callees that the rules are on, but that later releases trace."""
 
 SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 RNNS, AUTOGRAD = "allow_rnn", "trace_autograd_ops"

@@ -17,8 +17,8 @@ _SKIPPED = tuple(
     words(
         """
         _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
-        hub. jit._script. jit._trace.trace masked. multiprocessing. quasirandom. utils.data.
-        utils.dlpack. utils.tensorboard. ao.quantization.quantize
+        hub. jit._script. jit._trace.trace nested.nested_tensor multiprocessing.
+        quasirandom. utils.data. utils.dlpack. utils.tensorboard. ao.quantization.quantize
         """,
         "torch.",
     )
@@ -37,8 +37,8 @@ _QUERIES = " ".join(
         under(
             "torch.Tensor",
             """
-            storage_offset storage is_pinned is_shared is_signed is_conj is_neg is_same_size
-            is_set_to is_distributed is_inference dense_dim sparse_dim
+            grad_dtype storage_offset storage is_pinned is_shared is_signed is_conj is_neg
+            is_same_size is_set_to is_distributed is_inference dense_dim sparse_dim
             """,
         ),
         under(
@@ -57,6 +57,8 @@ _RESHAPES_IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ deta
 
 def _is_skipped(callee: Callee) -> bool:
     name = callee.name
+    if name.endswith(".empty_cache"):
+        return False
     return name in _SKIPPED_FUNCTIONS or (name.startswith(_SKIPPED) and "<locals>" not in name)
 
 
@@ -137,7 +139,8 @@ RULES = (
         when=_has_grad_fn,
         message="tensors inside a graph have no `grad_fn` to read",
         help="test `requires_grad`",
-        before="layer = nn.Linear(4, 4)\n\ndef f(x):\n    return x * (layer(x).grad_fn is not None)",
+        before="layer = nn.Linear(4, 4)\n\n"
+        "def f(x):\n    return x * (layer(x).grad_fn is not None)",
         after="layer = nn.Linear(4, 4)\n\ndef f(x):\n    return x * layer(x).requires_grad",
     ),
     Rule(
@@ -200,13 +203,14 @@ RULES = (
     Rule(
         name="sparse-input",
         reason=reasons.UnsupportedTorchAPIBreak,
-        on=values.is_op,
+        on=lambda callee: values.is_op(callee) or callee.name == "operator.matmul",
         screen=values.unusual,
         when=lambda call: any(_is_sparse(call, operand) for operand in call.args),
         message="torch.compile does not support the sparse tensor in `{source}`",
         help="use a dense tensor, or `index_add` over the indices",
         changes="a dense tensor takes more memory",
-        before="edges = torch.eye(4).to_sparse()\n\ndef f(x):\n    return torch.sparse.mm(edges, x)",
+        before="edges = torch.eye(4).to_sparse()\n\n"
+        "def f(x):\n    return torch.sparse.mm(edges, x)",
         after="edges = torch.eye(4)\n\ndef f(x):\n    return edges @ x",
     ),
     Rule(
@@ -215,10 +219,10 @@ RULES = (
         on=lambda callee: callee.name.startswith("torch.Tensor."),
         screen=values.unusual,
         when=_was_pending,
-        message="this tensor method was looked up before a break in its arguments, so it breaks too",
+        message="this method was looked up before a break in its arguments, so it breaks too",
         help="fix the break in the arguments, or compute them in a statement of their own",
-        before="return x.mul(\n    x.max().item()\n)",
-        after="return x.mul(x.max())",
+        before="return x.mul(\n    x.max().item()\n) + x",
+        after="return x.mul(x.max()) + x",
     ),
     Rule(
         name="legacy-variable",
@@ -244,6 +248,7 @@ RULES = (
         name="torch-function",
         reason=reasons.UnsupportedTorchAPIBreak,
         on=lambda callee: _is_skipped(callee) and not _is_method(callee),
+        when=lambda call: call.keyword("layout") is None,
         message="torch.compile does not trace `{callee}`",
         help=_OUTSIDE + "; or write it out in tensor ops",
         before="return torch.utils.data.default_collate([x, x])",

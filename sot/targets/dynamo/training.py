@@ -38,6 +38,21 @@ def _on_input(call: Call) -> bool:
     return values.is_input(call, call.value(call.args[0]))
 
 
+def becomes_leaf(call: Call) -> bool:
+    if not call.args or library_of(call.frame.code.co_filename) is not None:
+        return False
+    return call.argument(1, "requires_grad", True) is True and not (
+        requires_grad(call, call.args[0]) or _on_input(call)
+    )
+
+
+def _needs_gradient(call: Call) -> bool:
+    """For a function's result."""
+    result = call.args[0]
+    parts = list(dict.values(result)) if isinstance(result, dict) else [result]
+    return any(requires_grad(call, array) for array in call.arrays_in(parts, 3))
+
+
 def _defines(cls: type, name: str) -> bool:
     owner = next((base for base in mro_of(cls) if name in namespace_of(base)), None)
     return owner is not None and not owner.__module__.startswith("torch.autograd")
@@ -81,6 +96,17 @@ OPTIMIZER_STEP = Rule(
     before=_LAYER + "def f(x):\n    layer(x).sum().backward()\n    optimizer.step()\n"
     "    return layer(x)",
     after=_STEP_OUTSIDE,
+)
+
+LEAKED_LEAF = Rule(
+    name="requires-grad-on-intermediate",
+    reason=UnsupportedOperationBreak,
+    on="",
+    when=_needs_gradient,
+    message="`{source}` makes a tensor that needs a gradient, which a graph cannot return",
+    help="make it in the caller and pass it in, or detach what is computed from it",
+    before="return torch.zeros_like(x).requires_grad_().sin()",
+    after=_MARK_OUTSIDE.format("torch.zeros_like(x)"),
 )
 
 RULES = (
@@ -129,7 +155,8 @@ RULES = (
         on=_steers_training,
         message="torch.compile does not enter `{source}`",
         help="call schedulers and gradient scalers outside the compiled function",
-        before='scaler = torch.amp.GradScaler("cpu")\n\ndef f(x):\n    return scaler.scale(x.sum())',
+        before='scaler = torch.amp.GradScaler("cpu")\n\n"
+"def f(x):\n    return scaler.scale(x.sum())',
         after='scaler = torch.amp.GradScaler("cpu")\n\ndef f(x):\n    return x.sum()\n\n'
         "def main(x):\n    return scaler.scale(f(x))",
     ),
@@ -167,16 +194,7 @@ RULES = (
         before="return torch.zeros_like(x, requires_grad=True).sin()",
         after=_MARK_OUTSIDE.format("torch.zeros_like(x)"),
     ),
-    Rule(
-        name="requires-grad-on-intermediate",
-        reason=UnsupportedOperationBreak,
-        on="torch.Tensor.requires_grad_",
-        when=lambda call: _changes_requires_grad(call) and not requires_grad(call, call.args[0]),
-        message="`{source}` makes a tensor that needs a gradient, which a graph cannot return",
-        help="make it in the caller and pass it in, or detach what is computed from it",
-        before="return torch.zeros_like(x).requires_grad_().sin()",
-        after=_MARK_OUTSIDE.format("torch.zeros_like(x)"),
-    ),
+    LEAKED_LEAF,
     Rule(
         name="autograd-function",
         reason=UnsupportedTorchAPIBreak,

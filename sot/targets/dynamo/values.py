@@ -18,6 +18,7 @@ from sot.targets.rules import words
 
 _MAX_DEPTH = 12
 _CONVERSIONS = frozenset(words("to long cpu contiguous type", "torch.Tensor."))
+_FROM_NUMBERS = frozenset(words("tensor as_tensor add sub mul div floor_divide", "torch."))
 _NUMBER_PARAMETERS = frozenset(
     words("""
         alpha beta dim dropout_p end_dim eps kernel_size label_smoothing lambd margin max_val
@@ -86,7 +87,7 @@ def is_constant(call: Call, value: Value, depth: int = _MAX_DEPTH) -> bool:
 def _makes_constant(op: Op) -> bool:
     if op.name.startswith("numpy."):
         return not op.name.startswith("numpy.random.")
-    return op.name in ("torch.tensor", "torch.as_tensor")
+    return op.name in _FROM_NUMBERS
 
 
 def is_known(call: Call, array: Any) -> bool:
@@ -139,18 +140,21 @@ def _takes_as_tensors(call: Call, parameters: list[tuple[str, str, bool]]) -> bo
 
 def number_argument(call: Call) -> Any:
     """An array of unknown value that the op is given where it needs a Python number."""
-    unknown = [part for part in call.arrays_in(call.operands) if is_unknown_scalar(call, part)]
+    given: list[Any] = call.operands[".Tensor." in call.callee.name :]
+    unknown = [part for part in call.arrays_in(given) if is_unknown_scalar(call, part)]
     if not unknown:
         return None
     if call.callee.library == "numpy":
         numbers = [call.argument(position) for position in _NUMPY_NUMBERS.get(call.name, ())]
     elif type(call.function) is FunctionType:
         code = call.function.__code__
-        given = [*zip(code.co_varnames[: code.co_argcount], call.args, strict=False)]
-        given += (call.kwargs or {}).items()
-        numbers = [argument for name, argument in given if name in _NUMBER_PARAMETERS]
+        named = [*zip(code.co_varnames[: code.co_argcount], call.args, strict=False)]
+        named += (call.kwargs or {}).items()
+        numbers = [argument for name, argument in named if name in _NUMBER_PARAMETERS]
     elif call.name in ("full", "full_like"):  # Dynamo fills with a tensor itself
         numbers = call.args[:1] if call.name == "full" else []
+    elif call.name == "narrow":
+        numbers = unknown
     elif call.name in ("tensor", "as_tensor", "where", "to", "new_tensor"):
         numbers = []
     else:

@@ -1,0 +1,112 @@
+"""Every rule's example and advice, put to the real compiler."""
+
+import importlib.util
+import linecache
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import sot
+from sot.targets import target_named
+
+CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
+TARGET = target_named("dynamo")
+RULES = [rule for rule in TARGET.rules if rule.since <= (2, 13) <= rule.until]
+each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    spec = importlib.util.spec_from_file_location("oracle_torch", CORPUS / "oracle_torch.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run(rule, form, wrap):
+    """Run an example afresh, with `wrap(f)` in place of its `f`."""
+    source, file = TARGET.script(getattr(rule, form)) + "\n", f"/examples/{rule.name}-{form}.py"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
+    x = torch.randn(4, 4)
+    names = {"__name__": "example"}
+    exec(compile(source, file, "exec"), names)
+    names["f"] = wrap(names["f"])
+    with torch._dynamo.config.patch({rule.needs: True} if rule.needs else {}):
+        return names.get("main", names["f"])(x)
+
+
+def found_by_sot(rule, form):
+    sot.reset()
+    run(rule, form, lambda f: sot.trace(f, target="dynamo"))
+    assert sot.report().complete, sot.report()
+    return sot.report().breaks
+
+
+def found_by_dynamo(oracle, rule, form):
+    torch._dynamo.reset()
+    with oracle._recording() as reports:
+        result = run(rule, form, lambda f: torch.compile(f, backend="eager"))
+    stacks = [found["stack"] for found in reports.values()]
+    own = [[line for file, line in stack if file.startswith("/examples/")] for stack in stacks]
+    return {lines[-1] if lines else 0 for lines in own}, result
+
+
+def assert_agree(rule, got, wanted):
+    if isinstance(wanted, tuple):
+        for pair in zip(got, wanted, strict=True):
+            assert_agree(rule, *pair)
+    elif not isinstance(wanted, torch.Tensor):
+        assert np.array_equal(got, wanted)
+    elif rule.same_numbers:
+        torch.testing.assert_close(got, wanted)
+    else:
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+
+
+@each_rule
+def test_the_example_breaks_where_sot_says(oracle, rule):
+    shown = [found for found in found_by_sot(rule, "before") if not found.hidden]
+    predicted = {found.line for found in shown if found.rule == rule.name}
+    assert predicted
+    assert predicted & found_by_dynamo(oracle, rule, "before")[0]
+
+
+@each_rule
+def test_following_the_advice_removes_the_break_and_keeps_the_result(oracle, rule):
+    assert not found_by_sot(rule, "after")
+    lines, result = found_by_dynamo(oracle, rule, "after")
+    assert not lines
+    assert_agree(rule, result, run(rule, "before", lambda f: f))
+
+
+@pytest.mark.parametrize("rule", [r for r in RULES if r.lifted_by], ids=lambda rule: rule.name)
+def test_the_setting_that_a_rule_names_lifts_it(oracle, rule):
+    with torch._dynamo.config.patch({rule.lifted_by: True}):
+        assert not found_by_sot(rule, "before")
+        assert not found_by_dynamo(oracle, rule, "before")[0]
+
+
+def test_advice_that_changes_the_numbers_says_so():
+    assert all(rule.changes for rule in RULES if not rule.same_numbers)
+
+
+def test_rules_have_different_names():
+    assert len({rule.name for rule in TARGET.rules}) == len(TARGET.rules)
+
+
+@pytest.mark.parametrize("file", sorted(CORPUS.glob("torch_*cases.py")), ids=lambda f: f.stem)
+def test_the_corpus_scores(file, monkeypatch):
+    monkeypatch.syspath_prepend(CORPUS)
+    monkeypatch.delitem(sys.modules, "score", raising=False)
+    score = importlib.import_module("score")
+    total = sum((score.judge(case, False) for case in score.marked_cases(file)), score.Counter())
+    assert not total["crashed"] and not total["incomplete"]
+    assert total["won"] / (total["won"] + total["lost"]) >= 0.95
+    assert total["same_class"] >= 0.9 * total["right"]
