@@ -155,8 +155,8 @@ RULES = (
         on=_steers_training,
         message="torch.compile does not enter `{source}`",
         help="call schedulers and gradient scalers outside the compiled function",
-        before='scaler = torch.amp.GradScaler("cpu")\n\n"
-"def f(x):\n    return scaler.scale(x.sum())',
+        before='scaler = torch.amp.GradScaler("cpu")\n\n'
+        "def f(x):\n    return scaler.scale(x.sum())",
         after='scaler = torch.amp.GradScaler("cpu")\n\ndef f(x):\n    return x.sum()\n\n'
         "def main(x):\n    return scaler.scale(f(x))",
     ),
