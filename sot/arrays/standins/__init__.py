@@ -100,6 +100,8 @@ class StandIns:
 
     A route may return NotImplemented, to have the call treated like any other.
     """
+    has_python_composites = False
+    """Whether to simulate an op that is written in Python when it cannot be inferred whole."""
     harmless_routes: tuple[str, ...] = ()
     """How the names end of the adapter's own routes that never really call anything."""
 
@@ -119,7 +121,7 @@ class StandIns:
         """An op has changed the metadata of an array from `make`."""
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
-        return sketch._replace(shape=shape)
+        return self.without_values(sketch)._replace(shape=shape)
 
     def without_values(self, sketch: Sketch) -> Sketch:
         """For a library that keeps the values of small constants: once they may have changed."""
@@ -205,7 +207,13 @@ def _sketch_any(value: Any) -> Sketch | None:
     return None
 
 
-def attempt(function: Any, args: Any, kwargs: Any, make: Callable[[Sketch], Any], keep: Callable[[Sketch, Any], Sketch] | None = None) -> Any:
+def attempt(
+    function: Any,
+    args: Any,
+    kwargs: Any,
+    make: Callable[[Sketch], Any],
+    keep: Callable[[Sketch, Any], Sketch] | None = None,
+) -> Any:
     """Call `function` on throwaway arrays from `make`, and sketch the arrays of its result.
 
     `keep` may add the values of a resulting array to its sketch.

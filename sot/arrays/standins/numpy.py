@@ -49,6 +49,10 @@ _VIEWS = frozenset(
     shape ndim size len asarray asanyarray nbytes itemsize dtype real flip view setitem
     """.split()  # noqa: SIM905
 )
+_UNEQUAL = ("broadcast", "mismatch", "aligned", "must match")
+_ABOUT_SHAPES = (*_UNEQUAL, "shape", "dimension", "axis", "size", "indices", "square")
+# The classes whose methods may be tried with no array; a random generator is swapped first.
+_STATELESS = ("", "ufunc", "dtype", "RandomState", "Generator", "nd_grid", "AxisConcatenator")
 _UNSET = ("empty", "empty_like", "ndarray")
 _GENERATORS = (np.random.RandomState, np.random.Generator)
 
@@ -56,8 +60,10 @@ _GENERATORS = (np.random.RandomState, np.random.Generator)
 def _hollow(shape: tuple[int, ...], dtype: Any) -> Any:
     """All of its elements share one place in memory."""
     one = np.zeros(1, dtype)
-    return np.broadcast_to(one[0:1].reshape(()), shape) if one.dtype.hasobject else (
-        np.ndarray(shape, dtype, one, 0, (0,) * len(shape))
+    return (
+        np.broadcast_to(one[0:1].reshape(()), shape)
+        if one.dtype.hasobject
+        else (np.ndarray(shape, dtype, one, 0, (0,) * len(shape)))
     )
 
 
@@ -119,8 +125,9 @@ class NumPyStandIns(StandIns):
             return "skip"
         if "vectorize" in callee.name and not callee.name.endswith("__init__"):
             return "skip"  # it calls the user's function, as does a ufunc from `frompyfunc`
-        if callee.is_python and parts[-1] == "__init__":
-            return "enter"
+        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+        if parts[-1] == "__init__" or not (on_arrays or owner in _STATELESS):
+            return "enter" if callee.is_python else "skip"
         return "op"
 
     def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
@@ -130,6 +137,8 @@ class NumPyStandIns(StandIns):
         name = question.callee.name.rpartition(".")[2]
         function, args = _private(question.function), map_leaves(_private, question.args)
         kwargs = map_leaves(_private, question.kwargs)
+        if name == "choice":  # made-up probabilities would not add up
+            args, kwargs = args[:4], {key: kwargs[key] for key in kwargs if key != "p"}
         operands = sketches_in((args, kwargs))
         from_data = "random" in question.callee.name or name in _UNSET
         from_data |= any(s.library != "numpy" or s.extra[1] is None for s in operands)
@@ -156,6 +165,8 @@ class NumPyStandIns(StandIns):
                 try:
                     result = attempt(call, args, kwargs, lambda s: _zeroed(fill(s), s), keep)
                 except (IndexError, ValueError):
+                    if from_data and not any(word in str(error) for word in _ABOUT_SHAPES):
+                        raise NoInference(f"a trial on made-up data failed: {error}") from None
                     raise error from None
         writes = result is None or type(result) is Operand
         return Answer(result if keep else _forgetting(result), from_data, writes=writes)
@@ -220,14 +231,12 @@ def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]
                 shape = tuple(small.get(side, side) for side in leaf.shape)
                 if math.prod(shape) > _TRIAL_LIMIT:
                     raise NoInference("it is too large to try")
-                extra = (False, None) if leaf.library == "numpy" else None
-                dtype = leaf.dtype if extra else np.asarray(fill(leaf._replace(shape=()))).dtype
-                changed = Sketch("numpy", shape, dtype, "cpu", (False, None))
-                return leaf if shape == leaf.shape else changed
+                library = standins_for(leaf.library)
+                return leaf if shape == leaf.shape else library.resized(leaf, shape)
             return small.get(leaf, leaf) if type(leaf) is int else leaf
 
         try:
-            trials.append(attempt(call, *map_leaves(shrink, (args, kwargs)), fill))
+            trials.append(attempt(call, map_leaves(shrink, args), map_leaves(shrink, kwargs), fill))
         except (ValueError, IndexError) as error:
             raise _at_true_size(error, small) from None
     return _forgetting(_scaled(trials[0], trials[1], sides))
@@ -236,7 +245,7 @@ def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]
 def _at_true_size(error: Exception, small: dict[int, int]) -> Exception:
     """Unequal sizes stay unequal when shrunk, but their sums and products are not kept."""
     text = str(error)
-    if not any(word in text for word in ("broadcast", "mismatch", "aligned", "must match")):
+    if not any(word in text for word in _UNEQUAL):
         return NoInference(f"a trial at a small scale failed: {text}")
     true = {str(prime): str(side) for side, prime in small.items()}
     pieces = ("".join(run) for _, run in itertools.groupby(text, str.isdigit))

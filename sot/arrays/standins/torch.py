@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Hashable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,7 @@ _DEVICE = "_sot_device"
 _FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 24, 1 << 14
 _PRIMES = (17, 19, 23, 29, 31, 37)
 _KNOWN = 64
-_KERNELS = (torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft)
+_KERNELS = [torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft]
 _KERNELS += (torch._C._special, torch._C._sparse)
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch.nn.init")
 
@@ -54,7 +54,7 @@ _LEGACY = _names("Tensor FloatTensor DoubleTensor HalfTensor LongTensor IntTenso
 _LEGACY |= _names("BoolTensor ShortTensor CharTensor BFloat16Tensor")
 _ABOUT_GRAD = _names("requires_grad requires_grad_ is_leaf _make_subclass")
 _OWN_ATTRIBUTES = _names("""
-    grad _grad grad_fn _base _version _backward_hooks _post_accumulate_grad_hooks output_nr name
+    grad _grad grad_fn _version _backward_hooks _post_accumulate_grad_hooks output_nr name
     retains_grad _cdata
 """)
 _WRITERS = _names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
@@ -85,7 +85,9 @@ def _allocate(sketch: Sketch, device: Any) -> Any:
     if details.layout is not torch.strided:
         dense = torch.zeros((), dtype=sketch.dtype, device=device).expand(sketch.shape)
         if device is _META:
-            return torch.empty(sketch.shape, dtype=sketch.dtype, device=device, layout=details.layout)
+            return torch.empty(
+                sketch.shape, dtype=sketch.dtype, device=device, layout=details.layout
+            )
         return dense.to_sparse(layout=details.layout)
     return torch.empty_strided(sketch.shape, details.strides, dtype=sketch.dtype, device=device)
 
@@ -105,11 +107,18 @@ def _tracking(tensor: Any, details: _Details) -> Any:
     return tensor
 
 
+@lru_cache(maxsize=1024)
+def _computed(sketch: Sketch) -> Any:
+    """A tensor with a `grad_fn`. A view of one is much cheaper to make than another."""
+    return _tracking(_allocate(sketch, _META), sketch.extra)
+
+
 def _grad_enabled() -> Any:
     return contextlib.nullcontext() if torch.is_grad_enabled() else torch.inference_mode(False)
 
 
 class TorchStandIns(StandIns):
+    has_python_composites = True
     harmless_routes = (".compile_wrapper", ".checkpoint.checkpoint")
 
     def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
@@ -141,6 +150,8 @@ class TorchStandIns(StandIns):
         return Sketch("torch", tuple(array.shape), array.dtype, device, details)
 
     def make(self, sketch: Sketch) -> Any:
+        if not sketch.extra.is_leaf and sketch.extra.strides and torch.is_grad_enabled():
+            return _computed(sketch)[...]
         tensor = _allocate(sketch, _META)
         if sketch.extra.is_parameter:
             return torch.nn.Parameter(tensor, sketch.extra.requires_grad)
@@ -154,7 +165,9 @@ class TorchStandIns(StandIns):
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         strides = torch.empty(shape, device=_META).stride()
-        return sketch._replace(shape=shape, extra=sketch.extra._replace(strides=strides, values=None))
+        return sketch._replace(
+            shape=shape, extra=sketch.extra._replace(strides=strides, values=None)
+        )
 
     def without_values(self, sketch: Sketch) -> Sketch:
         has_none = sketch.extra.values is None
@@ -216,7 +229,9 @@ class TorchStandIns(StandIns):
 
     def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
         if name == "data" and type(value) is Sketch:
-            return value._replace(extra=sketch.extra._replace(strides=value.extra.strides, values=None))
+            return value._replace(
+                extra=sketch.extra._replace(strides=value.extra.strides, values=None)
+            )
         if name == "requires_grad":
             return sketch._replace(extra=sketch.extra._replace(requires_grad=value is True))
         return None
@@ -243,7 +258,13 @@ class TorchStandIns(StandIns):
         def placed(leaf: Any) -> Any:
             if type(leaf) is Operand:
                 before = operands[leaf.number]
-                if before.device != device and name in ("to", "cuda", "cpu", "as_tensor", "type_as"):
+                if before.device != device and name in (
+                    "to",
+                    "cuda",
+                    "cpu",
+                    "as_tensor",
+                    "type_as",
+                ):
                     return placed(leaf.sketch)
                 after = leaf.sketch._replace(device=before.device)
                 if before.library == "torch":
@@ -278,7 +299,9 @@ class TorchStandIns(StandIns):
                 kwargs["generator"] = torch.Generator()
             return attempt(function, args, kwargs, make, keep)
 
-        failure: Exception = NoInference("its result was not needed enough to load the meta kernels")
+        failure: Exception = NoInference(
+            "its result was not needed enough to load the meta kernels"
+        )
         is_constant = _is_constant(name, question)
         if not question.light:
             try:
@@ -327,7 +350,9 @@ class TorchStandIns(StandIns):
             return standins_for(leaf.library).resized(leaf, shape)
 
         args, kwargs = map_leaves(partial(scale, small), (question.args, question.kwargs))
-        if len(sides) > len(_PRIMES) or _large_sides(name, question._replace(args=args, kwargs=kwargs)):
+        if len(sides) > len(_PRIMES) or _large_sides(
+            name, question._replace(args=args, kwargs=kwargs)
+        ):
             raise NoInference("it needs data, and is too large to try")
         answer = self._ask(name, question._replace(args=args, kwargs=kwargs), True)
         large = {prime: side for side, prime in small.items()}
@@ -336,7 +361,9 @@ class TorchStandIns(StandIns):
 
 def _large_sides(name: str, question: Question) -> list[int]:
     operands = sketches_in((question.args, question.kwargs))
-    if sum(math.prod(s.shape) for s in operands) <= (_LIST_LIMIT if name == "tolist" else _FILL_LIMIT):
+    if sum(math.prod(s.shape) for s in operands) <= (
+        _LIST_LIMIT if name == "tolist" else _FILL_LIMIT
+    ):
         return []
     return sorted({side for sketch in operands for side in sketch.shape if side >= _PRIMES[0]})
 

@@ -31,13 +31,25 @@ class Modes(NamedTuple):
 
 def modes(host: Host) -> Modes:
     settings = host.settings
+    if Modes in settings:
+        known: Modes = settings[Modes]
+        return known
     autocast = [
         (kind, settings.get(("autocast_dtype", kind)) or torch.get_autocast_dtype(kind))
         for kind in ("cpu", "cuda")
         if settings.get(("autocast_enabled", kind), torch.is_autocast_enabled(kind))
     ]
     device = settings.get(("default_device",)) or torch.get_default_device()
-    return Modes(settings.get(_GRAD, torch.is_grad_enabled()), _Autocast(autocast), device)
+    if device.type == "meta":
+        device = torch.device(host.home or "cpu")
+    found = Modes(settings.get(_GRAD, torch.is_grad_enabled()), _Autocast(autocast), device)
+    settings[Modes] = found
+    return found
+
+
+def _change(host: Host, key: tuple[str, ...], value: Any) -> None:
+    host.settings[key] = value
+    host.settings.pop(Modes, None)
 
 
 def is_query(name: str) -> bool:
@@ -68,7 +80,7 @@ def _imitates(*names: str) -> Callable[[HostRoute], HostRoute]:
 
 def _set(name: str, host: Host, frame: Frame, setter: Any, args: Any, kwargs: Keywords) -> None:
     if args and all(type(key) is str for key in args[:-1]):
-        host.settings[name, *args[:-1]] = args[-1]
+        _change(host, (name, *args[:-1]), args[-1])
 
 
 def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
@@ -142,7 +154,9 @@ def _generator(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywo
     return host.adopt(torch.Generator())  # on any device: no op is given it
 
 
-@_imitates("utils.hooks.BackwardHook.setup_input_hook", "utils.hooks.BackwardHook.setup_output_hook")
+@_imitates(
+    "utils.hooks.BackwardHook.setup_input_hook", "utils.hooks.BackwardHook.setup_output_hook"
+)
 def _second(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return args[1]
 
@@ -162,20 +176,20 @@ def _gradients(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywo
 
 def _under(host: Host, grad: bool, frame: Frame, *call: Any) -> Any:
     before = modes(host).grad
-    host.settings[_GRAD] = grad
+    _change(host, _GRAD, grad)
     try:
         return frame.machine.invoke(frame, *call)
     finally:
-        host.settings[_GRAD] = before
+        _change(host, _GRAD, before)
 
 
 @_imitates("autograd.grad_mode.inference_mode.__enter__", "device.__enter__")
 def _enter_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     host.settings["before", id(args[0])] = modes(host)
     if type(args[0]) is torch.device:
-        host.settings["default_device",] = args[0]
+        _change(host, ("default_device",), args[0])
         return args[0]
-    host.settings[_GRAD] = not args[0].mode
+    _change(host, _GRAD, not args[0].mode)
     host.settings["inference_mode_enabled",] = args[0].mode
     return None
 
@@ -184,9 +198,9 @@ def _enter_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keyw
 def _exit_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
     before = host.settings.pop(("before", id(args[0])), None) or modes(host)
     if type(args[0]) is torch.device:
-        host.settings["default_device",] = before.device
+        _change(host, ("default_device",), before.device)
     else:
-        host.settings[_GRAD] = before.grad
+        _change(host, _GRAD, before.grad)
         host.settings.pop(("inference_mode_enabled",), None)
 
 
@@ -210,7 +224,9 @@ class _Context:
 def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) -> Any:
     cls, *inputs = args
     sketches = map(host.sketch_of, inputs)
-    needs = tuple(s is not None and s.library == "torch" and s.extra.requires_grad for s in sketches)
+    needs = tuple(
+        s is not None and s.library == "torch" and s.extra.requires_grad for s in sketches
+    )
     tracks = any(needs) and modes(host).grad
     context = host.adopt(_Context(needs))
     if cls.setup_context is torch.autograd.Function.setup_context:

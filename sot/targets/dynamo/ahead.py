@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.simulator import Frame, Keywords, Route
@@ -24,7 +25,9 @@ def _cached(
     dynamo: Dynamo, route: Route, frame: Frame, cache: Any, args: list[Any], kwargs: Keywords
 ) -> Any:
     """Dynamo ignores the cache, and inlines the function even on a hit."""
-    _examine_once(dynamo, frame, vars(cache).get("__wrapped__"), args, kwargs)
+    function = vars(cache).get("__wrapped__")
+    if type(function) is FunctionType and not dynamo.is_opaque(function):
+        _examine_once(dynamo, frame, function, args, kwargs)
     return route(frame, cache, args, kwargs)
 
 

@@ -45,7 +45,10 @@ _READING_MODULES = names("""
     _hashlib _md5 _sha1 _sha2 _sha256 _sha512 _blake2 _sha3 zlib decimal _decimal _statistics
     datetime _datetime _json _stat typing _typing _weakref weakref
 """)
-_CLOCKS = names("now utcnow today")
+_IMPURE = names("""
+    now utcnow today setcontext localcontext clear_flags clear_traps register register_error
+    unregister pack_into _remove_dead_weakref
+""")
 _VALUE_TYPES = names("""
     object type int float complex bool str bytes tuple frozenset range slice NoneType ellipsis
     dict_keys dict_values dict_items odict_keys odict_values odict_items mappingproxy property
@@ -68,7 +71,7 @@ _WRITERS = names("""
 _NEVER_ON_VALUES = names("__setattr__ __delattr__ __set__ __delete__ __call__ __set_name__")
 # These change their object, which is harmless only if the run made it.
 _STATEFUL = names("""
-    __next__ __init__ __setstate__ update send throw close with_traceback add_note pack_into
+    __next__ __init__ __setstate__ update send throw close with_traceback add_note
     compress decompress flush
 """)
 _OUTSIDE = (
@@ -113,9 +116,17 @@ def has_code(value: Any) -> bool:
         return library_of(value.__code__.co_filename) is None
     if type(value) in (MethodType, partial):
         return True
+    if type(value) is BuiltinFunctionType:  # like the `append` of the user's list
+        return issubclass(type(value.__self__), CONTAINERS) or value.__module__ == "builtins"
     if is_class(value) or issubclass(type(value), Enum | int | float | str):
         return False
     methods = (item for base in mro_of(type(value)) for item in namespace_of(base).values())
+    return any(type(method) is FunctionType and has_code(method) for method in methods)
+
+
+def prints_itself(value: Any) -> bool:
+    """Whether making text of `value` would run the user's code."""
+    methods = (getattr(type(value), name) for name in ("__repr__", "__str__", "__format__"))
     return any(type(method) is FunctionType and has_code(method) for method in methods)
 
 
@@ -147,15 +158,15 @@ def access_of(callee: Callee, function: Any) -> Access:
         return "reads"
     if owner.removeprefix("collections.") in _CONTAINER_NAMES:
         return "reads" if method in _CONTAINER_READERS else "writes"
-    cls = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    cls: Any = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if is_class(cls) and (issubclass(cls, BaseException) or method == "__init__"):
         return "holds" if _class_access(cls) != "skipped" else "skipped"
     if method in _NEVER_ON_VALUES and owner != "weakref.ReferenceType":
         return "skipped"
     if callee.module == "builtins":
-        is_iterator = is_class(cls) and "__next__" in vars(cls) or owner.endswith("coroutine")
+        is_iterator = (is_class(cls) and "__next__" in vars(cls)) or owner.endswith("coroutine")
         return "reads" if owner in _VALUE_TYPES or is_iterator else "skipped"
-    return "reads" if callee.module in _READING_MODULES and method not in _CLOCKS else "skipped"
+    return "reads" if callee.module in _READING_MODULES and method not in _IMPURE else "skipped"
 
 
 def _class_access(cls: type) -> Access:

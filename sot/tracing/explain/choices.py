@@ -6,7 +6,6 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from sot.arrays.adapter import library_of
 from sot.decode import flow
 from sot.records.places import Place
 from sot.simulator import Frame
@@ -104,8 +103,6 @@ class Choices:
         """The truth of an unknown. With `explores`, another path will take the other arm."""
         site, shape = (frame.code, frame.at), _shape_at(frame)
         arm = int(likely) ^ (shape.only_raises[likely] and not shape.only_raises[not likely])
-        if any(shape.only_raises) and library_of(frame.code.co_filename) is not None:
-            explores = False  # a library checking its arguments
         assertion = flow.assertion_at(frame.program.listing, frame.at)
         if explores and (assertion != "constant" or not any(shape.only_raises)):
             arm = self.pick(frame, arm, ("{} is false", "{} is true"), origin)
@@ -136,5 +133,7 @@ class Choices:
     def pick(self, frame: Frame, likely: int, arms: tuple[str, ...], origin: Site | None) -> int:
         site = frame.code, frame.at
         if site not in self.made:
-            self.made[site] = Decision(self.forced.get(site, likely), arms, user_place(frame), origin)
+            self.made[site] = Decision(
+                self.forced.get(site, likely), arms, user_place(frame), origin
+            )
         return self.made[site].arm % len(arms)

@@ -13,7 +13,7 @@ from sot.arrays.standins import standins_for
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords
 from sot.simulator.attributes import optional_attribute
-from sot.simulator.kinds import SCALARS, is_class, mro_of, namespace_of
+from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
 from sot.simulator.thrown import raised
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Imitation = Callable[["SymbolicRun", Frame, Any, list[Any], Keywords], Any]
 _IMITATIONS: dict[str, Imitation] = {}
+_CALLABLES = ("function", "method", "builtin_function_or_method", "staticmethod")
 _NOTHING = ("print", "warnings.warn", "time.sleep", "breakpoint", "_abc._abc_register")
 _EXAMPLES: dict[str, tuple[Any, ...]] = {
     "random": (0.5, 0.25),
@@ -41,6 +42,8 @@ _EXAMPLES: dict[str, tuple[Any, ...]] = {
 def find(callee: Callee) -> Imitation | None:
     if callee.name.endswith((".__setattr__", ".__delattr__")):
         return _change_attribute
+    if callee.name.endswith(".__call__") and callee.name.partition(".")[0] in _CALLABLES:
+        return _call
     return _IMITATIONS.get(callee.name)
 
 
@@ -65,6 +68,17 @@ def skip(run: SymbolicRun, frame: Frame, function: Any, args: list[Any], kwargs:
 @_imitates(" ".join(_NOTHING))
 def _nothing(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
     return None
+
+
+def _call(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    return frame.machine.invoke(frame, args[0], args[1:], kwargs)
+
+
+@_imitates("property.__get__ property.__set__")
+def _property(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+    if method.__name__ == "__set__":
+        return frame.machine.invoke(frame, args[0].fset, args[1:])
+    return args[0] if args[1] is None else frame.machine.invoke(frame, args[0].fget, args[1:2])
 
 
 def on_foreign(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
@@ -97,11 +111,12 @@ def _next(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
 def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _: Keywords) -> None:
     if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
         return
-    owner, name, value = (*args, DELETED)[:3]
+    owner, name = args[:2]
+    value: Any = args[2] if len(args) > 2 else DELETED
     known = run.symbols.known(owner)
     adapter = run.arrays.adapter_of(owner)
     if known is not None and adapter is not None:
-        given = run.sketch_of(value) or value
+        given: Any = run.sketch_of(value) or value
         before = known.sketch or (given if name == "data" else None)
         after = before and standins_for(adapter.name).assigned(before, name, given)
         if after is not None:
@@ -111,7 +126,7 @@ def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _:
     is_stored = type(found) is MemberDescriptorType or not hasattr(type(found), "__set__")
     if type(found) is property or (id(owner) in run.overlay.own and is_stored):
         run_plain(frame, writer, args)  # a property with a setter has been entered instead
-    elif id(type(owner)) in SCALARS or isinstance(owner, tuple) and not is_stored:
+    elif id(type(owner)) in SCALARS or (isinstance(owner, tuple) and not is_stored):
         run_plain(frame, writer, args)
     else:
         run.overlay.write(frame, owner, name, value)
@@ -136,7 +151,7 @@ def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: K
 
 @_imitates("getset_descriptor.__get__")
 def _computed(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    return run.computed(frame, args[0], args[1])
+    return run.ops.computed(frame, args[0], args[1])
 
 
 @_imitates("vars")
@@ -149,8 +164,10 @@ def _vars(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
 def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     if len(args) == 2 and is_unknown(args[0]):
         examples = args[0].sot_examples
-        return run_plain(frame, isinstance, [examples[0], args[1]]) if examples else (
-            derive(isinstance, args)
+        return (
+            run_plain(frame, isinstance, [examples[0], args[1]])
+            if examples
+            else (derive(isinstance, args))
         )
     if len(args) == 2 and id(args[0]) in run.tracked:
         cls = run.overlay.written(args[0], "__class__")

@@ -83,7 +83,7 @@ def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
         count = count if op == "UNPACK_SEQUENCE" else sum(count) + 1 if op == "UNPACK_EX" else 2
         return run_plain(frame, some_items, [value, count])
     if run.arrays.adapter_of(value) is not None:
-        return run.rows(frame, value)
+        return run.ops.rows(frame, value)
     method = frame.machine.kind(cls).lookup("__iter__")
     if type(method) is FunctionType and run.is_users(method):
         iterator = run.enter_quietly(frame, method, [value], None)
@@ -98,7 +98,6 @@ def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
 
 def stepping(run: SymbolicRun, method: Any, iterator: Any) -> Iterator[Any]:
     """For an iterator whose `__next__` is `method`, which native code must not call itself."""
-
 
     def step(_: None) -> Any:
         machine = this_thread.machine

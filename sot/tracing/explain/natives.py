@@ -12,8 +12,8 @@ from sot.arrays.callees import Callee, identify
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callbacks import consumable
-from sot.simulator.iteration import callback
 from sot.simulator.consumers import as_dict
+from sot.simulator.iteration import callback
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import Returning
@@ -55,6 +55,9 @@ _KEYED = names("getitem __getitem__ get pop setitem __setitem__ delitem __delite
 _VIEWS = names("keys values items __iter__ __reversed__ reversed")
 _JOINS = names("add iadd mul imul or_ ior concat __add__ __mul__ __rmul__ __iadd__ __or__")
 _SPECIAL_NAMES = {"truth": "__bool__", "ascii": "__repr__", "getattr": "__getattribute__"}
+_IN_PLACE = {f"__i{name}__" for name in names("add sub mul matmul truediv floordiv mod pow and or")}
+_IN_PLACE |= {"__ixor__", "__ilshift__", "__irshift__"}
+_TEXT = names("repr str ascii format mod __repr__ __str__ __format__ __mod__ format_map")
 _MAKERS = names("__new__ copy __copy__ fromkeys sorted allocate_lock")
 
 
@@ -101,7 +104,7 @@ class _Native:
         if self.access == "holds":
             result = run_plain(frame, function, args, kwargs)
             return overlay.adopt(result) if self.makes and not is_class(result) else result
-        first = args[0] if args else None
+        first: Any = args[0] if args else None
         cls = type(first)
         if cls is Returning and is_unknown(first.result):
             return run.decide(frame, first.result) if function is bool else first.result
@@ -147,18 +150,25 @@ class _Native:
                 return run.decide(frame, first)
             if self.access == "writes" and self.method.endswith("item"):
                 return None
-            return NULL if self.iterables or self.name in _FOLDS else self._infer(
-                frame, function, args, kwargs
+            return (
+                NULL
+                if self.iterables or self.name in _FOLDS
+                else self._infer(frame, function, args, kwargs)
             )
         if run.arrays.adapter_of(first) is not None:
             if function is operator.truth:
-                return run.decide(frame, run.infer(self.callee, frame, function, args, None), first)
+                return run.decide(
+                    frame, run.ops.infer(self.callee, frame, function, args, None), first
+                )
             is_blind = self.iterables or self.name in _FOLDS or function in (hash, dir)
-            return NULL if is_blind else run.infer(self.callee, frame, function, args, kwargs)
+            return NULL if is_blind else run.ops.infer(self.callee, frame, function, args, kwargs)
         if self.special is not None:
             method = frame.machine.kind(type(first)).lookup(self.special)
             if type(method) is FunctionType and run.is_users(method):
                 return run.enter_quietly(frame, method, list(args), kwargs)
+            is_foreign = method is not NULL and self.special in _IN_PLACE
+            if is_foreign and run.overlay.writable(first) is None:
+                return imitations.skip(run, frame, function, args, kwargs)
         if issubclass(type(first), defaultdict) and self.method.strip("_") == "getitem":
             key, now = args[-1], run.overlay.shadows.get(id(first), first)
             if first.default_factory is not None and not run_plain(frame, now.__contains__, [key]):
@@ -212,6 +222,8 @@ class _Native:
             if id(type(value)) not in SCALARS:
                 args[index] = iterators.protected(self.run, frame, self.run.overlay.contents(value))
         is_symbolic = self.run.is_symbolic
+        if self.method in _TEXT and any(map(allowed.prints_itself, leaves((args, kwargs)))):
+            return self.run.unknown(frame, "1", "2")
         if not any(map(is_symbolic, leaves((args, kwargs)))):
             return NULL
         if self.access == "writes" and issubclass(type(args[0]), CONTAINERS):
@@ -222,7 +234,7 @@ class _Native:
         run = self.run
         args = run.overlay.contents(args)
         if any(run.arrays.adapter_of(leaf) for leaf in leaves((args, kwargs))):
-            return run.infer(self.callee, frame, function, args, kwargs)
+            return run.ops.infer(self.callee, frame, function, args, kwargs)
         return derive(function, args, kwargs)
 
     def _with_odd_key(self, frame: Frame, args: list[Any]) -> Any:
@@ -233,7 +245,7 @@ class _Native:
         def number(key: Any) -> Any:
             if is_mapping or run.arrays.adapter_of(key) is None:
                 return key
-            return run.infer(identify(operator.index), frame, operator.index, [key], None)
+            return run.ops.infer(identify(operator.index), frame, operator.index, [key], None)
 
         key = args[1]
         if type(key) is slice:

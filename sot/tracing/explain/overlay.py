@@ -167,8 +167,7 @@ class Overlay:
             raise raised(NameError("cannot access variable") if is_cell else _missing(owner, name))
         if value is not NULL:
             return value
-        real = frame.machine.kind(type(owner)).instance_dict(owner) or {}
-        real = real or frame.machine.kind(type(owner)).instance_dict(owner)
+        real = frame.machine.kind(type(owner)).instance_dict(owner)
         now = self.shadows.get(id(real), real) or {}
         if name in now:
             is_same = now[name] is (real or {}).get(name, NULL)
@@ -179,7 +178,9 @@ class Overlay:
             return self._inherited(frame, owner, type(owner), name, name in (real or ()))
         return NULL
 
-    def _inherited(self, frame: Frame, owner: Any, cls: type, name: str, hides: bool = False) -> Any:
+    def _inherited(
+        self, frame: Frame, owner: Any, cls: type, name: str, hides: bool = False
+    ) -> Any:
         for base in mro_of(cls):
             value = self.written(base, name)
             hides |= value is not NULL

@@ -10,9 +10,9 @@ from typing import Any
 
 from attrs import evolve
 
-from sot.arrays.adapter import STANDARD_LIBRARY, library_of
+from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, identify
-from sot.arrays.standins import NoInference, Sketch, standins_for
+from sot.arrays.standins import Sketch, standins_for
 from sot.collect.collector import Collector
 from sot.errors.exceptions import SotErrorBase, SotExtraInfo
 from sot.graph.recorder import Metadata
@@ -24,16 +24,15 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators, natives
 from sot.tracing.explain.choices import Choices
+from sot.tracing.explain.ops import Ops, line_of, site_of
 from sot.tracing.explain.overlay import Overlay
-from sot.tracing.explain.symbols import Memo, NoMetadata, OpFailed, Symbols, Undecided
+from sot.tracing.explain.symbols import Memo, Symbols
 from sot.tracing.explain.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
 from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
 from sot.tracing.run import SPECIAL_ROUTES
-from sot.tracing.sites import user_frame
 from sot.tracing.wrappers import Proxy, parts_of
 
-Line = tuple[str, int]
 _MAX_YIELDS = 100
 
 
@@ -53,13 +52,12 @@ class SymbolicRun(ObservedRun):
         self.tracked = self.overlay.tracked
         self.choices = Choices(forced)
         self.symbols = Symbols(self, self.arrays, self.overlay, memo)
+        self.ops = Ops(self)
         self.home = home
         self.settings: dict[Hashable, Any] = {}
         self.iterators: dict[int, tuple[Any, Any]] = {}
-        self.decisions_before: dict[Line, int] = {}
-        """For each line with a finding, how many decisions the path had made by then."""
-        self.operands: dict[Line, list[Sketch]] = {}
-        """Those of each op that failed."""
+        self.decisions_before: dict[Hashable, int] = {}
+        """How many decisions the path had made by each break, and by each line that raised."""
         self.is_blind = False
         """Whether the path has gone on past something that it could not follow."""
         self.skipped = 0
@@ -67,7 +65,6 @@ class SymbolicRun(ObservedRun):
         self._unknowns_met = 0
         self._is_ahead = False
         self._truths: dict[int, tuple[Any, bool]] = {}
-        self._last_judged: tuple[Frame, int] | None = None
         self._natives: dict[Callee, Route] = {}
         self._describe_with_devices()
 
@@ -103,7 +100,7 @@ class SymbolicRun(ObservedRun):
 
     def unknown(self, frame: Frame, *examples: Any) -> Unknown:
         self._unknowns_met += 1
-        return unknown(_site(frame), examples)
+        return unknown(site_of(frame), examples)
 
     def look_ahead(self, frame: Frame, function: Any, args: list[Any]) -> None:
         """Examine a function that runs later, but that the compiler traces now."""
@@ -154,23 +151,26 @@ class SymbolicRun(ObservedRun):
     def raised(self, frame: Frame, error: BaseException) -> None:
         self._reach(frame)
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
-            self._find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
+            self.ops.find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
         is_forced = self.choices.fails_assertion and type(error) is AssertionError
-        if not (self.is_blind or is_forced or self._is_ahead):  # when blind, it may be the fault of a guess
+        if not (
+            self.is_blind or is_forced or self._is_ahead
+        ):  # when blind, it may be the fault of a guess
             super().raised(frame, error)
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
         applies = super().judge(rules, call)
         if applies:
-            self._last_judged = call.frame, call.frame.at
+            self.ops.last_judged = call.frame, call.frame.at
         return applies
 
     def broke(self, rule: Rule, call: Call) -> None:
-        self._reach(call.frame)
         super().broke(rule, call)
+        if self.latest_break is not None:
+            self.decisions_before.setdefault(self.latest_break.key, len(self.choices.made))
 
     def _reach(self, frame: Frame) -> None:
-        self.decisions_before.setdefault(_line(frame), len(self.choices.made))
+        self.decisions_before.setdefault(line_of(frame), len(self.choices.made))
 
     # Calls.
 
@@ -187,7 +187,7 @@ class SymbolicRun(ObservedRun):
         if traces is not None and callee.name.endswith(library.harmless_routes):
             return traces
         imitates = library.route_for(callee) is not None
-        return partial(self._library_call, callee) if imitates or traces else None
+        return self.ops.route(callee) if imitates or traces else None
 
     def route(self, function: Any) -> Route | None:
         if parts_of(function) is not None or function is Proxy.__call__:
@@ -201,10 +201,10 @@ class SymbolicRun(ObservedRun):
         if type(function) is FunctionType:
             return self.enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
-            return lambda frame, get, args, _: self.computed(frame, get.__self__, args[0])
+            return lambda frame, get, args, _: self.ops.computed(frame, get.__self__, args[0])
         callee = allowed.callee_of(function)
         if callee.adapter is not None:
-            return partial(self._library_call, callee)
+            return self.ops.route(callee)
         if is_class(function):
             return natives.route_for(self, function)
         route = self._natives.get(callee)
@@ -223,50 +223,15 @@ class SymbolicRun(ObservedRun):
             if callee.adapter is None or type(function) is MethodWrapperType:
                 result = self.real_route(function)(frame, function, list(args), kwargs)
             else:
-                result = self._library_call(callee, frame, function, list(args), kwargs)
+                result = self.ops.route(callee)(frame, function, list(args), kwargs)
         except Thrown as thrown:
             self._failed_op = id(thrown.error), callee.name
             raise
         if not self._is_ahead:
-            self.record_op(callee, writes, frame, self.overlay.contents(args), kwargs, result)
+            if not self.overlay.shadows.keys().isdisjoint(map(id, args)):
+                args = self.overlay.contents(args)
+            self.record_op(callee, writes, frame, args, kwargs, result)
         return result
-
-    def _library_call(
-        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
-        assert callee.adapter is not None
-        library = standins_for(callee.adapter.name)
-        route = library.route_for(callee)
-        result = route(self, frame, function, args, kwargs) if route else NotImplemented
-        if result is not NotImplemented:
-            return result
-        on_arrays = any(map(self.arrays.adapter_of, args)) or any(
-            map(self.arrays.adapter_of, leaves((args, kwargs)))
-        )
-        treatment = library.treatment(callee, function, on_arrays)
-        if treatment == "op" and any(map(self._has_code, leaves((args, kwargs)))):
-            function = function if callee.is_python else getattr(function, "__wrapped__", None)
-            if type(function) is not FunctionType:
-                return self.blind(frame, f"`{callee.name}` would run the code of an argument")
-            treatment = "enter"
-        if treatment == "op":
-            args = [iterators.as_argument(self, frame, value) for value in args]
-            return self.infer(callee, frame, function, args, kwargs)
-        if treatment == "enter":
-            return self.enter_quietly(frame, function, args, kwargs)
-        if treatment == "skip":
-            return imitations.skip(self, frame, function, args, kwargs)
-        args = self.overlay.contents(args)
-        if any(map(is_unknown, leaves((args, kwargs)))):
-            return derive(function, args, kwargs)
-        return run_native(frame, function, args, kwargs)
-
-    def _has_code(self, value: Any) -> bool:
-        """Whether an op that is given `value` could call the user's code through it."""
-        cls = type(value)
-        if id(cls) in SCALARS or self.is_symbolic(value) or id(cls) in self.arrays.constants:
-            return False
-        return allowed.has_code(value)
 
     def enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """Simulate, for its result alone, a Python function that `trace` would just call."""
@@ -280,13 +245,13 @@ class SymbolicRun(ObservedRun):
     def _guessing(
         self, route: Route, forgives: bool, frame: Frame, function: Any, args: Any, kwargs: Keywords
     ) -> Any:
-        """Call code in which one arm is guessed at each unknown. What follows a guess is unknown."""
+        """Call code that guesses at each branch on an unknown. What follows a guess is unknown."""
         met, skipped = self._unknowns_met, self.skipped
         try:
             result = frame.machine.finish(route(frame, function, args, kwargs))
         except Thrown as thrown:
             is_signal = thrown.matches(StopIteration) or frame.machine.fatal is not None
-            if is_signal or skipped == self.skipped or _line(frame) in self.operands:
+            if is_signal or skipped == self.skipped or line_of(frame) in self.ops.failed:
                 raise
             if forgives:
                 return self.unknown(frame)
@@ -299,67 +264,10 @@ class SymbolicRun(ObservedRun):
         return not method.__code__.co_filename.startswith(PACKAGE_FOLDER)
 
     def is_quiet(self, frame: Frame) -> bool:
-        return frame.context.eager_only or library_of(frame.code.co_filename) == STANDARD_LIBRARY
-
-    # Arrays.
+        return frame.context.eager_only or library_of(frame.code.co_filename) is not None
 
     def is_symbolic(self, value: Any) -> bool:
         return is_unknown(value) or self.arrays.adapter_of(value) is not None
-
-    def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
-        known = self.symbols.known(owner)
-        if known is None or known.sketch is None:
-            callee = identify(descriptor)
-            route = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
-            if route and known is None:
-                return route(self, frame, descriptor.__get__, [owner], None)
-            return run_native(frame, descriptor.__get__, [owner])
-        sketch, name = known.sketch, descriptor.__name__
-        found = standins_for(sketch.library).attribute(owner, sketch, name)
-        if found is not NotImplemented:
-            return found
-        return self.infer(identify(descriptor), frame, descriptor.__get__, [owner], None)
-
-    def rows(self, frame: Frame, array: Any) -> Any:
-        """The items of an array."""
-        return self.infer(_LIST, frame, list, [array], None)
-
-    def infer(
-        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
-        try:
-            result = self.symbols.call(callee, function, args, kwargs, _site(frame))
-        except OpFailed as failure:
-            self.operands[_line(frame)] = failure.operands
-            raise Thrown(failure.error.with_traceback(None)) from None
-        except Undecided as why:
-            return self.blind(frame, f"`{callee.name}` could not be followed: {why}")
-        except NoMetadata:
-            if callee.is_python:
-                return self.enter_quietly(frame, function, args, kwargs)
-            self._find(inference_rules.NO_METADATA, callee, frame, args, None)
-            return self.blind(frame, f"`{callee.name}` is given an array that has no shape")
-        except NoInference as why:
-            if callee.is_python and callee.library == "torch":
-                return self.enter_quietly(frame, function, args, kwargs)
-            self._find(inference_rules.NO_INFERENCE, callee, frame, args, why)
-            return self.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
-        if self.symbols.symbolic_error is not None:
-            error = self.symbols.symbolic_error
-            SotExtraInfo(need_breakgraph=True).attach(error)
-            self._find(inference_rules.ONLY_ON_SYMBOLS, callee, frame, args, error)
-        return result
-
-    def _find(
-        self, rule: Rule, callee: Callee, frame: Frame, args: list[Any], error: Exception | None
-    ) -> None:
-        """Report what inference found, unless a rule of the target has already spoken."""
-        site = user_frame(frame) or frame
-        judged = self._last_judged
-        has_spoken = judged is not None and (user_frame(judged[0]) or judged[0]) is site
-        if not (has_spoken and judged and judged[0].at == judged[1]) and not site.context.eager_only:
-            call = self.compilation.event(callee, None, args, None, site)
-            self.broke(inference_rules.because_of(rule, error), call)
 
     # Unknowns.
 
@@ -371,7 +279,7 @@ class SymbolicRun(ObservedRun):
         if id(value) not in self._truths:
             self.depends_on(frame, value)
             likely = bool(value.sot_examples[0]) if value.sot_examples else True
-            explores = not self.is_quiet(frame) and not value.sot_may_be_array
+            explores = not (self.is_quiet(frame) or value.sot_may_be_array)
             origin = value.sot_origin if array is None else None
             arm = self.choices.test(frame, likely, origin, explores)
             if self.choices.is_loop_test(frame):
@@ -401,7 +309,7 @@ class SymbolicRun(ObservedRun):
             self._reach(frame)
             self.note(frame, "fallbacks", inference_rules.fallback(frame, why))
         self._unknowns_met += 1
-        return unknown(_site(frame), (), may_be_array=True)
+        return unknown(site_of(frame), (), may_be_array=True)
 
     def stop(self, frame: Frame, why: str) -> Thrown:
         """To raise: ends the path here."""
@@ -433,16 +341,6 @@ def _quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
     if type(begun) is Frame:
         begun.context = evolve(begun.context, eager_only=True)
     return begun
-
-
-def _site(frame: Frame) -> Site:
-    site = user_frame(frame) or frame
-    return site.code, site.at
-
-
-def _line(frame: Frame) -> Line:
-    site = user_frame(frame) or frame
-    return site.code.co_filename, site.line
 
 
 def _call_to_the_end() -> None:
@@ -477,6 +375,5 @@ def _call_unknown(run: Any, frame: Frame, _: Any, args: list[Any], kwargs: Keywo
     return derive(operator.call, run.overlay.contents(args), kwargs)
 
 
-_LIST = identify(list)
 SPECIAL_ROUTES[id(_call_to_the_end.__code__)] = _drive
 SPECIAL_ROUTES[id(Unknown.__call__.__code__)] = _call_unknown

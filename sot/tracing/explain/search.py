@@ -10,14 +10,16 @@ from attrs import evolve
 
 from sot.arrays.adapter import ArrayTypes, library_of
 from sot.arrays.standins import Sketch, standins_for
-from sot.errors.exceptions import ConditionalFallbackError, InnerError
+from sot.errors.exceptions import ConditionalFallbackError
 from sot.graph.places import place_at
+from sot.records.breaks import Break
 from sot.records.coverage import Fallback
 from sot.records.places import Place, at
 from sot.reporting.report import Report
 from sot.simulator.thrown import is_asynchronous
 from sot.tracing.explain.choices import Decision
-from sot.tracing.explain.run import Line, PathStopped, SymbolicRun
+from sot.tracing.explain.ops import Line
+from sot.tracing.explain.run import PathStopped, SymbolicRun
 from sot.tracing.explain.symbols import Memo
 from sot.tracing.explain.unknowns import Site, leaves
 from sot.tracing.options import Options
@@ -30,7 +32,7 @@ _CONDITIONAL = ("breaks", "exceptions", "fallbacks")
 class Path(NamedTuple):
     report: Report
     decisions: dict[Site, Decision]
-    decisions_before: dict[Line, int]
+    decisions_before: dict[Hashable, int]
     operands: dict[Line, list[Sketch]]
     returned: bool
 
@@ -78,10 +80,10 @@ def _follow(run: SymbolicRun, function: Any, args: Any, kwargs: dict[str, Any]) 
         returned = True
     except (PathStopped, SystemExit, RecursionError):
         pass
-    except Exception as error:
-        if isinstance(error, InnerError) or is_asynchronous(error):
+    except Exception as error:  # the report has it, a fault in `sot` included
+        if is_asynchronous(error):
             raise
-    return Path(run.report, run.choices.made, run.decisions_before, run.operands, returned)
+    return Path(run.report, run.choices.made, run.decisions_before, run.ops.failed, returned)
 
 
 def _join(paths: list[Path]) -> Report:
@@ -107,10 +109,12 @@ def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
     if not hasattr(record, "notes"):
         return record
     first, line = hits[0][0], (record.file, record.line)
-    notes = []
-    if not hasattr(record, "rule") and first.operands.get(line):
+    notes, is_break = [], isinstance(record, Break)
+    if not is_break and first.operands.get(line):
         notes.append(f"the arrays given are {', '.join(map(_in_words, first.operands[line]))}")
-    earlier = list(first.decisions.items())[: first.decisions_before.get(line)]
+    earlier = list(first.decisions.items())[
+        : first.decisions_before.get(record.key if is_break else line)
+    ]
     needed = [
         decision
         for site, decision in earlier

@@ -112,10 +112,10 @@ class Symbols:
             array, sketch, other = self._known[self._with_values.pop()]
             self._known[id(array)] = _Known(array, _without_values(sketch), other)
 
-    def _key(self, value: Any, found: _Operands) -> Hashable:
+    def _key(self, value: Any, found: _Operands) -> Any:
         cls = type(value)
         if cls is int or value is None or cls is Sketch or cls is EllipsisType:
-            return value  # type: ignore[no-any-return]
+            return value
         if id(cls) in SCALARS:
             return cls, value
         known = self._known.get(id(value))
@@ -157,15 +157,18 @@ class Symbols:
         guesses = bool(found.unknowns) or any(known.other_shape for known in found.arrays)
         first = second = self._memo.get(key) if found.is_plain and not guesses else None
         if type(first) is not Answer or first.from_data:
-            tree = self._overlay.contents((tuple(args), kwargs or {}))
-            question = Question(callee, function, *tree, modes, 0, self.light)
+            args, kwargs = self._overlay.contents((tuple(args), kwargs or {}))
+            question = Question(callee, function, args, kwargs or {}, modes, 0, self.light)
             try:
                 first, second = self._two_answers(library, question, found, guesses)
             except NeedsNumbers as needs:
                 read = {id(found.arrays[number].array) for number in needs.operands}
-                tree = map_leaves(lambda v: self._number(v, site) if id(v) in read else v, tree)
-                return self.call(callee, function, *tree, site)
-            if found.is_plain and not guesses and not first.from_data:
+                args, kwargs = map_leaves(
+                    lambda leaf: self._number(leaf, site) if id(leaf) in read else leaf,
+                    (args, kwargs),
+                )
+                return self.call(callee, function, args, kwargs, site)
+            if found.is_plain and not guesses and not first.from_data and _can_be_reused(first):
                 self._memo[key] = first
         assert type(first) is Answer and type(second) is Answer
         self.symbolic_error = first.symbolic_error
@@ -212,7 +215,9 @@ class Symbols:
                 return leaf
             sketch, other = known.sketch, known.other_shape
             if other is not None and size is not None:
-                other = tuple(a if a == b else size for a, b in zip(sketch.shape, other, strict=True))
+                other = tuple(
+                    a if a == b else size for a, b in zip(sketch.shape, other, strict=True)
+                )
             elif not variant:
                 other = None
             return standins_for(sketch.library).resized(sketch, other) if other else sketch
@@ -229,7 +234,7 @@ class Symbols:
                 answer = library.infer(question._replace(args=args, kwargs=kwargs))
             except NoInference as failure:
                 answer = type(failure)(*failure.args)
-            if found.is_plain:
+            if found.is_plain and _can_be_reused(answer):
                 self._memo[key] = answer
         if isinstance(answer, NoInference):
             raise type(answer)(*answer.args)
@@ -285,7 +290,12 @@ class Symbols:
             return tuple(items) if is_size else rebuild(first, items)
         if id(cls) in SCALARS and first is not None and (from_data or first != second):
             return unknown(origin, (first, second if type(second) is cls else first))
-        return first
+        return self._overlay.adopt(first) if hasattr(cls, "__next__") else first
+
+
+def _can_be_reused(answer: Answer | NoInference) -> bool:
+    parts = leaves_of(answer.result) if isinstance(answer, Answer) else ()
+    return not any(hasattr(type(part), "__next__") for part in parts)
 
 
 def _without_values(leaf: Any) -> Any:
@@ -333,7 +343,8 @@ def _guesses(
         for size in (0, *certain[:6]):
             yield [size] * count, None
     if any(known.other_shape for known in found.arrays):
-        examples = [side for known in found.arrays if known.other_shape for side in known.sketch.shape]  # type: ignore[union-attr]
+        shapes = (sketch.shape for _, sketch, other in found.arrays if sketch and other)
+        examples = [side for shape in shapes for side in shape]
         for size in dict.fromkeys([*certain, *examples, math.prod(given), *totals, 1]):
             yield [size] * count, size
 
