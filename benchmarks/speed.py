@@ -3,6 +3,8 @@
 Each figure is CPU time on one thread, taken in a fresh process.
 """
 
+import compileall
+import importlib.util
 import json
 import os
 import subprocess
@@ -124,6 +126,8 @@ PARTS = {"steady": steady_state, "python": plain_python, "growth": growth, "impo
 @click.option("--model", "models", multiple=True, help="A model type and depth, like phi3:10.")
 @click.option("--plot", type=click.Path(), help="Draw the first calls into this file.")
 def main(parts, models, plot):
+    # As after any installation, and as the peers are.
+    compileall.compile_dir(importlib.util.find_spec("sot").submodule_search_locations[0], quiet=1)
     if "first" in parts or not parts:
         first_call(models or list(MODELS), plot)
     chosen = [part for name, part in PARTS.items() if name in parts or not parts]
