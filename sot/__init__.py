@@ -48,7 +48,6 @@ from sot.reporting.report import Report
 from sot.simulator import pin_builtins as _pin_builtins
 from sot.tracing.api import report, trace
 from sot.tracing.explain import explain, spec
-from sot.tracing.explain import explain, spec
 
 __all__ = [
     "BreakGraphError",
@@ -91,12 +90,10 @@ __all__ = [
     "UnsupportedTorchAPIBreak",
     "breakpoint_on",
     "explain",
-    "explain",
     "gpu_status",
     "psdb",
     "report",
     "reset",
-    "spec",
     "spec",
     "trace",
 ]

@@ -73,7 +73,7 @@ def test_the_size_of_a_report_does_not_grow_with_events():
     def size(report):
         return len(json.dumps(report.to_dict()))
 
-    assert size(report_of(X * 0 - 1, 500)) < 1.2 * size(report_of(X * 0 - 1, 2))
+    assert size(report_of(X * 0 - 1, 2000)) < 1.1 * size(report_of(X * 0 - 1, 200))
 
 
 def test_native_calls_are_counted_across_threads_and_outlive_their_function():
