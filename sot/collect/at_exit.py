@@ -15,16 +15,19 @@ def report_at_exit() -> None:
         atexit.register(_deliver, path, os.getpid())
 
 
-def _deliver(path: str | None, process: int) -> None:
+def _deliver(path: str | None, pid: int) -> None:
+    from sot.reporting import ranks
+
     report = PROCESS.report()
     multiprocessing = sys.modules.get("multiprocessing")
     is_idle_worker = multiprocessing and multiprocessing.parent_process() and not report.calls
-    if os.getpid() != process or is_idle_worker:
+    if os.getpid() != pid or is_idle_worker:
         return
     if path is None:
         print(report, flush=True)
         return
+    process = ranks.this_process()
     try:
-        report.save(path)
+        ranks.signed(report, process).save(ranks.path_for(path, process))
     except OSError as error:
         print(f"sot: cannot save the report to {path}: {error}\n{report!r}", file=sys.stderr)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, ClassVar
 
-import attrs
 from attrs import field, frozen
 
 from sot.errors.reasons import BreakGraphReasonBase
@@ -15,6 +14,7 @@ from sot.graph import Graph
 from sot.records.breaks import Break, Compiler
 from sot.records.coverage import Fallback, UnexaminedArm
 from sot.records.exceptions import Raised
+from sot.records.origins import Process, SourceFile, Timeline
 from sot.records.places import Place
 from sot.records.recompiles import Recompile
 from sot.records.statistics import BreakpointHit, FunctionOps
@@ -23,8 +23,10 @@ TOTALS = ("calls", "traces", "compiles", "instructions", "graphs", "ops")
 STATISTICS = ("by_reason", "by_class", "by_place", "by_function", "by_call_path")
 TABLES = (
     "breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers",
-    "functions", "breakpoints",
+    "functions", "breakpoints", "timelines", "processes", "files",
 )  # fmt: skip
+MAX_SEGMENTS = 120
+"""How many graphs of one trace its timeline lists."""
 
 
 @frozen(kw_only=True, repr=False)
@@ -50,6 +52,10 @@ class Report:
     compilers: list[Compiler] = field(factory=list)
     functions: list[FunctionOps] = field(factory=list)
     breakpoints: list[BreakpointHit] = field(factory=list)
+    timelines: list[Timeline] = field(factory=list)
+    processes: list[Process] = field(factory=list)
+    files: list[SourceFile] = field(factory=list, eq=False)
+    """Filled in when the report is saved."""
     graph: Graph = field(factory=Graph, eq=False)
     """The ops of the latest trace. It is not part of the JSON form."""
 
@@ -97,23 +103,53 @@ class Report:
             hits.update(dict.fromkeys(keys_of(found), found.count))
         return dict(hits.most_common())
 
+    def places(self) -> Iterator[Place]:
+        """Every record that is at a place."""
+        return (row for name in TABLES for row in getattr(self, name) if isinstance(row, Place))
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
+        from sot.reporting.ranks import uneven
+        from sot.reporting.saved import to_plain
+        from sot.reporting.sources import with_files
+
+        whole = with_files(self)
         return {
             "format": self.format,
             "complete": self.complete,
             **{name: getattr(self, name) for name in TOTALS + STATISTICS},
-            **{name: _plain(getattr(self, name)) for name in TABLES},
+            **{name: to_plain(getattr(whole, name)) for name in TABLES},
+            "uneven": [difference.to_dict() for difference in uneven(whole)],
         }
 
+    @classmethod
+    def from_dict(cls, plain: Any) -> Report:
+        """The report with this JSON form. Raises `ValueError` if it is not one."""
+        from sot.reporting.saved import from_plain
+
+        report: Report = from_plain(cls, TOTALS + TABLES, plain)
+        return report
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Report:
+        """Read a saved JSON report. Raises `ValueError`, naming the file, if it is not one."""
+        from sot.reporting.saved import read_json
+
+        try:
+            return cls.from_dict(read_json(path))
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(path)}: {error}") from None
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON form. The file is either complete or left as it was."""
-        import json
+        """Write `.html`, `.sarif`, `.md` or else JSON, completely or not at all."""
+        from sot.reporting.formats import save
 
-        from sot.reporting.files import replacing_text
+        save(self, path)
 
-        with replacing_text(path) as file:
-            file.write(json.dumps(self.to_dict(), indent=2) + "\n")
+    def _repr_html_(self) -> str:
+        from sot.reporting.page import inline
+
+        return inline(self)
 
     def render(self, color: bool | None = None) -> str:
         """The text for a terminal. By default it has colour if standard output takes it."""
@@ -146,14 +182,20 @@ def _step(place: Place) -> str:
     return f"{place.function}:{place.line}"
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, BreakGraphReasonBase):
-        return type(value).__name__
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    if attrs.has(type(value)):
-        return {name: _plain(getattr(value, name)) for name in attrs.fields_dict(type(value))}
-    return value
+def _timeline(graph: Graph) -> list[Timeline]:
+    segments = graph.segments[:MAX_SEGMENTS]
+    if not segments or not segments[0].ops:
+        return []
+    code, nowhere = segments[0].ops[0].code, Place(file="", line=0)
+    ends = ((len(segment.ops), segment.ended_by or nowhere) for segment in segments)
+    timeline = Timeline(
+        file=code.co_filename,
+        line=code.co_firstlineno,
+        function=code.co_qualname.rpartition("<locals>.")[2],
+        graphs=len(graph.segments),
+        segments=tuple((ops, end.file, end.line) for ops, end in ends),
+    )
+    return [timeline]
 
 
 class Tally:
@@ -186,5 +228,7 @@ class Tally:
             key=lambda found: (found.reaches_limit, found.count), reverse=True
         )
         tables["functions"].sort(key=lambda function: function.ops, reverse=True)
+        tables["timelines"] = tables["timelines"] or _timeline(self.graph)
+        tables["processes"].sort(key=lambda process: process.rank)
         tables.update(self.totals)
         return Report(**tables, graph=self.graph)

@@ -3,136 +3,68 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TextIO
 
-from attrs import evolve
 from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 
-from sot.records.breaks import Break
-from sot.records.exceptions import Raised
-from sot.records.places import Counted, Place
-from sot.reporting.text import counted, printable
+from sot.records.places import Place
+from sot.reporting import entries as wording
+from sot.reporting import gate
+from sot.reporting.entries import MAX_LISTED, Entry
+from sot.reporting.text import printable
 
 if TYPE_CHECKING:
     from sot.reporting.report import Report
 
 Paint = Callable[[str, str], str]
-_MAX_LISTED = 5
 
 
-def render(report: Report, color: bool | None = None) -> str:
-    if color is None:
-        console = Console()
-        color = console.is_terminal and bool(console.color_system) and not console.no_color
-
-    def paint(text: str, style: str) -> str:
-        return Style.parse(style).render(text) if color else text
-
-    style = "bold green" if report.clean else "bold red" if report.breaks else "bold yellow"
-    if not all(raised.handled for raised in report.exceptions):
-        style = "bold red"
-    entries = [paint(verdict(report), style), *_entries(report, paint)]
-    return "\n\n".join(entries)
+def plain(text: str, style: str) -> str:
+    return text
 
 
-def verdict(report: Report) -> str:
-    if not report.calls:
-        return "sot: nothing was traced: no traced function has been called"
-    if not report.instructions and report.fallbacks:
-        return f"sot: nothing was examined in {counted(report.calls, 'call')}"
-    found = counted(len(report.breaks), "graph break") if report.breaks else "no graph breaks"
-    hidden = sum(entry.hidden for entry in report.breaks)
-    if hidden:
-        found += f" ({hidden:,} hidden)"
-    if report.recompiles:
-        found += f", {counted(len(report.recompiles), 'cause')} of recompiles"
-    compilers = (f"{c.name} {c.version}".strip() + f" ({c.mode})" for c in report.compilers)
-    if report.compilers:
-        found += f" under {printable(' and '.join(compilers))}"
-    if not report.complete:
-        found = f"incomplete; in the code that was examined, {found}"
-    size = f"{counted(report.ops, 'op')} in {counted(report.graphs, 'graph')}"
-    escaped = sum(not raised.handled for raised in report.exceptions)
-    ending = f"; {counted(escaped, 'unhandled exception')}" if escaped else ""
-    return f"sot: {found}; {size}; {counted(report.calls, 'call')}{ending}"
+def _colored(text: str, style: str) -> str:
+    return Style.parse(style).render(text)
 
 
-def _entries(report: Report, paint: Paint) -> Iterator[str]:
-    yield from (_exception(e, paint) for e in report.exceptions if e.gpu or not e.handled)
-    for found in report.breaks:
-        yield _break(found, paint)
-    for change in report.recompiles:
-        message = f"`{change.source}` was {change.was}, now {change.now}"
-        remarks = [*(("note", note) for note in change.notes), ("help", change.help)]
-        place = evolve(change, source=change.text)
-        yield entry(f"recompile[{change.cause}]", "magenta", message, place, remarks, paint)
-    for compiler in report.compilers:
-        if compiler.checked:
-            installed = f"{compiler.name} {compiler.version}"
-            yield printable(f"note: the rules were checked on {compiler.checked}, not {installed}")
-    for fallback in report.fallbacks:
-        yield entry(f"fallback[{fallback.error}]", "yellow", fallback.message, fallback, (), paint)
-    handled = [e for e in report.exceptions if e.handled and not e.routine and not e.gpu]
-    yield from _listed(
-        "handled exceptions", [(e, _headline(e) + _times(e)) for e in handled], paint
-    )
-    yield from _listed("not examined", [(arm, arm.why) for arm in report.unexamined], paint)
-    hits = [(hit, hit.breakpoint + _times(hit)) for hit in report.breakpoints]
-    yield from _listed("breakpoints", hits, paint)
+def takes_color(stream: TextIO | None = None) -> bool:
+    console = Console(file=stream)
+    return console.is_terminal and bool(console.color_system) and not console.no_color
 
 
-def _listed(title: str, rows: Sequence[tuple[Place, str]], paint: Paint) -> Iterator[str]:
-    if rows:
+def render(report: Report, color: bool | None = None, review: gate.Review | None = None) -> str:
+    paint = _colored if (takes_color() if color is None else color) else plain
+    return "\n\n".join(_blocks(report, review or gate.review(report), paint))
+
+
+def _blocks(report: Report, review: gate.Review, paint: Paint) -> Iterator[str]:
+    found = wording.entries(report, review)
+    yield paint(wording.verdict(report), f"bold {wording.tone(report)}")
+    for entry in found:
+        if entry.uneven or not (review.enforced and entry.allowed):
+            yield entry_text(entry, location(entry.place), paint)
+    for title, rows in wording.listings(report).items():
         lines = [paint(f"{title}:", "bold")]
-        lines += [f"  {location(place)}: {printable(text)}" for place, text in rows[:_MAX_LISTED]]
-        if len(rows) > _MAX_LISTED:
-            lines.append(f"  and {len(rows) - _MAX_LISTED:,} more")
+        lines += [f"  {location(place)}: {printable(text)}" for place, text in rows[:MAX_LISTED]]
+        if len(rows) > MAX_LISTED:
+            lines.append(f"  and {len(rows) - MAX_LISTED:,} more")
         yield "\n".join(lines)
+    for notice in wording.notices(report, found):
+        yield f"{paint('note:', 'bold cyan')} {printable(notice)}"
+    if review.summary:
+        yield paint(printable(f"sot: {review.summary}"), "bold red" if review.fails else "bold")
 
 
-def _times(record: Counted) -> str:
-    return f" ({record.count:,} times)" if record.count > 1 else ""
-
-
-def _headline(raised: Raised) -> str:
-    return f"{raised.original}: {raised.message}" if raised.message else raised.original
-
-
-def _exception(raised: Raised, paint: Paint) -> str:
-    remarks = [("note", f"raised by `{raised.op}`")] if raised.op else []
-    remarks += [("note", note) for note in raised.notes]
-    if raised.gpu:
-        remarks += [("note", raised.gpu.title), ("note", raised.gpu.note)]
-        remarks.append(("help", raised.gpu.advice))
-    title = f"{'handled' if raised.handled else 'unhandled'} exception"
-    return entry(title, "red", _headline(raised), raised, remarks, paint)
-
-
-def _break(found: Break, paint: Paint) -> str:
-    costs = [counted(found.graphs, "more graph")] * (found.graphs > 0)
-    costs += [counted(found.uncompiled_ops, "uncompiled op")] * (found.uncompiled_ops > 0)
-    remarks = [("note", note) for note in found.notes]
-    remarks += [("cost", " and ".join(costs))] * bool(costs) + [("help", found.help)]
-    title = f"{'hidden ' * found.hidden}break[{found.rule}]"
-    return entry(title, "red", found.message, found, remarks, paint)
-
-
-def entry(
-    title: str,
-    color: str,
-    message: str,
-    place: Counted,
-    remarks: Iterable[tuple[str, str]],
-    paint: Paint,
-) -> str:
+def entry_text(entry: Entry, where: str, paint: Paint) -> str:
+    message = paint(f": {printable(entry.message)}", "bold")
     lines = [
-        paint(title, f"bold {color}") + paint(f": {printable(message)}", "bold"),
-        f"  {paint('-->', 'blue')} {location(place)}{_times(place)}",
-        *_excerpt(place, color, paint),
-        *(f"{paint(kind + ':', 'bold cyan')} {printable(text)}" for kind, text in remarks),
+        paint(printable(entry.title), f"bold {entry.tone}") + message,
+        f"  {paint('-->', 'blue')} {where}{wording.times(entry.place)}",
+        *_excerpt(entry.place, entry.tone, paint),
+        *(f"{paint(kind + ':', 'bold cyan')} {printable(text)}" for kind, text in entry.remarks),
     ]
     return "\n".join(lines)
 

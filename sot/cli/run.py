@@ -1,0 +1,103 @@
+"""`sot run`: run a program as it is, with its compilers replaced by the tracer."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from sot.cli._delivery import Delivery, Failure, delivery_options
+from sot.collect.conditions import condition_for
+from sot.records.origins import Process
+from sot.reporting.report import Report
+from sot.targets import TARGETS
+from sot.tracing.program.choices import Choice, ChoiceError
+from sot.tracing.program.main import NoProgramError, Program
+from sot.tracing.program.session import Session
+
+_HOW_TO_CHOOSE = """\
+help: the program called nothing that torch.compile, Module.compile, paddle.jit.to_static or
+  jax.jit had wrapped. Choose code with --trace pkg.mod:function or --trace pkg.mod:Class.forward.
+  A launcher goes first: torchrun --nproc-per-node 2 -m sot run train.py"""
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT | -m MODULE [ARGS]...")
+@click.option("-m", "is_module", is_flag=True, help="Run a module, as python -m does.")
+@click.option(
+    "--trace",
+    "chosen",
+    multiple=True,
+    metavar="MODULE:NAME",
+    help="Also trace this function, method or model class. May be repeated.",
+)
+@click.option(
+    "--break-on",
+    multiple=True,
+    metavar="CLASS",
+    help="Open the debugger at this reason, exception or FILE:LINE. May be repeated.",
+)
+@delivery_options
+# Any further option goes to every `sot.trace` under its own name, if it is given.
+@click.option(
+    "--target", type=click.Choice(list(TARGETS)), help="The compiler to predict for --trace."
+)
+@click.option("--every-call", is_flag=True, help="Simulate calls that pass the guards too.")
+def command(
+    words: tuple[str, ...],
+    is_module: bool,
+    chosen: tuple[str, ...],
+    break_on: tuple[str, ...],
+    outputs: tuple[str, ...],
+    fail_on_break: bool | None,
+    baseline: str | None,
+    **options: Any,
+) -> None:
+    """Run a Python program unchanged, and report its graph breaks.
+
+    torch.compile, Module.compile, paddle.jit.to_static and jax.jit trace instead of compiling.
+    The report goes to standard error when the program ends. Options come before the program.
+
+    \b
+    sot run train.py --epochs 1
+    sot run --trace model:Net -o report.html -m pkg.train
+    sot run --baseline known.json train.py
+    """
+    if not words:
+        raise click.UsageError("give a script, or -m and a module")
+    delivery = Delivery.checked(outputs, fail_on_break, baseline)
+    stderr = sys.stderr
+
+    def deliver(report: Report, process: Process) -> int:
+        with suppress(OSError, ValueError):  # the program may have closed it
+            sys.stdout.flush()
+        unused = [choice for choice in session.choices if not choice.found]
+        failures = [f"{choice.module} was never imported" for choice in unused]
+        status = delivery.deliver(report, stderr, process, failures)
+        for choice in unused:
+            click.echo(f"sot: --trace {choice}: the program never imported that module", stderr)
+        if not report.calls and not process.ending and not chosen:
+            click.echo(_HOW_TO_CHOOSE, stderr)
+        return status
+
+    _set_breakpoints(break_on)
+    try:
+        program = Program(words[0], is_module, words[1:])
+        given = {name: value for name, value in options.items() if value}
+        session = Session(program, [Choice.parse(text) for text in chosen], given)
+        raise SystemExit(session.run(deliver))
+    except (ChoiceError, NoProgramError) as error:
+        raise Failure(error) from error
+
+
+def _set_breakpoints(names: tuple[str, ...]) -> None:
+    """They are set at the first traced call, by when the program's own classes exist."""
+    for name in names:
+        try:
+            if name.isidentifier():
+                condition_for(name)
+        except ValueError as error:
+            raise Failure(f"--break-on: {error}. Give your own as module.Class") from error
+    if names:
+        os.environ["SOT_BREAK_ON"] = ",".join([os.environ.get("SOT_BREAK_ON", ""), *names])

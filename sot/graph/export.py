@@ -1,0 +1,186 @@
+"""Segments as DOT, and as Python functions that compute the same again."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from sot.errors.exceptions import ExportError
+from sot.graph.nodes import Graph, Op, Opaque, Segment, Value
+
+_ARRAYS = '''\
+def arrays(result):
+    """Those in what an op returned."""
+    parts = result if isinstance(result, (tuple, list)) else [result]
+    return [part for part in parts if hasattr(part, "shape") and hasattr(part, "dtype")]
+'''
+_LITERALS = (bool, int, str, bytes, type(None), type(...))
+
+
+class Exported(NamedTuple):
+    source: str
+    """A module that defines `segment`, and does not need `sot`."""
+    function: Callable[..., tuple[Any, ...]]
+    inputs: list[Value]
+    """What its arguments stand for, in order of first use."""
+    outputs: list[Value]
+    """What it returns: the values that a later segment uses, or that no op does."""
+
+
+def _segment(graph: Graph, index: int) -> Segment:
+    count = len(graph.segments)
+    if not -count <= index < count:
+        raise ExportError(f"there is no segment {index}: the graph has {count}")
+    if graph.truncated and index % count == count - 1:
+        raise ExportError(f"segment {index} may lack ops, as the trace had more than max_ops")
+    return graph.segments[index]
+
+
+def _inputs(segment: Segment) -> list[Value]:
+    made = {value for op in segment.ops for value in op.outputs}
+    return [*dict.fromkeys(v for op in segment.ops for v in op.inputs if v not in made)]
+
+
+def _described(value: Value) -> str:
+    shape = "?" if value.shape is None else ", ".join(map(str, value.shape))
+    return f"{str(value.dtype).rpartition('.')[2]}[{shape}]"
+
+
+def _where(op: Op) -> str:
+    place = op.place
+    return repr(f"{os.path.basename(place.file)}:{place.line}")[1:-1]
+
+
+def to_dot(graph: Graph, index: int) -> str:
+    """One segment, for Graphviz."""
+    return "\n".join(_dot_lines(_segment(graph, index))) + "\n"
+
+
+def _dot_lines(segment: Segment) -> Iterator[str]:
+    def label(*lines: str) -> str:
+        escaped = (
+            line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines
+        )
+        return 'label="' + "\\n".join(escaped) + '"'
+
+    nodes = {value: f"x{number}" for number, value in enumerate(_inputs(segment))}
+    yield "digraph segment {"
+    yield '  node [shape=box, fontname="monospace"];'
+    for value, name in nodes.items():
+        yield f"  {name} [shape=ellipse, {label(name, _described(value))}];"
+    for number, op in enumerate(segment.ops):
+        results = " ".join(map(_described, op.outputs))
+        yield f"  op{number} [{label(op.name, results, _where(op))}];"
+        yield from (f"  {nodes[value]} -> op{number};" for value in op.inputs)
+        nodes.update(dict.fromkeys(op.outputs, f"op{number}"))
+    yield "}"
+
+
+def to_python(graph: Graph, index: int) -> Exported:
+    """One segment as a function of its input arrays. Python values are as they were traced."""
+    segment = _segment(graph, index)
+    inputs = _inputs(segment)
+    used_here = {value for op in segment.ops for value in op.inputs}
+    used_elsewhere = {
+        value for other in graph.segments if other is not segment for value in _inputs(other)
+    }
+    made = (value for op in segment.ops for value in op.outputs)
+    outputs = [value for value in made if value in used_elsewhere or value not in used_here]
+
+    writer = _Writer(inputs)
+    lines = ["def segment("]
+    lines += [f"    {writer.names[value]},  # {_described(value)}" for value in inputs]
+    lines += ["):", *(f"    {writer.statement(op)}  # {_where(op)}" for op in segment.ops)]
+    lines.append(f"    return {writer.literal(tuple(outputs))}")
+    imports = "".join(f"import {module}\n" for module in sorted(writer.modules))
+    source = "\n\n".join(filter(None, [imports, _ARRAYS, "\n".join(lines)])) + "\n"
+    namespace: dict[str, Any] = {}
+    exec(compile(source, f"<segment {index}>", "exec"), namespace)
+    return Exported(source, namespace["segment"], inputs, outputs)
+
+
+class _Writer:
+    def __init__(self, inputs: list[Value]) -> None:
+        self.names = {value: f"x{number}" for number, value in enumerate(inputs)}
+        self.modules: set[str] = set()
+
+    def statement(self, op: Op) -> str:
+        try:
+            call = self._call(op)
+        except ExportError as error:
+            raise ExportError(f"cannot export `{op.name}` at {_where(op)}: {error}") from None
+        if op.name in ("operator.setitem", "operator.delitem"):
+            self.names[op.outputs[0]] = self.names[op.args[0]]
+            return call
+        for value in op.outputs:
+            self.names[value] = f"v{len(self.names)}"
+        names = ", ".join(self.names[value] for value in op.outputs)
+        if op.name.startswith("operator."):
+            return f"{names} = {call}"
+        return f"[{names}] = arrays({call})"
+
+    def _call(self, op: Op) -> str:
+        owner, function = self._resolve(op.name)
+        arguments = [self.literal(arg) for arg in op.args]
+        for name, value in (op.kwargs or {}).items():
+            pair = f"{name}={self.literal(value)}"
+            arguments.append(
+                pair if name.isidentifier() else f"**{{{name!r}: {self.literal(value)}}}"
+            )
+        if isinstance(owner, type) and not (op.args and type(op.args[0]) is Value):
+            raise ExportError("it is a method of an object that the graph does not keep")
+        if inspect.isdatadescriptor(function):
+            return f"{arguments[0]}.{op.name.rpartition('.')[2]}"
+        return f"{op.name}({', '.join(arguments)})"
+
+    def _resolve(self, name: str) -> tuple[Any, Any]:
+        """What has this dotted name, after what holds it. Notes the import that it needs."""
+        parts = name.split(".")
+        owner: Any = None
+        found: Any = builtins if len(parts) == 1 else None
+        for count, part in enumerate(parts, 1):
+            module = ".".join(parts[:count])
+            owner, found = found, getattr(found, part, None) if found else sys.modules.get(module)
+            if found is None or part == "__main__" or not part.isidentifier():
+                raise ExportError(f"`{name}` cannot be imported")
+            if count < len(parts) and found is sys.modules.get(module):
+                self.modules.add(module)
+        return owner, found
+
+    def literal(self, value: Any) -> str:
+        cls = type(value)
+        if cls is Value:
+            return self.names[value]
+        if cls is Opaque:
+            raise ExportError(f"the graph does not keep its argument of type {value.type_name}")
+        if cls in _LITERALS or (cls is float and math.isfinite(value)):
+            return repr(value)
+        if cls is float or cls is complex:
+            return f"{cls.__name__}({repr(value)!r})"
+        if cls is slice:
+            return f"slice{self.literal((value.start, value.stop, value.step))}"
+        if cls is tuple or cls is list:
+            items = ", ".join(map(self.literal, value))
+            return f"[{items}]" if cls is list else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, type):
+            name = f"{value.__module__}.{value.__qualname__}".removeprefix("builtins.")
+            self._resolve(name)
+            return name
+        return self._constant(value)
+
+    def _constant(self, value: Any) -> str:
+        """A dtype, a device or the like, whose `repr` is the way to write it."""
+        package = type(value).__module__.partition(".")[0]
+        text = f"{package}.{repr(value).removeprefix(package + '.')}"
+        try:
+            if eval(text, {package: sys.modules[package]}) == value:
+                self.modules.add(package)
+                return text
+        except Exception:  # whatever went wrong, that is not the way
+            pass
+        raise ExportError(f"{value!r:.60} cannot be written as source")

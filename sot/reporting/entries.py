@@ -1,0 +1,168 @@
+"""What a report says, in words. The terminal, HTML, Markdown and SARIF only lay these out.
+
+To show a new table in all of them, add a function to `SECTIONS`, or a list to `listings`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from attrs import evolve
+
+from sot.records.breaks import Break
+from sot.records.exceptions import Raised
+from sot.records.places import Counted, Place
+from sot.records.recompiles import Recompile
+from sot.reporting import ranks
+from sot.reporting.gate import Review, Status
+from sot.reporting.text import counted, printable
+
+if TYPE_CHECKING:
+    from sot.reporting.report import Report
+
+Tone = Literal["red", "magenta", "yellow", "green"]
+MAX_LISTED = 5
+
+
+class Entry(NamedTuple):
+    kind: str
+    name: str
+    """The rule, or what stands for one."""
+    tone: Tone
+    message: str
+    place: Counted
+    remarks: Sequence[tuple[str, str]] = ()
+    """Each is a label, like `note` or `help`, and its text."""
+    status: Status = ""
+    uneven: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.status} {self.kind}".lstrip() + (f"[{self.name}]" if self.name else "")
+
+    @property
+    def allowed(self) -> bool:
+        return self.status in ("known", "ignored")
+
+
+def verdict(report: Report) -> str:
+    if not report.calls:
+        return "sot: nothing was traced: no traced function has been called"
+    if not report.instructions and report.fallbacks:
+        return f"sot: nothing was examined in {counted(report.calls, 'call')}"
+    found = counted(len(report.breaks), "graph break") if report.breaks else "no graph breaks"
+    hidden = sum(entry.hidden for entry in report.breaks)
+    if hidden:
+        found += f" ({hidden:,} hidden)"
+    if report.recompiles:
+        found += f", {counted(len(report.recompiles), 'cause')} of recompiles"
+    compilers = (f"{c.name} {c.version}".strip() + f" ({c.mode})" for c in report.compilers)
+    if report.compilers:
+        found += f" under {printable(' and '.join(compilers))}"
+    if not report.complete:
+        found = f"incomplete; in the code that was examined, {found}"
+    size = f"{counted(report.ops, 'op')} in {counted(report.graphs, 'graph')}"
+    escaped = sum(not raised.handled for raised in report.exceptions)
+    ending = f"; {counted(escaped, 'unhandled exception')}" if escaped else ""
+    where = f" on {len(report.processes):,} ranks" if len(report.processes) > 1 else ""
+    return f"sot: {found}; {size}; {counted(report.calls, 'call')}{where}{ending}"
+
+
+def tone(report: Report) -> Tone:
+    if report.breaks or not all(raised.handled for raised in report.exceptions):
+        return "red"
+    return "green" if report.clean and not any(p.ending for p in report.processes) else "yellow"
+
+
+def notices(report: Report, found: Iterable[Entry]) -> Iterator[str]:
+    """What qualifies the verdict."""
+    for ending in dict.fromkeys(process.ending for process in report.processes if process.ending):
+        cut = [p.rank for p in report.processes if p.ending == ending and p.world_size > 1]
+        yield f"{ranks.named(cut) or 'the program'} ended early, with {ending}"
+    if absent := ranks.absent(report):
+        yield f"this report lacks {absent}; `sot report` merges the files of all ranks"
+    if uneven := sum(entry.uneven for entry in found):
+        yield (
+            f"the ranks differ on {counted(uneven, 'finding')}: ranks that compile different "
+            "graphs, or at different times, can hang in collectives"
+        )
+    for compiler in report.compilers:
+        if compiler.checked:
+            installed = f"{compiler.name} {compiler.version}"
+            yield f"the rules were checked on {compiler.checked}, not {installed}"
+
+
+def times(record: Counted) -> str:
+    return f" ({record.count:,} times)" if record.count > 1 else ""
+
+
+def _remarks(record: Break | Recompile, uneven: dict[int, str]) -> list[tuple[str, str]]:
+    notes = [uneven[id(record)], *record.notes] if id(record) in uneven else record.notes
+    remarks = [("note", note) for note in notes]
+    if isinstance(record, Break):
+        costs = {"more graph": record.graphs, "uncompiled op": record.uncompiled_ops}
+        cost = " and ".join(counted(count, noun) for noun, count in costs.items() if count)
+        remarks += [("cost", cost)] if cost else []
+    return [*remarks, ("help", record.help)]
+
+
+def _headline(raised: Raised) -> str:
+    return f"{raised.original}: {raised.message}" if raised.message else raised.original
+
+
+def _exceptions(report: Report, review: Review) -> Iterator[Entry]:
+    for raised in report.exceptions:
+        if raised.gpu or not raised.handled:
+            remarks = [("note", f"raised by `{raised.op}`")] if raised.op else []
+            remarks += [("note", note) for note in raised.notes]
+            if raised.gpu:
+                remarks += [("note", raised.gpu.title), ("note", raised.gpu.note)]
+                remarks.append(("help", raised.gpu.advice))
+            kind = f"{'handled' if raised.handled else 'unhandled'} exception"
+            yield Entry(kind, "", "red", _headline(raised), raised, remarks)
+
+
+def _breaks_and_recompiles(report: Report, review: Review) -> list[Entry]:
+    uneven = {id(difference.finding): str(difference) for difference in ranks.uneven(report)}
+    found = [
+        Entry(
+            f"{'hidden ' * broken.hidden}break", broken.rule, "red", broken.message, broken,
+            _remarks(broken, uneven), status, id(broken) in uneven,
+        )
+        for broken, status in zip(report.breaks, review.statuses, strict=True)
+    ]  # fmt: skip
+    for change in report.recompiles:
+        message = f"`{change.source}` was {change.was}, now {change.now}"
+        place, remarks = evolve(change, source=change.text), _remarks(change, uneven)
+        differs = id(change) in uneven
+        found.append(
+            Entry("recompile", change.cause, "magenta", message, place, remarks, "", differs)
+        )
+    return sorted(found, key=lambda entry: (not entry.uneven, entry.allowed))
+
+
+def _fallbacks(report: Report, review: Review) -> Iterator[Entry]:
+    return (Entry("fallback", f.error, "yellow", f.message, f) for f in report.fallbacks)
+
+
+SECTIONS: list[Callable[[Report, Review], Iterable[Entry]]] = [
+    _exceptions,
+    _breaks_and_recompiles,
+    _fallbacks,
+]
+
+
+def entries(report: Report, review: Review) -> list[Entry]:
+    return [entry for section in SECTIONS for entry in section(report, review)]
+
+
+def listings(report: Report) -> dict[str, Sequence[tuple[Place, str]]]:
+    """By title, what deserves no more than a line each."""
+    handled = [e for e in report.exceptions if e.handled and not e.routine and not e.gpu]
+    titled: dict[str, Sequence[tuple[Place, str]]] = {
+        "handled exceptions": [(raised, _headline(raised) + times(raised)) for raised in handled],
+        "not examined": [(arm, arm.why) for arm in report.unexamined],
+        "breakpoints": [(hit, hit.breakpoint + times(hit)) for hit in report.breakpoints],
+    }
+    return {title: rows for title, rows in titled.items() if rows}

@@ -1,0 +1,124 @@
+"""The gate: which breaks a baseline or a comment allows, and whether a report passes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from sot.records.breaks import Break
+from sot.reporting import ranks
+from sot.reporting.sources import code_and_comment, source_files
+from sot.reporting.text import counted
+
+if TYPE_CHECKING:
+    from sot.reporting.report import Report
+
+Status = Literal["new", "known", "ignored", ""]
+_IGNORE = re.compile(r"#\s*sot:\s*ignore\[([^\]]*)\]")
+
+
+class Review(NamedTuple):
+    statuses: list[Status]
+    """One for each of the report's breaks. Only a baseline makes a break `new` or `known`."""
+    failures: list[str]
+    """Why the report does not pass."""
+    gone: int
+    """How many of the baseline's breaks the report lacks."""
+    enforced: bool
+
+    @property
+    def fails(self) -> bool:
+        return self.enforced and bool(self.failures)
+
+    @property
+    def summary(self) -> str:
+        """One line; empty if there is no gate and nothing was allowed."""
+        counts = {
+            "in the baseline": self.statuses.count("known"),
+            "ignored by a comment": self.statuses.count("ignored"),
+            "of the baseline not seen": self.gone,
+        }
+        parts = [f"{counted(count, 'break')} {how}" for how, count in counts.items() if count]
+        if self.enforced:
+            failed = f"gate failed: {', '.join(self.failures)}"
+            parts.insert(0, failed if self.failures else "gate passed")
+        return "; ".join(parts)
+
+
+def review(
+    report: Report, baseline: Report | None = None, enforced: bool = False, whole_job: bool = False
+) -> Review:
+    """With `whole_job`, every rank must be in the report."""
+    statuses: list[Status] = [
+        "ignored" if _is_ignored(found) else "" if baseline is None else "new"
+        for found in report.breaks
+    ]
+    gone = 0
+    if baseline is not None:
+        known = list(_known(report, baseline, statuses))
+        gone = len(baseline.breaks) - len(known)
+        for index in known:
+            statuses[index] = "known" if statuses[index] == "new" else "ignored"
+    failures = list(_shortcomings(report, whole_job))
+    if refused := statuses.count("new") + statuses.count(""):
+        failures.insert(0, counted(refused, "break" if baseline is None else "new break"))
+    return Review(statuses, failures, gone, enforced)
+
+
+def _shortcomings(report: Report, whole_job: bool) -> Iterator[str]:
+    if not report.calls:
+        yield "nothing was traced"
+    if not report.complete:
+        yield "some code was not examined"
+    if any(process.ending for process in report.processes):
+        yield "the program did not finish"
+    if whole_job and (absent := ranks.absent(report)):
+        yield f"no report from {absent}"
+
+
+def _is_ignored(found: Break) -> bool:
+    lists = _IGNORE.findall(code_and_comment(found.source)[1])
+    return any(found.rule == name.strip() for names in lists for name in names.split(","))
+
+
+def identity(found: Break) -> tuple[str, ...]:
+    """What stays the same when lines move, or their spacing or comments change."""
+    code = "".join(code_and_comment(found.source)[0].split()).replace("'", '"')
+    return found.target, found.rule, found.function, code
+
+
+class _Site(NamedTuple):
+    line: int
+    path: tuple[str, ...]
+    number: int
+
+
+def _sites(report: Report) -> dict[Hashable, list[_Site]]:
+    files = source_files(report)
+    sites: dict[Hashable, list[_Site]] = defaultdict(list)
+    for number, found in enumerate(report.breaks):
+        path = tuple(files[found.file].path.split("/"))
+        sites[path[-1], identity(found)].append(_Site(found.line, path, number))
+    return sites
+
+
+def _known(report: Report, baseline: Report, statuses: list[Status]) -> Iterator[int]:
+    """Each break of the baseline allows one, so that a copy of a known line is new."""
+    allowed = _sites(baseline)
+    for key, sites in _sites(report).items():
+        left = Counter(site.path for site in allowed[key])
+        unmoved = {site[:2] for site in allowed[key]}
+        sites.sort(key=lambda s: (statuses[s.number] == "ignored", s[:2] not in unmoved, s))
+        for site in sites:
+            candidates = [site.path] if left[site.path] else +left
+            match = next((path for path in candidates if _same_file(path, site.path)), None)
+            if match is not None:
+                left[match] -= 1
+                yield site.number
+
+
+def _same_file(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """One path may start higher up: a container often has the files, but not `.git`."""
+    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))

@@ -1,0 +1,115 @@
+"""The report as one HTML page that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from html import escape
+from importlib.resources import files as resources
+from typing import TYPE_CHECKING, NamedTuple
+
+from sot.records.origins import SourceFile, Timeline
+from sot.records.places import Place
+from sot.reporting import entries as wording
+from sot.reporting import gate, html
+from sot.reporting.entries import Entry
+from sot.reporting.gate import Review
+from sot.reporting.sources import CONTEXT, source_files
+
+if TYPE_CHECKING:
+    from sot.reporting.report import Report
+
+MAX_CARDS = 300
+"""Later entries get one row each, so that the page still opens at once."""
+MAX_TIMELINES = 12
+MAX_LISTED = 200
+_QUOTED = re.compile("`([^`]+)`")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    follows_gap: bool
+    entries: list[tuple[int, Entry]]
+
+
+class Stretch(NamedTuple):
+    ops: int
+    number: int | None
+    """That of the entry for the break that ends it."""
+    entry: Entry | None
+
+
+def render(report: Report, review: Review) -> str:
+    found, files = wording.entries(report, review), source_files(report)
+    cards = list(enumerate(found[:MAX_CARDS], 1))
+    at_line: dict[tuple[str, int], list[tuple[int, Entry]]] = defaultdict(list)
+    for number, entry in cards:
+        at_line[entry.place.file, entry.place.line].append((number, entry))
+    shown = (files[file] for file in dict.fromkeys(file for file, _ in at_line))
+    timelines = sorted(report.timelines, key=lambda timeline: -timeline.graphs)[:MAX_TIMELINES]
+    script = (resources("sot.reporting") / "templates/report.js").read_text("utf-8")
+    return html.render(
+        "report.html",
+        verdict=wording.verdict(report).removeprefix("sot: ").split("; "),
+        tone=wording.tone(report),
+        review=review,
+        notices=list(wording.notices(report, found)),
+        cards=cards,
+        rows=list(enumerate(found, 1))[MAX_CARDS:],
+        tags=Counter(tag for entry in found for tag in _tags(entry)),
+        tags_of=_tags,
+        timelines=[(timeline, list(_stretches(timeline, at_line))) for timeline in timelines],
+        sources=[(source, list(_lines(source, at_line))) for source in shown if source.lines],
+        listings=wording.listings(report),
+        max_listed=MAX_LISTED,
+        where=lambda place: f"{files[place.file].path}:{place.line}",
+        split=_split,
+        pieces=_QUOTED.split,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def inline(report: Report) -> str:
+    """For a notebook: in a frame, so that its styles and the notebook's stay apart."""
+    review = gate.review(report)
+    height = min(640, 260 + 190 * len(wording.entries(report, review)))
+    return (
+        f'<iframe title="sot report" sandbox="allow-scripts" width="100%" height="{height}" '
+        f'style="border: 0; resize: vertical" srcdoc="{escape(render(report, review))}"></iframe>'
+    )
+
+
+def _tags(entry: Entry) -> list[str]:
+    tags = (entry.name or entry.kind, entry.status, "hidden" * entry.kind.startswith("hidden"))
+    return [tag for tag in (*tags, "some ranks only" * entry.uneven) if tag]
+
+
+def _split(text: str, place: Place) -> tuple[str, str, str]:
+    """`text` before, within and after the place's columns."""
+    start = max(0, place.column - 1)
+    end = max(start, place.end_column - 1)
+    return text[:start], text[start:end], text[end:]
+
+
+def _stretches(
+    timeline: Timeline, at_line: dict[tuple[str, int], list[tuple[int, Entry]]]
+) -> Iterator[Stretch]:
+    for ops, file, line in timeline.segments:
+        breaks = (card for card in at_line.get((file, line), ()) if "break" in card[1].kind)
+        yield Stretch(ops, *next(breaks, (None, None)))
+
+
+def _lines(
+    source: SourceFile, at_line: dict[tuple[str, int], list[tuple[int, Entry]]]
+) -> Iterator[Line]:
+    previous = None
+    for number, text in source.lines:
+        if any((source.file, number + step) in at_line for step in range(-CONTEXT, CONTEXT + 1)):
+            follows_gap = previous is not None and number > previous + 1
+            yield Line(number, text, follows_gap, at_line.get((source.file, number), []))
+            previous = number

@@ -1,0 +1,77 @@
+"""What a report keeps of the user's files, so that it can be read and matched elsewhere."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from sot.graph.places import MAX_SOURCE
+from sot.records.origins import SourceFile
+
+if TYPE_CHECKING:
+    from sot.reporting.report import Report
+
+CONTEXT = 3
+"""How many lines are kept on each side of a finding."""
+
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.+)")
+_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|(#.*)""")
+
+
+def code_and_comment(line: str) -> tuple[str, str]:
+    for match in _STRING_OR_COMMENT.finditer(line) if "#" in line else ():
+        if match[1]:
+            return line[: match.start()], match[1]
+    return line, ""
+
+
+def portable_path(file: str) -> str:
+    """`file` from `site-packages`, else the top of its repository, else the current folder."""
+    if installed := _INSTALLED.fullmatch(file):
+        return PureWindowsPath(installed[1]).as_posix()
+    if not os.path.isfile(file):
+        return PureWindowsPath(file).name
+    path = Path(os.path.abspath(file))
+    roots = [folder for folder in path.parents if os.path.exists(folder / ".git")]
+    roots += [folder for folder in path.parents if os.path.samefile(folder, os.curdir)]
+    return path.relative_to(roots[0] if roots else path.parent).as_posix()
+
+
+def source_files(report: Report) -> dict[str, SourceFile]:
+    """Those that the report was saved with, and for its other places, those of this machine."""
+    known = {source.file: source for source in report.files}
+    texts: dict[str, dict[int, str]] = defaultdict(dict)
+    for record in report.places():
+        if record.file not in known:
+            lines = texts[record.file]
+            if not getattr(record, "routine", False):
+                lines[record.line] = getattr(record, "text", record.source)
+    for found in report.breaks:
+        if found.called_from is not None and found.called_from.file not in known:
+            texts.setdefault(found.called_from.file, {})
+    for file, lines in texts.items():
+        known[file] = SourceFile(file=file, path=portable_path(file), lines=_around(file, lines))
+    return known
+
+
+def with_files(report: Report) -> Report:
+    return evolve(report, files=[*source_files(report).values()])
+
+
+def _around(file: str, texts: dict[int, str]) -> tuple[tuple[int, str], ...]:
+    lines = linecache.getlines(file) if file in linecache.cache or os.path.isfile(file) else []
+
+    def text_of(number: int) -> str:
+        return lines[number - 1].rstrip()[:MAX_SOURCE]
+
+    kept: set[int] = set()
+    for line, text in texts.items():
+        if text and 0 < line <= len(lines) and text_of(line) == text:  # the file is as it was
+            kept.update(range(max(1, line - CONTEXT), min(len(lines), line + CONTEXT) + 1))
+    return tuple((number, text_of(number)) for number in sorted(kept))
