@@ -28,6 +28,7 @@ class Host(Protocol):
     target: Target
     arrays: ArrayTypes
     graph: Recorder
+    enters_caches: bool
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
     def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None: ...

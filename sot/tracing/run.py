@@ -73,6 +73,8 @@ class Context:
 class Run(World):
     counts_for_process = True
     """Whether `sot.report()` includes what this run finds."""
+    enters_caches = False
+    """Whether a call of an `lru_cache` is simulated as one of the function inside it."""
 
     def __init__(self, options: Options, collector: Collector, calls: int = 1) -> None:
         super().__init__()

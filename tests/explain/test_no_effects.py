@@ -322,6 +322,23 @@ def test_no_builtin_runs_the_users_code_or_changes_a_native_object():
     assert (calls, numbers.tolist()) == ([], [1])
 
 
+def test_a_class_can_be_defined_and_used():
+    def define():
+        scale = 2
+
+        class Key(Plain):
+            def __init__(self):
+                super().__init__()
+
+            def __hash__(self):
+                return scale
+
+        assert len({Key(), Key()}) == 2
+        assert collections.namedtuple("Pair", "a b", defaults=[2])(1).b == 2
+
+    holds(define)
+
+
 def test_a_spent_budget_stops_the_path_and_runs_nothing_natively():
     calls = []
 

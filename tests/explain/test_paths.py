@@ -1,5 +1,6 @@
 """Unknowns, and the search over the arms of branches."""
 
+import heapq
 import os
 import pickle
 import random
@@ -102,6 +103,7 @@ def test_an_arm_that_raises_ends_only_its_own_path():
         lambda x: np.zeros(int(x[0])).size > 3,
         lambda x: sum(x.tolist()) > 1,
         lambda x: max(x.tolist()) in (1, 2),
+        lambda x: heapq.nsmallest(2, [(value, 0) for value in x.tolist()])[0][0] > 1,
         lambda x: random.random() < 0.1,
         lambda x: os.path.exists("checkpoint"),
     ],

@@ -47,6 +47,7 @@ OPS = [
     "F.scaled_dot_product_attention(x, x, x)", "x.clone().unsqueeze_(0) * 1", "torch.fft.rfft(x)",
     "x.new_zeros(torch.tensor(3) + 1)", "x.view(torch.div(24, 4, rounding_mode='trunc'), -1)",
     "torch.from_numpy(x.numpy().sum(0))", "torch.vmap(lambda row: row.sum(0))(x) + 0", "sum(x)",
+    "[layer(x) for layer in reversed(torch.nn.ModuleList([torch.nn.ReLU()]))][0]",
 ]  # fmt: skip
 
 
@@ -186,6 +187,23 @@ def test_an_error_marked_as_tracings_own_is_a_break():
         raise error
 
     assert reasons(sot.explain(step)(tensor(1))) == [sot.DygraphInconsistentWithStaticBreak]
+
+
+def test_backward_is_not_examined_under_no_grad():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            print("backward")
+
+    def step(x):
+        with torch.no_grad():
+            return Twice.apply(x)
+
+    assert holds(step, tensor(2, requires_grad=True)).clean
 
 
 def test_large_masks_and_lists_are_followed_at_a_small_scale():

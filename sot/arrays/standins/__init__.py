@@ -80,6 +80,8 @@ class Host(Protocol):
 
     settings: dict[Hashable, Any]
     """The global and per-thread state that the simulated code believes it has set."""
+    substitutes: dict[int, tuple[Any, Any]]
+    """By id, objects and what a function that is examined ahead gets in their place."""
     home: Any
     """The device of the call's first array that is on a real one, or None."""
 
@@ -88,7 +90,6 @@ class Host(Protocol):
     def contents(self, value: Any) -> Any: ...
     def unknown(self, frame: Frame, *examples: Any) -> Any: ...
     def adopt(self, made: Any) -> Any: ...
-    def look_ahead(self, frame: Frame, function: Any, args: list[Any]) -> None: ...
 
 
 HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]

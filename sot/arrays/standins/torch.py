@@ -119,7 +119,7 @@ def _grad_enabled() -> Any:
 
 class TorchStandIns(StandIns):
     has_python_composites = True
-    harmless_routes = (".compile_wrapper", ".checkpoint.checkpoint")
+    harmless_routes = (".compile_wrapper", ".checkpoint.checkpoint", "recursive_disable_wrapper")
 
     def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
         found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sot.arrays.callees import Callee
-from sot.arrays.standins import Host, HostRoute, map_leaves, standins_for
+from sot.arrays.standins import Host, HostRoute, leaves_of, map_leaves, standins_for
 from sot.simulator import Frame, Keywords
 from sot.simulator.native import run_plain
 
@@ -117,7 +117,7 @@ def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keyword
     return None
 
 
-@_imitates("Tensor.register_post_accumulate_grad_hook", "random.seed")
+@_imitates("Tensor.register_hook", "Tensor.register_post_accumulate_grad_hook", "random.seed")
 def _handle(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return host.unknown(frame)
 
@@ -236,10 +236,13 @@ def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) ->
         _under(host, False, frame, cls.setup_context, [context, tuple(inputs), output])
     if not tracks:
         return output
-    if not cls.__module__.startswith("torch."):
-        gradients = _like(host, output if type(output) is tuple else (output,), _with_grad(False))
-        host.look_ahead(frame, cls.backward, [context, *gradients])
-    return _like(host, output, _with_grad(True))
+    output = _like(host, output, _with_grad(True))
+    for node in (
+        getattr(leaf, "grad_fn", None) for leaf in leaves_of(output) if host.sketch_of(leaf)
+    ):
+        if node is not None:
+            host.substitutes[id(node)] = node, context
+    return output
 
 
 @_imitates("_C._FunctionBase.saved_tensors")
@@ -253,15 +256,6 @@ def _saved(host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -
 @_imitates("utils.checkpoint._checkpoint_without_reentrant_generator")
 def _no_saving(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return host.adopt(iter([None]))
-
-
-@_imitates("Tensor.register_hook")
-def _hook(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    tensor, hook = _bound("self hook", args, kwargs)
-    sketch = host.sketch_of(tensor)
-    if sketch is not None and not sketch.extra.is_leaf:
-        host.look_ahead(frame, hook, [_like(host, tensor, _with_grad(False))])
-    return host.unknown(frame)
 
 
 def _bound(names: str, args: Any, kwargs: Keywords) -> Iterator[Any]:
@@ -337,7 +331,7 @@ def _jvp(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -
 )
 def _jacobian(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
-    closed = {name: host.contents(cell) for name, cell in cells}
+    closed = {name: frame.machine.invoke(frame, getattr, [c, "cell_contents"]) for name, c in cells}
     output = frame.machine.invoke(frame, closed["func"], list(args))
     output, *aux = output if closed["has_aux"] else (output,)
     numbers = closed["argnums"]

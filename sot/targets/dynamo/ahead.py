@@ -21,12 +21,21 @@ def _examine_once(
         dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
 
 
+def _examine_backward(dynamo: Dynamo, frame: Frame, function: Any, args: list[Any]) -> None:
+    outer, dynamo.in_backward = dynamo.in_backward, True
+    try:
+        _examine_once(dynamo, frame, function, args)
+    finally:
+        dynamo.in_backward = outer
+
+
 def _cached(
     dynamo: Dynamo, route: Route, frame: Frame, cache: Any, args: list[Any], kwargs: Keywords
 ) -> Any:
     """Dynamo ignores the cache, and inlines the function even on a hit."""
     function = vars(cache).get("__wrapped__")
-    if type(function) is FunctionType and not dynamo.is_opaque(function):
+    is_closed = type(function) is FunctionType and not dynamo.host.enters_caches
+    if is_closed and not dynamo.is_opaque(function):
         _examine_once(dynamo, frame, function, args, kwargs)
     return route(frame, cache, args, kwargs)
 
@@ -46,7 +55,7 @@ def _apply(
     outputs = result if type(result) is tuple else (result,)
     context = next(filter(None, (_grad_fn(dynamo, output) for output in outputs)), None)
     if context is not None and cls is not None and not cls.__module__.startswith("torch."):
-        _examine_once(dynamo, frame, cls.backward, [context, *outputs])
+        _examine_backward(dynamo, frame, cls.backward, [context, *outputs])
     return result
 
 
@@ -55,7 +64,7 @@ def _register_hook(
 ) -> Any:
     """A hook on a tensor computed in the graph is traced at once."""
     if len(args) == 2 and _grad_fn(dynamo, args[0]) is not None:
-        _examine_once(dynamo, frame, args[1], args[:1])
+        _examine_backward(dynamo, frame, args[1], args[:1])
     return route(frame, method, args, kwargs)
 
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from sot.simulator import Frame, Keywords, Machine, this_thread
-from sot.simulator.program import program_for
-from sot.simulator.thrown import is_asynchronous
 from sot.targets.events import Call
 from sot.targets.rules import Rule
-from sot.tracing.explain.run import PathStopped, SymbolicRun
+from sot.tracing.explain.run import PathStopped, SymbolicRun, ends_only_the_path, frame_aside
 from sot.tracing.run import Run
 
 _BUDGET = 20_000
@@ -44,13 +42,11 @@ def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keyw
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
     if not run.recording or frame.context.eager_only:
         return
-    machine = Machine(_Aside(run), _BUDGET)
-    # Between the two, so that the aside's frames have the real ones as their callers.
-    machine.top = Frame(machine, frame, program_for(examine.__code__), examine, [])  # type: ignore[arg-type]
+    aside = _Aside(run)
+    machine = Machine(aside, _BUDGET)
+    machine.top = frame_aside(machine, frame)
     try:
         machine.run(machine.invoke, machine.top, function, list(args), kwargs and dict(kwargs))
-    except (PathStopped, SystemExit, RecursionError):
-        pass
-    except Exception as error:
-        if is_asynchronous(error):
+    except BaseException as error:
+        if aside.interrupted or not ends_only_the_path(error):
             raise

@@ -124,7 +124,7 @@ def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _:
             return
     found = frame.machine.kind(type(owner)).lookup(name)
     is_stored = type(found) is MemberDescriptorType or not hasattr(type(found), "__set__")
-    if type(found) is property or (id(owner) in run.overlay.own and is_stored):
+    if type(found) is property or (id(owner) in run.overlay.own and known is None):
         run_plain(frame, writer, args)  # a property with a setter has been entered instead
     elif id(type(owner)) in SCALARS or (isinstance(owner, tuple) and not is_stored):
         run_plain(frame, writer, args)
@@ -152,6 +152,12 @@ def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: K
 @_imitates("getset_descriptor.__get__")
 def _computed(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return run.ops.computed(frame, args[0], args[1])
+
+
+@_imitates("mappingproxy")
+def _view(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    given = [run.overlay.writable(value) if type(value) is dict else value for value in args]
+    return run_plain(frame, function, given, kwargs)
 
 
 @_imitates("vars")
@@ -204,7 +210,8 @@ def _weak(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
 def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     """The real cache is neither read nor filled. This path has one of its own."""
     parts = (*args, *(kwargs or {}).items())
-    key = id(function), *(p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
+    values = (p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
+    key = id(function), *values, *map(type, parts)
     try:
         known = run.settings.get(key)
     except TypeError:

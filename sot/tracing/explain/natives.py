@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sot.arrays.callees import Callee, identify
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords, Route
+from sot.simulator.callables import python_method
 from sot.simulator.callbacks import consumable
 from sot.simulator.consumers import as_dict
 from sot.simulator.iteration import callback
@@ -81,7 +82,7 @@ class _Native:
         if is_class(function):
             name = identify(allowed.native_base(function)).name
         self.name, self.method = name, name.rpartition(".")[2]
-        is_protocol = callee.module == "operator" or "." not in name
+        is_protocol = "." not in name or (callee.module == "operator" and "hint" not in name)
         default = f"__{self.method.strip('_')}__"
         self.special = _SPECIAL_NAMES.get(self.method, default) if is_protocol else None
         self.makes = is_class(function) or self.method in _MAKERS
@@ -112,6 +113,9 @@ class _Native:
             found = self._on_object(frame, function, args, kwargs)
             if found is not NULL:
                 return found
+        if self.name in ("sorted", "list.sort") and not kwargs and id(first) in overlay.shadows:
+            # The simulator judged by the real list whether it has to watch the comparisons.
+            return frame.machine.invoke(frame, function, [overlay.shadows[id(first)], *args[1:]])
         args = list(args)
         if self.method in _KEYED and len(args) > 1 and id(type(args[1])) not in SCALARS:
             found = self._with_odd_key(frame, args)
@@ -180,6 +184,10 @@ class _Native:
         if self.name in _MAPPING_TAKERS and hasattr(type(value), "keys"):
             value = as_dict(frame, value)
             return self.run.overlay.shadows.get(id(value), value)
+        if self.name == "reversed" and python_method(frame, value, "__getitem__"):
+            invoke = frame.machine.invoke
+            indices = range(run_plain(frame, operator.index, [invoke(frame, len, [value])]))
+            return [invoke(frame, operator.getitem, [value, index]) for index in indices]
         value = iterators.safe_to_consume(self.run, frame, consumable(frame, value))
         if self.method == "from_iterable":
             return run_plain(frame, map, [callback(iter), value])
@@ -227,6 +235,9 @@ class _Native:
         if not any(map(is_symbolic, leaves((args, kwargs)))):
             return NULL
         if self.access == "writes" and issubclass(type(args[0]), CONTAINERS):
+            has_arrays = any(map(self.run.arrays.adapter_of, leaves(args)))
+            if has_arrays and self.callee.module in ("_heapq", "_bisect"):
+                raise self.run.stop(frame, f"`{self.callee.name}` would compare array data")
             return NULL if self.method != "remove" else None
         return self._infer(frame, function, args, kwargs)
 

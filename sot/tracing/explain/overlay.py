@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container
@@ -29,8 +30,6 @@ _COPIERS: dict[type, Callable[[Any], Any]] = {
     bytearray: bytearray.copy,
 }
 CONTAINERS = tuple(_COPIERS)
-
-_IMMORTAL: list[Any] = []
 
 
 class _AllBut:
@@ -72,8 +71,8 @@ class Overlay:
             ):
                 try:
                     object.__setattr__(made, "__class__", _Inert)
-                except TypeError:
-                    _IMMORTAL.append(made)
+                except TypeError:  # its layout differs, so it is never freed, even at exit
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
 
     def _track(self, value: Any) -> None:
         self.tracked[id(value)] = ()
@@ -105,9 +104,6 @@ class Overlay:
         cls = type(value)
         if id(cls) in SCALARS:
             return value
-        if cls is CellType:
-            written = self._attributes.get(id(value), {})
-            return written["cell_contents"] if written else value.cell_contents
         value = self.shadows.get(id(value), value)
         if nesting and (cls is list or cls is tuple or cls is dict):
             before = list(value.values()) if cls is dict else value
@@ -122,7 +118,7 @@ class Overlay:
             self._owners[id(namespace)] = owner
             if id(namespace) in self.shadows:
                 self._track(owner)
-            elif id(owner) in self.own:
+            elif id(owner) in self.own and not is_class(owner):
                 self.adopt(namespace)
         return namespace
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Sequence
 from functools import partial
-from types import CoroutineType, FunctionType, GeneratorType, MethodWrapperType
+from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
 from typing import Any
 
 from attrs import evolve
@@ -16,13 +16,15 @@ from sot.arrays.standins import Sketch, standins_for
 from sot.collect.collector import Collector
 from sot.errors.exceptions import SotErrorBase, SotExtraInfo
 from sot.graph.recorder import Metadata
-from sot.simulator import Frame, Keywords, Route, Thrown, World, this_thread
+from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
+from sot.simulator.program import Program, program_for
 from sot.simulator.stubs import PACKAGE_FOLDER
+from sot.simulator.thrown import is_asynchronous
 from sot.targets.events import Call
 from sot.targets.rules import Rule
-from sot.tracing.explain import allowed, imitations, inference_rules, iterators, natives
+from sot.tracing.explain import allowed, imitations, inference_rules, iterators, literals, natives
 from sot.tracing.explain.choices import Choices
 from sot.tracing.explain.ops import Ops, line_of, site_of
 from sot.tracing.explain.overlay import Overlay
@@ -40,9 +42,17 @@ class PathStopped(BaseException):
     """Ends a path whose rest cannot be examined. The report has been told where."""
 
 
+def ends_only_the_path(error: BaseException) -> bool:
+    """Whether `error` comes from the simulated code, and not from Ctrl-C or a signal."""
+    return isinstance(error, PathStopped | SystemExit | RecursionError) or not is_asynchronous(
+        error
+    )
+
+
 class SymbolicRun(ObservedRun):
     writes_directly = False
     counts_for_process = False
+    enters_caches = True
 
     def __init__(
         self, options: Options, forced: dict[Site, int], memo: Memo, home: Any = None
@@ -55,6 +65,7 @@ class SymbolicRun(ObservedRun):
         self.ops = Ops(self)
         self.home = home
         self.settings: dict[Hashable, Any] = {}
+        self.substitutes: dict[int, tuple[Any, Any]] = {}
         self.iterators: dict[int, tuple[Any, Any]] = {}
         self.decisions_before: dict[Hashable, int] = {}
         """How many decisions the path had made by each break, and by each line that raised."""
@@ -102,17 +113,6 @@ class SymbolicRun(ObservedRun):
         self._unknowns_met += 1
         return unknown(site_of(frame), examples)
 
-    def look_ahead(self, frame: Frame, function: Any, args: list[Any]) -> None:
-        """Examine a function that runs later, but that the compiler traces now."""
-        was, self._is_ahead = self._is_ahead, True
-        try:
-            frame.machine.invoke(frame, function, args)
-        except Thrown:
-            if frame.machine.fatal is not None:
-                raise
-        finally:
-            self._is_ahead = was
-
     # The simulator's view.
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -126,6 +126,9 @@ class SymbolicRun(ObservedRun):
     def resumed_outside(self) -> World:
         """A generator that the path left unfinished is being closed."""
         return _Closing(self.options, {}, {})
+
+    def program_for(self, code: CodeType) -> Program:
+        return literals.adopting(super().program_for(code))
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         return self.overlay.read(frame, owner, name)
@@ -159,6 +162,8 @@ class SymbolicRun(ObservedRun):
             super().raised(frame, error)
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
+        shadows = self.overlay.shadows
+        call.args = [shadows.get(id(value), value) for value in call.args]
         applies = super().judge(rules, call)
         if applies:
             self.ops.last_judged = call.frame, call.frame.at
@@ -175,7 +180,15 @@ class SymbolicRun(ObservedRun):
     # Calls.
 
     def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
-        """Nothing is closed to this run: it enters such functions when it meets them."""
+        was, self._is_ahead = self._is_ahead, True
+        args = [self.substitutes.get(id(value), (value, value))[1] for value in args]
+        try:
+            frame.machine.invoke(frame_aside(frame.machine, frame), function, args, kwargs)
+        except Thrown:
+            if frame.machine.fatal is not None:
+                raise
+        finally:
+            self._is_ahead = was
 
     def ask(self, compiled: Any, *call: Any) -> Any:
         return compiled
@@ -324,6 +337,11 @@ class _Closing(SymbolicRun):
 
     def broke(self, rule: Rule, call: Call) -> None:
         pass
+
+
+def frame_aside(machine: Machine, caller: Frame) -> Frame:
+    """The frame from which a function is called only to be examined."""
+    return Frame(machine, caller, program_for(frame_aside.__code__), frame_aside, [])  # type: ignore[arg-type]
 
 
 def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -16,10 +16,9 @@ from sot.records.breaks import Break
 from sot.records.coverage import Fallback
 from sot.records.places import Place, at
 from sot.reporting.report import Report
-from sot.simulator.thrown import is_asynchronous
 from sot.tracing.explain.choices import Decision
 from sot.tracing.explain.ops import Line
-from sot.tracing.explain.run import PathStopped, SymbolicRun
+from sot.tracing.explain.run import SymbolicRun, ends_only_the_path
 from sot.tracing.explain.symbols import Memo
 from sot.tracing.explain.unknowns import Site, leaves
 from sot.tracing.options import Options
@@ -42,10 +41,13 @@ def explore(options: Options, function: Any, args: Any, kwargs: dict[str, Any]) 
     home = _home((args, kwargs))
     pending: deque[dict[Site, int]] = deque([{}])
     flipped: dict[Site, Decision] = {}
+    fired: Counter[Hashable] = Counter()
     paths: list[Path] = []
     while pending and len(paths) < MAX_PATHS:
         forced = pending.popleft()
-        path = _follow(SymbolicRun(options, forced, memo, home), function, args, kwargs)
+        run = SymbolicRun(options, forced, memo, home)
+        run.fired_earlier = fired  # so that a breakpoint stops once, and not on every path
+        path = _follow(run, function, args, kwargs)
         paths.append(path)
         for site, decision in path.decisions.items():
             if site not in flipped:
@@ -78,10 +80,8 @@ def _follow(run: SymbolicRun, function: Any, args: Any, kwargs: dict[str, Any]) 
     try:
         run.call(function, args, dict(kwargs))
         returned = True
-    except (PathStopped, SystemExit, RecursionError):
-        pass
-    except Exception as error:  # the report has it, a fault in `sot` included
-        if is_asynchronous(error):
+    except BaseException as error:  # the report has it, a fault in `sot` included
+        if run.interrupted or not ends_only_the_path(error):
             raise
     return Path(run.report, run.choices.made, run.decisions_before, run.ops.failed, returned)
 

@@ -191,11 +191,11 @@ class Symbols:
             is_final = type(failure) is NeedsNumbers or not guesses
             if is_final or (question.callee.is_python and not found.unknowns):
                 raise
-            return self._with_other_guesses(library, question, found)
+            return self._with_other_guesses(library, question, found, failure)
         except Exception as error:
             if not guesses:
                 raise OpFailed(error, [k.sketch for k in found.arrays if k.sketch]) from None
-            return self._with_other_guesses(library, question, found)
+            return self._with_other_guesses(library, question, found, error)
         if guesses or first.from_data:
             try:
                 return first, self._ask(library, question._replace(variant=1), self._example(1))
@@ -241,7 +241,7 @@ class Symbols:
         return answer
 
     def _with_other_guesses(
-        self, library: StandIns, question: Question, found: _Operands
+        self, library: StandIns, question: Question, found: _Operands, error: Exception
     ) -> tuple[Answer, Answer]:
         """Unknown sizes often have to match or divide known ones. Look for some that do."""
         numbers = list({id(u): u for u in found.unknowns if _is_size(u)}.values())
@@ -263,7 +263,8 @@ class Symbols:
             number.sot_examples = examples
         if question.callee.is_python:
             raise NoInference("its parts are inferred one by one instead")
-        raise Undecided("its result depends on sizes or values that come from array data")
+        cause = str(error).partition("\n")[0]
+        raise Undecided(f"it depends on array data, and failed for each example tried: {cause}")
 
     def _result(
         self, first: Any, second: Any, from_data: bool, operands: list[_Known], origin: Site | None

@@ -10,6 +10,7 @@ from typing import Any
 from sot.arrays.standins import map_leaves
 from sot.simulator import Keywords
 from sot.simulator.iteration import reenter
+from sot.simulator.kinds import SCALARS
 
 Site = tuple[CodeType, int]
 _MAX_NESTING = 6
@@ -55,6 +56,17 @@ class Unknown:
 
     def __float__(self) -> float:
         return float(example_of(self, 0))
+
+    def sot_compare(self, compare: Any, other: Any) -> Any:
+        """For native code that orders its items, like a heap's."""
+        is_plain = is_unknown(other) or id(type(other)) in SCALARS
+        return derive(compare, [self, other]) if is_plain else NotImplemented
+
+    def __lt__(self, other: Any) -> Any:
+        return self.sot_compare(operator.lt, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self.sot_compare(operator.gt, other)
 
     def __repr__(self) -> str:
         return "<unknown>"
