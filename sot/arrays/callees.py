@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, ClassMethodDescriptorType, FunctionType
 from typing import Any, NamedTuple
 
 from sot.arrays.adapter import Adapter, adapter_for, library_of, module_of
-from sot.simulator.kinds import is_class
+from sot.simulator.kinds import is_class, mro_of, namespace_of
 
 _PUBLIC_MODULES = {
     "_operator": "operator", "_functools": "functools", "_collections": "collections",
@@ -28,9 +28,20 @@ def _text(value: Any) -> str:
     return value if type(value) is str else ""
 
 
+def class_method_behind(function: Any) -> Any:
+    """The descriptor of a bound class method that is written in C; else None."""
+    if type(function) is BuiltinFunctionType and is_class(function.__self__):
+        for base in mro_of(function.__self__):
+            found = namespace_of(base).get(function.__name__)
+            if type(found) is ClassMethodDescriptorType:
+                return found
+    return None
+
+
 def _module_and_name(function: Any) -> tuple[str, str]:
     if is_class(function):
         return module_of(function), vars(type)["__qualname__"].__get__(function)
+    function = class_method_behind(function) or function
     cls = type(function)
     if cls is BuiltinFunctionType:
         owner = function.__self__

@@ -34,9 +34,11 @@ _ALIASES = {
     "torch._C._fft.fft_": "torch.fft.",
     "torch._C._special.special_": "torch.special.",
     "torch._C._sparse._sparse_": "torch.sparse.",
+    "torch._C._FunctionBase.apply": "torch.autograd.function.Function.apply",  # since 2.14
     "torch._C.Generator": "torch.Generator",
 }
 _COMPILED = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
+_NOT_RECURSIVE = "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper"
 _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
@@ -62,6 +64,7 @@ class Torch(Adapter):
             "torch.autograd.function.Function.apply": _apply,
             f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
             "torch.utils.checkpoint.checkpoint": _call_wrapped,
+            f"torch._dynamo.external_utils.{_NOT_RECURSIVE}": _enter,
         }
 
     def describe(self, array: Any) -> Metadata:
@@ -127,6 +130,10 @@ def _is_compiled_module(value: Any) -> bool:
 
 def _is_compiled_function(value: Any) -> bool:
     return type(value) is FunctionType and value.__code__.co_qualname == _COMPILED
+
+
+def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    return frame.machine.inline(frame, function, args, kwargs)
 
 
 def _call_wrapped(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:

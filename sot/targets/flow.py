@@ -66,7 +66,7 @@ def is_plain_assertion(frame: Frame) -> bool:
     if found is None:
         return False
     op, arg, at = next(i for i in instructions(frame) if i[2] > found[2])
-    return op == "LOAD_CONST" and arg is AssertionError and found[1][1] == at
+    return op == "LOAD_CONST" and arg is AssertionError and found[2] < found[1][1] <= at
 
 
 def decides_a_loop(frame: Frame) -> bool:

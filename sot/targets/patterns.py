@@ -72,7 +72,7 @@ def indexes_sequence_with_array(call: Call) -> bool:
 
 def ancestors(value: Value, through: Callable[[Value], object] = bool) -> Iterator[Op]:
     """The nearest ops that led to `value`, breadth first, by way of values that pass `through`."""
-    pending, seen = [value], set()
+    pending, seen = [value], set[int]()
     for current in pending:
         op = current.op
         if op is not None and id(op) not in seen and len(seen) < _MAX_ANCESTORS:

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.adapter import library_of
-from sot.arrays.callees import Callee, identify
+from sot.arrays.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route
 from sot.targets.events import Call
 
@@ -29,6 +29,9 @@ def plan(run: Run, function: Any) -> Route | None:
     if callee.adapter is not None:
         if callee.adapter.target and not run.is_aimed:
             run.aim(callee.adapter.target)
+        descriptor = class_method_behind(function)
+        if descriptor is not None:
+            return partial(_unbound, descriptor)
         named = run.target.names(callee) or run.library_route(callee)
         if "<locals>" in callee.name and callee.is_python and not named:
             return partial(_by_identity, run, {})
@@ -48,7 +51,8 @@ def _by_identity(
     """For a library's decorator, whose one code object stands for many functions."""
     key = function.__module__, function.__qualname__, function.__name__
     if key not in known:
-        known[key] = run.safely(frame, _plan_wrapper, run, function) or _enter
+        route: Route | None = run.safely(frame, _plan_wrapper, run, function)
+        known[key] = route or _enter
     return known[key](frame, function, args, kwargs)
 
 
@@ -60,6 +64,11 @@ def _plan_wrapper(run: Run, function: Any) -> Route | None:
     if type(inner) is FunctionType and library_of(inner.__code__.co_filename) != wrapper.library:
         return None  # a decorator around the user's code
     return _plan(run, function, wrapper)
+
+
+def _unbound(descriptor: Any, frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """So that rules get the class first, as they do from a class method written in Python."""
+    return frame.machine.call(frame, descriptor, [method.__self__, *args], kwargs)
 
 
 def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:

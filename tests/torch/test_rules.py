@@ -12,10 +12,11 @@ import torch
 
 import sot
 from sot.targets import target_named
+from sot.targets.dynamo import settings
 
 CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
 TARGET = target_named("dynamo")
-RULES = [rule for rule in TARGET.rules if rule.since <= (2, 13) <= rule.until]
+RULES = [rule for rule in TARGET.rules if rule.since <= settings.release() <= rule.until]
 each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -108,5 +109,7 @@ def test_the_corpus_scores(file, monkeypatch):
     score = importlib.import_module("score")
     total = sum((score.judge(case, False) for case in score.marked_cases(file)), score.Counter())
     assert not total["crashed"] and not total["incomplete"]
+    if settings.release() != (2, 13):
+        pytest.skip("the markers are those of torch 2.13")
     assert total["won"] / (total["won"] + total["lost"]) >= 0.95
     assert total["same_class"] >= 0.9 * total["right"]

@@ -66,6 +66,8 @@ class Dynamo(Compilation):
         self.is_wary = False
         """Whether ops on arrays that were seen before can break too."""
         self.has_checkpointed = False
+        self.in_backward = False
+        """Whether a gradient hook or a custom `backward` is being examined."""
         self.examined: dict[int, Any] = {}
         """By the id of their code, the functions examined without being run."""
         self._ledgers: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
@@ -183,10 +185,11 @@ class Dynamo(Compilation):
         stack = [f for f in call.frame.callers() if library_of(f.code.co_filename) != "sot"][::-1]
         ledgers = [self.ledger(frame) for frame in stack]
         fresh = next((n for n, ledger in enumerate(ledgers) if not ledger.is_own), len(stack))
-        start = max(0, fresh - 1)
+        disabled = (n for n, frame in enumerate(stack) if frames.is_disabled(frame))
+        start = max(0, fresh - 1, *disabled)
         sealed = next((ledger.sealed_by for ledger in ledgers[:fresh] if ledger.sealed_by), None)
         entry = next((frame for frame in stack if frames.can_stand_alone(frame)), None)
-        compiled, hider = [], None
+        compiled, hider = list[int](), None
         for number in range(start, 0 if sealed else len(stack)):
             frame, ledger = stack[number], ledgers[number]
             if not ledger.is_own and compiled:

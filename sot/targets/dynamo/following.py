@@ -13,7 +13,7 @@ from sot.simulator.callables import then
 from sot.simulator.marks import Holding, Mark, marked
 from sot.targets.dynamo import ahead, numbers, settings, shapes, training
 from sot.targets.patterns import ancestors
-from sot.targets.rules import words
+from sot.targets.rules import Rule, words
 from sot.targets.scalars import AllTraced, Traced
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     if name in _ORDERINGS:
         return partial(_order, dynamo, name, route)
     if name in _DRAWS:
-        return partial(_draw, dynamo, route)
+        return partial(_trace_result, dynamo, numbers.DRAWN, route)
+    if name == "torch.Tensor.data_ptr":
+        return partial(_trace_result, dynamo, numbers.ADDRESSES, route)
     if name in _READS and settings.SCALARS in dynamo.enabled:
         return partial(_read, dynamo, route)
     if name in _SIZES and settings.SHAPES in dynamo.enabled:
@@ -104,9 +106,11 @@ def _with_mark(frame: Frame, result: Any, mark: Mark) -> Any:
     return result if frame.context.eager_only else marked(frame, result, mark)
 
 
-def _draw(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
-    drawn = frame.machine.finish(route(frame, *call))
-    return _with_mark(frame, drawn, Traced(dynamo, numbers.DRAWN, (frame.code, frame.at)))
+def _trace_result(
+    dynamo: Dynamo, rules: tuple[Rule, ...], route: Route, frame: Frame, *call: Any
+) -> Any:
+    number = frame.machine.finish(route(frame, *call))
+    return _with_mark(frame, number, Traced(dynamo, rules, (frame.code, frame.at)))
 
 
 def _read(

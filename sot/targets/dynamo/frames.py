@@ -22,7 +22,7 @@ _RESUMABLE = frozenset(
     ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
 )
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
-_UNRESTORABLE = (enumerate, type(iter({}.items())))
+_UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
 _MAX_ITEMS, _MAX_NESTING = 64, 4
 
 
@@ -70,14 +70,19 @@ def is_comprehension(frame: Frame) -> bool:
     return frame.code.co_varnames[:1] == (".0",)
 
 
+def is_disabled(frame: Frame) -> bool:
+    """Whether it is under `disable(recursive=False)`, which leaves its callees to be compiled."""
+    return frame.parent is not None and frame.parent.code.co_name == "nonrecursive_disable_wrapper"
+
+
 def can_stand_alone(frame: Frame) -> bool:
     """Whether Dynamo ever compiles this code other than by inlining it."""
-    code, parent = frame.code, frame.parent
+    code = frame.code
     return not (
         library_of(code.co_filename)
         or is_generator(frame)
         or code.co_name in ("__getattr__", "__setattr__")
-        or (parent is not None and parent.code.co_name == "nonrecursive_disable_wrapper")
+        or is_disabled(frame)
     )
 
 

@@ -49,14 +49,14 @@ def _touches_rnn(call: Call) -> bool:
     return fetches or not fetched
 
 
-def _weights(module: Any) -> list[Any]:
+def weights(module: Any) -> list[Any]:
     state = vars(module)
     own = [weight for weight in state.get("_parameters", {}).values() if weight is not None]
     return own + [
         w
         for child in state.get("_modules", {}).values()
         if child is not None
-        for w in _weights(child)
+        for w in weights(child)
     ]
 
 
@@ -64,7 +64,7 @@ def _converts_weights(call: Call) -> bool:
     dtypes = [str(a) for a in call.operands if type(a).__name__ == "dtype"]
     wanted = f"torch.{_DTYPES[call.name]}" if call.name in _DTYPES else next(iter(dtypes), None)
     return wanted is not None and any(
-        str(call.value(weight).dtype) != wanted for weight in _weights(call.args[0])
+        str(call.value(weight).dtype) != wanted for weight in weights(call.args[0])
     )
 
 

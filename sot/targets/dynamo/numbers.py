@@ -108,4 +108,18 @@ CAPTURED = (
     ),
 )
 
-RULES = (*DRAWN, *CAPTURED)
+ADDRESSES = (
+    Rule(
+        name="compare-addresses",
+        reason=reasons.UnsupportedOperationBreak,
+        on="",
+        when=lambda call: call.callee.name in _COMPARISONS,
+        message="tensors inside a graph have no address for `{source}` to compare",
+        help="compare the tensors themselves with `is`",
+        changes="two views of the same memory then count as different",
+        before="return x * (x.data_ptr() == (x + 1).data_ptr())",
+        after="return x * (x is x + 1)",
+    ),
+)
+
+RULES = (*DRAWN, *CAPTURED, *ADDRESSES)

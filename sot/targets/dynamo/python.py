@@ -116,6 +116,8 @@ def _is_loader(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
 
 def _came_from_outside(call: Call) -> bool:
     iterator = call.args[0]
+    if type(iterator) is itertools.combinations_with_replacement:  # its making was a break
+        return bool(call.compilation.release < (2, 14))
     if type(iterator) is GeneratorType:
         return not has_marker(iterator.gi_code, SCAFFOLD)
     made = call.compilation.made.get(id(iterator))
@@ -139,7 +141,7 @@ def _manager_is_unsupported(call: Call) -> bool:
 
 
 def _copies_arrays(call: Call) -> bool:
-    pending, seen = [call.argument(0)], set()
+    pending, seen = [call.argument(0)], set[int]()
     for value in pending:
         if call.is_array(value) or frames.is_module(value):
             return True

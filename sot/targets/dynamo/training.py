@@ -10,7 +10,7 @@ from sot.arrays.callees import Callee
 from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
 from sot.simulator.kinds import is_class, mro_of, namespace_of
 from sot.targets import patterns
-from sot.targets.dynamo import frames, values
+from sot.targets.dynamo import frames, models, values
 from sot.targets.dynamo.settings import AUTOGRAD
 from sot.targets.events import Call
 from sot.targets.rules import Rule, under
@@ -30,8 +30,11 @@ def requires_grad(call: Call, tensor: Any) -> bool:
     return adapter is not None and adapter.name == "torch" and adapter.signature(tensor)[3]
 
 
-def _changes_requires_grad(call: Call) -> bool:
-    return call.argument(1, "requires_grad", True) is not requires_grad(call, call.args[0])
+def _changes_an_input(call: Call) -> bool:
+    owner, wanted = call.args[0], call.argument(1, "requires_grad", True)
+    if call.is_array(owner):
+        return _on_input(call) and requires_grad(call, owner) is not wanted
+    return any(requires_grad(call, weight) is not wanted for weight in models.weights(owner))
 
 
 def _on_input(call: Call) -> bool:
@@ -69,9 +72,10 @@ def _function_is_unsupported(call: Call) -> bool:
 
 
 def _escapes_checkpoint(call: Call) -> bool:
-    """Whether the list that grows was made outside a checkpointed function that is running."""
+    """Whether the list that grows was made outside the checkpoint or hook that is running."""
     for frame in call.frame.callers():
-        if frames.seals(frame):
+        is_aside = call.compilation.in_backward and library_of(frame.code.co_filename) == "sot"
+        if frames.seals(frame) or is_aside:
             return library_of(call.frame.code.co_filename) is None
         code = frame.code
         own = set(code.co_varnames[frame.program.named :] + code.co_cellvars)
@@ -164,9 +168,7 @@ RULES = (
         name="requires-grad-on-input",
         reason=UnsupportedTorchAPIBreak,
         on="torch.Tensor.requires_grad_ torch.nn.modules.module.Module.requires_grad_",
-        when=lambda call: (
-            not call.is_array(call.args[0]) or (_on_input(call) and _changes_requires_grad(call))
-        ),
+        when=_changes_an_input,
         message="`{source}` changes whether an input of the graph needs a gradient",
         help="do that in the caller",
         before="return x.requires_grad_().sin()",
@@ -217,10 +219,13 @@ RULES = (
         name="effect-in-checkpoint",
         reason=UnsupportedOperationBreak,
         on="list.append list.extend",
-        screen=lambda compilation, args, kwargs: compilation.has_checkpointed,
+        screen=lambda compilation, args, kwargs: (
+            compilation.has_checkpointed or compilation.in_backward
+        ),
         when=_escapes_checkpoint,
-        message="`{source}` changes a list from inside a checkpointed function",
-        help="return the value from the checkpointed function, and store it afterwards",
+        message="`{source}` changes a list from inside a checkpoint, a gradient hook or `backward`",
+        help="return the value from a checkpointed function, and store it afterwards; add hooks "
+        "outside the compiled function",
         changes="it is no longer stored again when the function is recomputed",
         before="seen = []\n\ndef block(x):\n    seen.append(x.sum())\n    return x.sin()\n\n"
         "def f(x):\n    return checkpoint(block, x, use_reentrant=False)",

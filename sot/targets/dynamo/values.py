@@ -151,11 +151,11 @@ def number_argument(call: Call) -> Any:
         named = [*zip(code.co_varnames[: code.co_argcount], call.args, strict=False)]
         named += (call.kwargs or {}).items()
         numbers = [argument for name, argument in named if name in _NUMBER_PARAMETERS]
-    elif call.name in ("full", "full_like"):  # Dynamo fills with a tensor itself
-        numbers = call.args[:1] if call.name == "full" else []
+    elif call.name == "full":  # Dynamo fills with a tensor itself
+        numbers = call.args[:1]
     elif call.name == "narrow":
         numbers = unknown
-    elif call.name in ("tensor", "as_tensor", "where", "to", "new_tensor"):
+    elif call.name in ("tensor", "as_tensor", "where", "to", "new_tensor", "Size"):
         numbers = []
     else:
         area = call.callee.name.split(".")[1]
