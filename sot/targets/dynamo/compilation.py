@@ -88,8 +88,12 @@ class Dynamo(Compilation):
     def follow(self, callee: Callee, route: Route) -> Route:
         return following.follow(self, callee, route)
 
+    def traces(self, name: str) -> bool:
+        """Whether this release traces a callee on which earlier ones break."""
+        return settings.TRACED_SINCE.get(name, _NEVER) <= (self.release or settings.CHECKED[0])
+
     def overlooks(self, rule: Rule, call: Call) -> bool:
-        if settings.TRACED_SINCE.get(call.callee.name, _NEVER) <= (self.release or _NEVER):
+        if self.traces(call.callee.name):
             return True
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)

@@ -38,7 +38,7 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(ahead.ROUTES[name], dynamo, route)
     if name in _ORDERINGS:
         return partial(_order, dynamo, name, route)
-    if name in _DRAWS:
+    if name in _DRAWS or (name == "_random.Random.random" and dynamo.traces(name)):
         return partial(_trace_result, dynamo, numbers.DRAWN, route)
     if name == "torch.Tensor.data_ptr":
         return partial(_trace_result, dynamo, numbers.ADDRESSES, route)
@@ -103,7 +103,8 @@ def _order(dynamo: Dynamo, name: str, route: Route, frame: Frame, *call: Any) ->
 
 
 def _with_mark(frame: Frame, result: Any, mark: Mark) -> Any:
-    return result if frame.context.eager_only else marked(frame, result, mark)
+    unseen = frame.context.eager_only or frame.globals.get("__name__") == "random"
+    return result if unseen else marked(frame, result, mark)
 
 
 def _trace_result(

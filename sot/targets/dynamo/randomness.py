@@ -53,8 +53,8 @@ RULES = (
         help="draw with `torch.rand`, `torch.randint` or `torch.randperm`",
         changes=_OTHER_NUMBERS,
         same_numbers=False,
-        before="return x * random.random()",
-        after="return x * torch.rand(())",
+        before="return x * random.gauss(0, 1)",
+        after="return x * torch.randn(())",
     ),
     Rule(
         name="random-object",
@@ -65,7 +65,7 @@ RULES = (
         help="draw with `torch.randint` or `torch.randperm`",
         changes=_OTHER_NUMBERS,
         same_numbers=False,
-        before="rng = random.Random(0)\n\ndef f(x):\n    return x[rng.sample(range(4), 2)]",
+        before="rng = random.Random(0)\n\ndef f(x):\n    return x[rng.choice([[0, 1], [2, 3]])]",
         after="return x[torch.randperm(4)[:2]]",
     ),
     Rule(

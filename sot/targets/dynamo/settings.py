@@ -16,7 +16,7 @@ TRACED_SINCE: dict[str, Release] = dict.fromkeys(
     words("""
         _contextvars.ContextVar.get collections.Counter.most_common collections.deque.rotate
         itertools.combinations_with_replacement object random.Random.sample random.Random.shuffle
-        torch.combinations
+        _random.Random.random torch.combinations
     """),
     (2, 14),
 )
