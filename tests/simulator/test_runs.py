@@ -119,6 +119,7 @@ def test_recursion_900_deep_works_and_endless_recursion_is_an_error(recurse):
     assert traced(3) == 3
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_runs_finally_blocks_and_leaves_sot_usable():
     def busy(state):
         try:
