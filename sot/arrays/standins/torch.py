@@ -30,41 +30,47 @@ from sot.arrays.standins import (
     standins_for,
     torch_routes,
 )
+from sot.arrays.standins.torch_calls import (
+    CPU,
+    FILL_LIMIT,
+    LEGACY,
+    META,
+    PRIMES,
+    as_numbers,
+    can_try,
+    device_of,
+    follows_from_constants,
+    indexed,
+    is_random,
+    large_sides,
+    moved,
+    names,
+)
 
-_META, _CPU = torch.device("meta"), torch.device("cpu")
 _DEVICE = "_sot_device"
-_FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 24, 1 << 14
-_PRIMES = (17, 19, 23, 29, 31, 37)
 _KNOWN = 64
 _KERNELS = [torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft]
 _KERNELS += (torch._C._special, torch._C._sparse)
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch.nn.init")
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_EFFECTS = _names("from_file _print _sleep save load _cufft_clear_plan_cache _sync")
-_CONSTANTS = _names("""
+_EFFECTS = names("from_file _print _sleep save load _cufft_clear_plan_cache _sync")
+_CONSTANTS = names("""
     Size device dtype finfo iinfo promote_types result_type can_cast numel _parse_to __reduce__
     __new__ __init__ __getitem__ __add__ __radd__ __mul__ __eq__ __hash__ __repr__ __str__
 """)
-_LEGACY = _names("Tensor FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor")
-_LEGACY |= _names("BoolTensor ShortTensor CharTensor BFloat16Tensor")
-_ABOUT_GRAD = _names("requires_grad requires_grad_ is_leaf _make_subclass")
-_OWN_ATTRIBUTES = _names("""
+_ABOUT_GRAD = names("requires_grad requires_grad_ is_leaf _make_subclass")
+_OWN_ATTRIBUTES = names("""
     grad _grad grad_fn _version _backward_hooks _post_accumulate_grad_hooks output_nr name
     retains_grad _cdata
 """)
-_WRITERS = _names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
-_DEVICE_FLAGS = _names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
-_TEXT = _names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
+_WRITERS = names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
+_DEVICE_FLAGS = names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
+_TEXT = names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
 _NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes", "fake impl")
 # Autocast leaves meta tensors alone. These are the ops that torch.amp's manual lists for both
 # CPU and CUDA as running in the lower precision.
-_AUTOCAST = _names("""
+_AUTOCAST = names("""
     linear matmul __matmul__ __rmatmul__ mm bmm mv addmm addbmm baddbmm einsum prelu conv1d conv2d
     conv3d conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention
 """)
@@ -84,7 +90,7 @@ def _allocate(sketch: Sketch, device: Any) -> Any:
     details = sketch.extra
     if details.layout is not torch.strided:
         dense = torch.zeros((), dtype=sketch.dtype, device=device).expand(sketch.shape)
-        if device is _META:
+        if device is META:
             return torch.empty(
                 sketch.shape, dtype=sketch.dtype, device=device, layout=details.layout
             )
@@ -110,7 +116,7 @@ def _tracking(tensor: Any, details: _Details) -> Any:
 @lru_cache(maxsize=1024)
 def _computed(sketch: Sketch) -> Any:
     """A tensor with a `grad_fn`. A view of one is much cheaper to make than another."""
-    return _tracking(_allocate(sketch, _META), sketch.extra)
+    return _tracking(_allocate(sketch, META), sketch.extra)
 
 
 def _grad_enabled() -> Any:
@@ -127,10 +133,10 @@ class TorchStandIns(StandIns):
             raise ValueError(f"{dtype!r} is not a dtype of PyTorch")
         try:
             place = torch.device(device or "cpu")
-            tensor = torch.empty(shape, dtype=found, device=_META, requires_grad=requires_grad)
+            tensor = torch.empty(shape, dtype=found, device=META, requires_grad=requires_grad)
         except RuntimeError as error:
             raise ValueError(str(error)) from None
-        setattr(tensor, _DEVICE, _indexed(place))
+        setattr(tensor, _DEVICE, indexed(place))
         return tensor
 
     def sketch(self, array: Any, home: Any = None) -> Sketch | None:
@@ -142,8 +148,8 @@ class TorchStandIns(StandIns):
         if array.is_nested:
             return None
         device, layout = array.device, array.layout
-        if device == _META:
-            device = vars(array).get(_DEVICE) or (home if type(home) is torch.device else _CPU)
+        if device == META:
+            device = vars(array).get(_DEVICE) or (home if type(home) is torch.device else CPU)
         strides = array.stride() if layout is torch.strided else ()
         is_parameter = isinstance(array, torch.nn.Parameter)
         details = _Details(strides, array.requires_grad, array.is_leaf, layout, is_parameter)
@@ -152,19 +158,19 @@ class TorchStandIns(StandIns):
     def make(self, sketch: Sketch) -> Any:
         if not sketch.extra.is_leaf and sketch.extra.strides and torch.is_grad_enabled():
             return _computed(sketch)[...]
-        tensor = _allocate(sketch, _META)
+        tensor = _allocate(sketch, META)
         if sketch.extra.is_parameter:
             return torch.nn.Parameter(tensor, sketch.extra.requires_grad)
         return _tracking(tensor, sketch.extra)
 
     def update(self, stand_in: Any, sketch: Sketch) -> None:
         if stand_in.shape != sketch.shape or stand_in.dtype is not sketch.dtype:
-            stand_in.data = _allocate(sketch, _META)
+            stand_in.data = _allocate(sketch, META)
         if stand_in.is_leaf and sketch.extra.is_leaf:
             stand_in.requires_grad_(sketch.extra.requires_grad)
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
-        strides = torch.empty(shape, device=_META).stride()
+        strides = torch.empty(shape, device=META).stride()
         return sketch._replace(
             shape=shape, extra=sketch.extra._replace(strides=strides, values=None)
         )
@@ -175,20 +181,20 @@ class TorchStandIns(StandIns):
 
     def filled(self, sketch: Sketch, variant: int) -> Any:
         size = math.prod(sketch.shape)
-        if size > _FILL_LIMIT:
-            return torch.zeros((), dtype=sketch.dtype, device=_CPU).expand(sketch.shape)
-        tensor = torch.zeros(size, dtype=sketch.dtype, device=_CPU)
+        if size > FILL_LIMIT:
+            return torch.zeros((), dtype=sketch.dtype, device=CPU).expand(sketch.shape)
+        tensor = torch.zeros(size, dtype=sketch.dtype, device=CPU)
         values = first_values(size, variant)
         if size == 1 and sketch.dtype is torch.bool:
             values = [not variant]
         values = list(sketch.extra.values or values)
-        tensor[: len(values)] = torch.tensor(values, dtype=sketch.dtype, device=_CPU)
+        tensor[: len(values)] = torch.tensor(values, dtype=sketch.dtype, device=CPU)
         tensor = tensor.view(sketch.shape)
         if sketch.extra.layout is not torch.strided:
             return tensor.to_sparse(layout=sketch.extra.layout)
-        if not _allocate(sketch, _META).is_contiguous() and 0 not in sketch.extra.strides:
+        if not _allocate(sketch, META).is_contiguous() and 0 not in sketch.extra.strides:
             with contextlib.suppress(RuntimeError):  # its elements may overlap
-                tensor = _allocate(sketch, _CPU).copy_(tensor)
+                tensor = _allocate(sketch, CPU).copy_(tensor)
         return _tracking(tensor, sketch.extra)
 
     def route_for(self, callee: Callee) -> HostRoute | None:
@@ -207,7 +213,7 @@ class TorchStandIns(StandIns):
         if (
             callee.name.startswith(("torch.Tensor.", "torch._ops.aten."))
             or (on_arrays and callee.name.startswith("torch._ops."))
-            or name in _LEGACY
+            or name in LEGACY
             or any(getattr(space, function.__name__, None) is function for space in _KERNELS)
         ):
             return "op"
@@ -241,7 +247,7 @@ class TorchStandIns(StandIns):
         name = question.callee.name.rpartition(".")[2]
         operands = sketches_in((question.args, question.kwargs))
         tensors = [sketch for sketch in operands if sketch.library == "torch"]
-        device = _device_of(name, question, tensors)
+        device = device_of(name, question, tensors)
         if name == "get_device":
             return Answer(-1 if device.index is None else device.index)
         lower = modes.autocast.get(device.type) if name in _AUTOCAST else None
@@ -290,44 +296,44 @@ class TorchStandIns(StandIns):
     def _ask(self, name: str, question: Question, on_tensors: bool) -> Answer:
         def run_on(device: Any, keep: Any = None) -> Any:
             def make(sketch: Sketch) -> Any:
-                if device is _META and sketch.library == "torch":
-                    return _tracking(_allocate(sketch, _META), sketch.extra)
+                if device is META and sketch.library == "torch":
+                    return _tracking(_allocate(sketch, META), sketch.extra)
                 return standins_for(sketch.library).filled(sketch, question.variant)
 
-            function, args, kwargs = _moved(name, question, on_tensors, device)
-            if device is _CPU and _is_random(name):
+            function, args, kwargs = moved(name, question, on_tensors, device)
+            if device is CPU and is_random(name):
                 kwargs["generator"] = torch.Generator()
             return attempt(function, args, kwargs, make, keep)
 
         failure: Exception = NoInference(
             "its result was not needed enough to load the meta kernels"
         )
-        is_constant = _is_constant(name, question)
+        is_constant = follows_from_constants(name, question)
         if not question.light:
             try:
-                result = run_on(_META)
+                result = run_on(META)
             except Exception as error:
                 failure = error.with_traceback(None)
             else:
                 sizes = [math.prod(sketch.shape) for sketch in _sketches_of(result)]
                 if is_constant and (sizes or name in _TEXT) and sum(sizes) <= _KNOWN:
                     with contextlib.suppress(Exception):
-                        return Answer(run_on(_CPU, _keep_values))
+                        return Answer(run_on(CPU, _keep_values))
                 return Answer(result, from_data=name in _TEXT)
         text = str(failure).lower()
         needs_data = isinstance(failure, NotImplementedError | NoInference) or name in _TEXT
         needs_data |= any(word in text for word in _NEEDS_DATA)
         if question.callee.is_python:
             raise NoInference(str(failure))  # its parts are inferred one by one instead
-        if ("item()" in text or "scalar_dense" in text) and (read := _as_numbers(name, question)):
+        if ("item()" in text or "scalar_dense" in text) and (read := as_numbers(name, question)):
             raise NeedsNumbers(str(failure), read)
-        sides = _large_sides(name, question) if needs_data and not question.light else []
+        sides = large_sides(name, question) if needs_data and not question.light else []
         if sides:
             return self._at_small_scale(name, question, sides)
-        if not _can_try(name, question):
+        if not can_try(name, question):
             raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
         try:
-            result = run_on(_CPU, _keep_values if is_constant else None)
+            result = run_on(CPU, _keep_values if is_constant else None)
         except Exception as error:
             # Made-up data can fail where the user's would not.
             if needs_data and not any(word in str(error) for word in ("shape", "size", "Scalar")):
@@ -337,7 +343,7 @@ class TorchStandIns(StandIns):
 
     def _at_small_scale(self, name: str, question: Question, sides: list[int]) -> Answer:
         """An op that needs data is tried with small primes in place of its large sizes."""
-        small = dict(zip(sides, _PRIMES, strict=False))
+        small = dict(zip(sides, PRIMES, strict=False))
         if name == "tolist":  # two lengths, so that the whole list is unknown
             small = dict.fromkeys(sides, 1 + question.variant)
 
@@ -350,7 +356,7 @@ class TorchStandIns(StandIns):
             return standins_for(leaf.library).resized(leaf, shape)
 
         args, kwargs = map_leaves(partial(scale, small), (question.args, question.kwargs))
-        if len(sides) > len(_PRIMES) or _large_sides(
+        if len(sides) > len(PRIMES) or large_sides(
             name, question._replace(args=args, kwargs=kwargs)
         ):
             raise NoInference("it needs data, and is too large to try")
@@ -359,121 +365,15 @@ class TorchStandIns(StandIns):
         return answer._replace(result=map_leaves(partial(scale, large), answer.result))
 
 
-def _large_sides(name: str, question: Question) -> list[int]:
-    operands = sketches_in((question.args, question.kwargs))
-    if sum(math.prod(s.shape) for s in operands) <= (
-        _LIST_LIMIT if name == "tolist" else _FILL_LIMIT
-    ):
-        return []
-    return sorted({side for sketch in operands for side in sketch.shape if side >= _PRIMES[0]})
-
-
 def _sketches_of(result: Any) -> list[Sketch]:
     found = (leaf.sketch if type(leaf) is Operand else leaf for leaf in leaves_of(result))
     return [leaf for leaf in found if type(leaf) is Sketch]
-
-
-def _is_constant(name: str, question: Question) -> bool:
-    """Whether the op's result follows from constants alone."""
-    operands = sketches_in((question.args, question.kwargs))
-    return (
-        all(sketch.library == "torch" and sketch.extra.values for sketch in operands)
-        and (not question.callee.is_python or question.callee.module == "torch._tensor")
-        and not ("empty" in name or "new" in name or name in _LEGACY or name == "data_ptr")
-        and not question.callee.module.startswith("torch._ops.")
-        and not _is_random(name)
-    )
 
 
 def _keep_values(sketch: Sketch, real: Any) -> Sketch:
     if sketch.library != "torch" or real.numel() > _KNOWN or real.layout is not torch.strided:
         return sketch
     return sketch._replace(extra=sketch.extra._replace(values=tuple(real.flatten().tolist())))
-
-
-def _as_numbers(name: str, question: Question) -> tuple[int, ...]:
-    """The operands that can only be meant as integers."""
-    if question.callee.library != "torch" and not name.endswith("etitem"):
-        return ()
-    is_factory = _schemas(name) and _may_take(name, "device")
-    is_subject = bool(question.args) and type(question.args[0]) is Sketch
-    skipped = is_subject and not (is_factory and "Tensor" not in question.callee.name)
-    operands = list(enumerate(sketches_in((question.args, question.kwargs))))[skipped:]
-    return tuple(
-        number
-        for number, sketch in operands
-        if sketch.library == "torch" and not sketch.shape and sketch.dtype in _INTEGERS
-    )
-
-
-def _indexed(device: Any) -> Any:
-    has_no_index = device.index is None and device.type not in ("cpu", "meta")
-    return torch.device(device.type, 0) if has_no_index else device
-
-
-def _is_device(name: str, value: Any) -> bool:
-    return type(value) is torch.device or (name == "to" and type(value) in (str, int))
-
-
-def _device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
-    args = question.args
-    given = question.kwargs.get("device")
-    if given is None:
-        given = next((value for value in args[:2] if _is_device(name, value)), None)
-    if name == "cuda" and given is None:
-        given = args[1] if len(args) > 1 else 0
-    if given is not None:
-        return _indexed(torch.device("cuda", given) if type(given) is int else torch.device(given))
-    if name == "cpu":
-        return _CPU
-    if name in ("to", "type_as") and len(tensors) > 1:
-        return tensors[1].device
-    if not tensors:
-        return _indexed(question.modes.device)  # type: ignore[attr-defined]
-    if name.endswith("_") or name == "getitem":
-        return tensors[0].device
-    return next((sketch.device for sketch in tensors if sketch.device != _CPU), _CPU)
-
-
-def _moved(name: str, question: Question, on_tensors: bool, device: Any) -> tuple[Any, Any, Any]:
-    """The call, with `device` for every device that it names or implies."""
-    function, kwargs = question.function, dict(question.kwargs)
-    if name in ("cpu", "cuda", "pin_memory", "share_memory_"):
-        return (lambda tensor: tensor), question.args[:1], {}
-    args = [device if _is_device(name, value) else value for value in question.args[:2]]
-    kwargs.pop("pin_memory", None)
-    is_factory = not on_tensors and name not in _LEGACY and name != "from_numpy"
-    is_factory &= question.callee.library == "torch" and _may_take(name, "device")
-    if is_factory or kwargs.get("device") is not None:
-        kwargs["device"] = device
-    return function, (*args, *question.args[2:]), kwargs
-
-
-def _can_try(name: str, question: Question) -> bool:
-    """Whether the op can run on made-up data: cheaply, and with no effect or foreign code."""
-    size = sum(math.prod(s.shape) for s in sketches_in((question.args, question.kwargs)))
-    if size > (_LIST_LIMIT if name == "tolist" else _TRIAL_LIMIT):
-        return False
-    if question.light and (size > _LIST_LIMIT or not size):
-        return False
-    module = question.callee.module
-    if module.startswith("torch._ops.") and module != "torch._ops.aten":
-        return False
-    return not _is_random(name) or _may_take(name, "generator")
-
-
-def _schemas(name: str) -> Any:
-    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-
-
-def _may_take(name: str, parameter: str) -> bool:
-    schemas = _schemas(name)
-    return not schemas or any(a.name == parameter for schema in schemas for a in schema.arguments)
-
-
-def _is_random(name: str) -> bool:
-    found = (torch._C._get_operation_overload(s.name, s.overload_name) for s in _schemas(name))
-    return any(op and torch.Tag.nondeterministic_seeded in op[2] for op in found)
 
 
 STANDINS = TorchStandIns()

@@ -84,10 +84,10 @@ def _set(name: str, host: Host, frame: Frame, setter: Any, args: Any, kwargs: Ke
 
 
 def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
-    if any(host.sketch_of(value) for value in args):
+    if any(type(value) is not str for value in args):
         return NotImplemented
     keys = args or (["cuda"] if name == "autocast_enabled" else [])
-    if all(type(key) is str for key in keys) and (name, *keys) in host.settings:
+    if (name, *keys) in host.settings:
         return host.settings[name, *keys]
     return run_plain(frame, getter, args, kwargs)
 
@@ -100,6 +100,8 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
         return pretends or (name != "is_bf16_supported" and function())
     if name == "amp_definitely_not_available":
         return not pretends and function()
+    if name == "current_accelerator":
+        return torch.device("cuda") if pretends else run_plain(frame, function, args, kwargs)
     if name == "is_current_stream_capturing":
         return False
     if name in ("__init__", "__exit__", "synchronize", "empty_cache"):

@@ -12,8 +12,6 @@ from sot.arrays.adapter import module_of
 from sot.arrays.standins import STANDINS, standins_for
 from sot.reporting.report import Report
 from sot.tracing.api import original_of
-from sot.tracing.explain import aside  # noqa: F401  (so that a first traced call need not load it)
-from sot.tracing.explain.search import explore
 from sot.tracing.options import Options, as_compiled
 
 __all__ = ["explain", "spec"]
@@ -40,6 +38,7 @@ def explain(
     options = Options(target=target, fullgraph=fullgraph, max_instructions=max_instructions)
     options = as_compiled(options, function)
     original = original_of(function)
+    from sot.tracing.explain.search import explore  # it would add a sixth to `import sot`
 
     def explained(*args: Any, **kwargs: Any) -> Report:
         return explore(options, original, args, kwargs)
