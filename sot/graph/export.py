@@ -8,14 +8,17 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from sot.errors.exceptions import ExportError
 from sot.graph.nodes import Graph, Op, Opaque, Segment, Value
 
-_ARRAYS = '''\
-def arrays(result):
-    """Those in what an op returned."""
+_RUN = '''\
+def run(op, /, *args, **kwargs):
+    """The arrays that an op returns, or if it returns nothing, those that it changes."""
+    result = op(*args, **kwargs)
+    result = args[0] if result is None else result
     parts = result if isinstance(result, (tuple, list)) else [result]
     return [part for part in parts if hasattr(part, "shape") and hasattr(part, "dtype")]
 '''
@@ -98,7 +101,7 @@ def to_python(graph: Graph, index: int) -> Exported:
     lines += ["):", *(f"    {writer.statement(op)}  # {_where(op)}" for op in segment.ops)]
     lines.append(f"    return {writer.literal(tuple(outputs))}")
     imports = "".join(f"import {module}\n" for module in sorted(writer.modules))
-    source = "\n\n".join(filter(None, [imports, _ARRAYS, "\n".join(lines)])) + "\n"
+    source = "\n\n".join(filter(None, [imports, _RUN, "\n".join(lines)])) + "\n"
     namespace: dict[str, Any] = {}
     exec(compile(source, f"<segment {index}>", "exec"), namespace)
     return Exported(source, namespace["segment"], inputs, outputs)
@@ -111,32 +114,25 @@ class _Writer:
 
     def statement(self, op: Op) -> str:
         try:
-            call = self._call(op)
+            owner, function = self._resolve(op.name)
+            arguments = self._arguments(op)
+            if isinstance(owner, type) and not (op.args and type(op.args[0]) is Value):
+                raise ExportError("it is a method of an object that the graph does not keep")
         except ExportError as error:
             raise ExportError(f"cannot export `{op.name}` at {_where(op)}: {error}") from None
-        if op.name in ("operator.setitem", "operator.delitem"):
-            self.names[op.outputs[0]] = self.names[op.args[0]]
-            return call
         for value in op.outputs:
             self.names[value] = f"v{len(self.names)}"
-        names = ", ".join(self.names[value] for value in op.outputs)
-        if op.name.startswith("operator."):
-            return f"{names} = {call}"
-        return f"[{names}] = arrays({call})"
+        results = ", ".join(self.names[value] for value in op.outputs)
+        if inspect.isdatadescriptor(function):
+            return f"{results} = {arguments[0]}.{op.name.rpartition('.')[2]}"
+        return f"[{results}] = run({', '.join([op.name, *arguments])})"
 
-    def _call(self, op: Op) -> str:
-        owner, function = self._resolve(op.name)
+    def _arguments(self, op: Op) -> list[str]:
         arguments = [self.literal(arg) for arg in op.args]
         for name, value in (op.kwargs or {}).items():
-            pair = f"{name}={self.literal(value)}"
-            arguments.append(
-                pair if name.isidentifier() else f"**{{{name!r}: {self.literal(value)}}}"
-            )
-        if isinstance(owner, type) and not (op.args and type(op.args[0]) is Value):
-            raise ExportError("it is a method of an object that the graph does not keep")
-        if inspect.isdatadescriptor(function):
-            return f"{arguments[0]}.{op.name.rpartition('.')[2]}"
-        return f"{op.name}({', '.join(arguments)})"
+            text, is_plain = self.literal(value), name.isidentifier() and not iskeyword(name)
+            arguments.append(f"{name}={text}" if is_plain else f"**{{{name!r}: {text}}}")
+        return arguments
 
     def _resolve(self, name: str) -> tuple[Any, Any]:
         """What has this dotted name, after what holds it. Notes the import that it needs."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sot.records.places import Place
-from sot.reporting.entries import MAX_LISTED, Entry, entries, listings, notices, times, verdict
+from sot.reporting.entries import MAX_LISTED, Entry, entries, listings, notices, verdict
 from sot.reporting.gate import Review
 from sot.reporting.sources import source_files
 from sot.reporting.terminal import entry_text, plain
@@ -38,7 +38,7 @@ def _blocks(report: Report, review: Review) -> Iterator[str]:
         yield f"**{review.summary}**"
     yield from (f"> {_prose(notice)}" for notice in notices(report, found))
     for entry in found[:MAX_ENTRIES]:
-        yield f"### {_code(entry.title)} at {_code(where(entry.place))}{times(entry.place)}"
+        yield f"### {_code(entry.title)} at {_code(where(entry.place))}"
         yield _block(entry, where(entry.place))
     if len(found) > MAX_ENTRIES:
         yield f"And {len(found) - MAX_ENTRIES:,} more, which the HTML and JSON reports list."

@@ -85,7 +85,8 @@ def inline(report: Report) -> str:
 
 
 def _tags(entry: Entry) -> list[str]:
-    tags = (entry.name or entry.kind, entry.status, "hidden" * entry.kind.startswith("hidden"))
+    name = entry.name if entry.kind.endswith("break") else entry.kind
+    tags = (name, entry.status, "hidden" * entry.kind.startswith("hidden"))
     return [tag for tag in (*tags, "some ranks only" * entry.uneven) if tag]
 
 

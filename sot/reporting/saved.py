@@ -209,8 +209,10 @@ def from_plain(cls: Any, names: tuple[str, ...], plain: Any) -> Any:
         raise ValueError(
             f"the report has format {version}, and this sot reads up to {cls.format}: upgrade sot"
         )
-    if type(version) is not int or version < 1 or not {"calls", "breaks"} <= plain.keys():
+    if version is None or not {"calls", "breaks"} <= plain.keys():
         raise ValueError("not a JSON report of sot")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"the report is damaged: format{_refusal(version, 'a version number')}")
     try:
         return _versioned_reader(cls, names)(plain)
     except ValueError as error:

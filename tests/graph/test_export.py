@@ -18,6 +18,8 @@ LINES = [
     "b += np.arange(3, dtype=np.float32)",
     "b = (b + 1j).real.astype(np.dtype('float64'))",
     "a = np.linalg.qr(a)[0] - a.sum(axis=(0,), keepdims=True)",
+    "a.sort(axis=0)",
+    "np.fill_diagonal(b, 0.5)",
     "a = a / (abs(b).max().item() + 1)",
     "b = b * 2 if a.mean() > 0 else b - 1",
 ]

@@ -1,0 +1,58 @@
+import pytest
+
+from sot import Report
+
+TESTS = """
+    import pytest, sot
+    from model import X, smooth, step
+
+    traced = sot.trace(step)
+    traced(X), traced(X)  # so that later calls would pass the guards
+
+    def test_smooth(no_graph_breaks):
+        no_graph_breaks(smooth)(X)
+
+    def test_fixture(no_graph_breaks):
+        no_graph_breaks(step)(X)
+        sot.reset()
+
+    @pytest.mark.no_graph_breaks
+    def test_marker():
+        traced(X)
+
+    @pytest.mark.no_graph_breaks(baseline="known.json")
+    def test_own_baseline():
+        traced(X)
+
+    @pytest.mark.no_graph_breaks
+    def test_nothing_traced():
+        step(X)
+
+    def test_unmarked():
+        traced(X)
+"""
+
+
+def failed(project, *words):
+    done = project.python("-m", "pytest", "--strict-markers", "-q", *words)
+    lines = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAILED")]
+    return sorted(line.partition("::test_")[2] for line in lines), done.stdout
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_new_breaks_fail_and_those_of_a_baseline_do_not(project, workers):
+    project.write("test_model.py", TESTS)
+    names, text = failed(project, "-n", workers, "--sot-output", "known.json")
+    assert names == ["fixture", "marker", "nothing_traced", "own_baseline"]
+    assert text.count("\nbreak[boolean-mask]") == 2
+    assert "x = x[x > 0]" in text
+    assert "sot: cannot use the baseline" in text
+    assert Report.load(project.folder / "known.json").traces == 3
+    project.write("pytest.ini", "[pytest]\nsot_baseline = known.json")
+    assert failed(project, "-n", workers)[0] == ["nothing_traced"]
+
+
+def test_the_plugin_is_loaded_and_imports_nothing_until_it_is_used(project):
+    source = "def test(): assert 'pytest_sot' in sys.modules and 'sot' not in sys.modules"
+    project.write("test_other.py", f"import sys\n{source}")
+    assert "1 passed" in failed(project)[1]
