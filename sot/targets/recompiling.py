@@ -39,9 +39,13 @@ class Recompiling:
     limit: int | None
     """How many variants it compiles before it gives up."""
     generalises: Callable[[Fact], bool]
-    """Whether, once this has changed, it compiles for any value. Sizes 0 and 1 stay apart."""
+    """Whether, once this has changed, it compiles for any value."""
+    stays_apart: Callable[[Fact], bool] = lambda fact: fact.cause == "size" and fact.value < 2
+    """Whether a value gets a variant of its own even so."""
     ignores: Callable[[Fact], bool] = lambda fact: False
     """Whether it never compiles again for this."""
+    abstracts: Callable[[Fact], bool] = lambda fact: False
+    """Whether only the type of this value matters."""
     declared_axes: Callable[[Any], Collection[int]] = lambda array: ()
     """The axes of an argument that the user has marked as varying."""
     advice: Callable[[Fact], str]
@@ -104,6 +108,7 @@ class Forecast:
             and (was := variant.facts.get(key)) is not None
             and differ(was, now)
             and not (self.policy.ignores(now) and self.policy.ignores(was))
+            and not (self.policy.abstracts(now) and type(was.value) is type(now.value))
         ]
         fixed = [key for key in changed if not self._covers(variant, key, facts[key])]
         return fixed or (changed if outline != variant.outline else [])
@@ -112,7 +117,7 @@ class Forecast:
         was = variant.facts[key]
         if key not in variant.general or type(was.value) is not type(now.value):
             return False
-        return now.cause != "size" or min(was.value, now.value) > 1
+        return not (self.policy.stays_apart(was) or self.policy.stays_apart(now))
 
     def _change(self, key: Hashable, was: Fact, facts: Facts) -> Change:
         now = facts[key]
