@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from sot.arrays import torch_modules
 from sot.arrays.adapter import Adapter
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords
@@ -61,6 +62,7 @@ class Torch(Adapter):
 
     def __init__(self) -> None:
         self.routes = {
+            **torch_modules.ROUTES,
             "torch.autograd.function.Function.apply": _apply,
             f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
             "torch.utils.checkpoint.checkpoint": _call_wrapped,

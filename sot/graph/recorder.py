@@ -46,24 +46,24 @@ class Recorder:
         """Whether there has been an op since the last break."""
         return self._open is not None
 
-    def is_routine(self, values: Sequence[Any]) -> bool:
-        """Whether each array in `values` has been seen before, and has a dimension. It is fast."""
+    def is_routine(
+        self, values: Sequence[Any], is_plain: Callable[[Any], bool], nested: bool = False
+    ) -> bool:
+        """Whether each array in `values` has a dimension, and was seen before or `is_plain`."""
         for value in values:
             cls = type(value)
             if id(cls) in _KEPT:
                 continue
+            known = self._values.get(id(value))
             if cls is tuple or cls is list:
-                if any(id(type(v)) not in _KEPT and not self._is_seen(v) for v in value):
+                if not (nested or self.is_routine(value, is_plain, nested=True)):
                     return False
-            elif not self._is_seen(value):
+            elif known is not None:
+                if not known.shape:
+                    return False
+            elif self._arrays.describer(cls) is not None and not is_plain(value):
                 return False
         return True
-
-    def _is_seen(self, value: Any) -> bool:
-        known = self._values.get(id(value))
-        if known is not None:
-            return bool(known.shape)
-        return self._arrays.describer(type(value)) is None
 
     def value_of(self, array: Any) -> Value | None:
         """The graph's value for `array`; None if it is no array."""

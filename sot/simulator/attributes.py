@@ -34,6 +34,9 @@ _SUPER_GETTER = vars(super)["__getattribute__"]
 _MODULE_GETTER = vars(ModuleType)["__getattribute__"]
 _MODULE_DICT = vars(ModuleType)["__dict__"]
 _PROPERTY = vars(property)
+_self_class, _this_class, _instance = (
+    vars(super)[name].__get__ for name in ("__self_class__", "__thisclass__", "__self__")
+)
 # Descriptors that only bind or fetch.
 _PASSIVE = frozenset(
     map(
@@ -50,7 +53,9 @@ _PASSIVE = frozenset(
 def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     """`owner.name`, or a `Frame` that computes it."""
     machine = frame.machine
-    kind = machine.kind(type(owner))
+    if type(owner) is super:
+        return _get_from_super(frame, owner, name)
+    kind = machine.kinds.get(id(type(owner))) or machine.kind(type(owner))
     getter = kind.getattribute
     in_c = type(getter) is WrapperDescriptorType
     if not in_c and not machine.inlines(getter):
@@ -76,6 +81,11 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
         value = machine.world.read_attribute(frame, owner, name)
         if value is not NULL:
             return value
+    if name in kind.stored_names and getter is kind.getattribute:
+        try:
+            return getter(owner, name)
+        except Exception as error:
+            raise Thrown(error) from None
     if getter is _SUPER_GETTER:
         return _get_from_super(frame, owner, name)
     if getter is not _TYPE_GETTER and getter is not _MODULE_GETTER and id(getter) not in _GENERIC:
@@ -84,6 +94,9 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
     found = kind.lookup(name)
     active = _is_active(frame, found, name)
     if active and _is_data_descriptor(frame, found):
+        direct = getter is kind.getattribute and kind.fallback is NULL and owner is not None
+        if direct and type(found) is GetSetDescriptorType:
+            kind.computed_names[name] = found
         return _get_descriptor(frame, found, owner, kind.cls)
     if getter is _TYPE_GETTER:
         overriding = type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType
@@ -132,16 +145,18 @@ def _get_descriptor(frame: Frame, descriptor: Any, owner: Any, cls: type) -> Any
 
 
 def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
-    cls = vars(super)["__self_class__"].__get__(proxy)
+    cls = _self_class(proxy)
     if type(proxy) is super and cls is not None and name != "__class__":
         bases = iter(mro_of(cls))
-        start, instance = proxy.__thisclass__, proxy.__self__  # type: ignore[attr-defined]
+        start, instance = _this_class(proxy), _instance(proxy)
         for base in bases:
             if base is start:
                 break
         for base in bases:
             found = namespace_of(base).get(name, NULL)
             if found is not NULL:
+                if id(type(found)) in _PASSIVE:
+                    return run_plain(frame, _SUPER_GETTER, (proxy, name))
                 if not _is_active(frame, found, name):
                     break
                 return _get_descriptor(frame, found, None if instance is cls else instance, cls)

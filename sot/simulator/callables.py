@@ -63,7 +63,10 @@ def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) 
     if cls is MethodType:
         return machine.call(frame, function, args, kwargs)
 
-    method = machine.kind(cls).lookup("__call__")
+    method = (machine.kinds.get(id(cls)) or machine.kind(cls)).lookup("__call__")
+    if type(method) is FunctionType:
+        args.insert(0, function)
+        return machine.call(frame, method, args, kwargs)
     if method is _TYPE_CALL:
         return _instantiate(frame, function, args, kwargs)
     if method is _STATIC_CALL:
@@ -93,7 +96,7 @@ def _descriptor_of(frame: Frame, method: Any) -> Any:
         return namespace_of(method.__objclass__).get(name)
     if owner is chain and name == "from_iterable":
         return vars(chain)[name]
-    kind = frame.machine.kind(type(owner))
+    kind = frame.machine.kinds.get(id(type(owner))) or frame.machine.kind(type(owner))
     known = kind.descriptors.get(name)
     if known is not None and known.__get__(owner, kind.cls) == method:
         return known

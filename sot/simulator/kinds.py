@@ -1,5 +1,7 @@
 """What the simulator has learnt about a class during one run."""
 
+from collections.abc import Callable
+from functools import cached_property
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -20,14 +22,16 @@ class Kind:
     def __init__(self, cls: type) -> None:
         self.cls = cls
         bases = mro_of(cls) or type.__getattribute__(cls, "__mro__")  # that readies a C type
-        self.namespaces = [namespace_of(base) for base in bases]
+        self.namespaces = list(map(namespace_of, bases))
         """Live views, so that a lookup is never out of date."""
-        self.is_builtin = all(flags_of(base) & _IMMUTABLE for base in bases)
+        self.is_builtin = all(map(_IMMUTABLE.__and__, map(flags_of, bases)))
         """Whether it is certain that no method is written in Python."""
         self.getattribute = self.lookup("__getattribute__")
         self.fallback = self.lookup("__getattr__")
         self.stored_names: set[str] = set()
         """The attributes found to be read with no Python code or computation."""
+        self.computed_names: dict[str, Any] = {}
+        """The attributes that a C function of the class computes, with their descriptors."""
         self.settable_names: set[str] = set()
         self.fixed_methods: dict[str, Any] = {}
         """The methods of a builtin type whose instances cannot shadow them."""
@@ -43,11 +47,15 @@ class Kind:
 
     def instance_dict(self, instance: Any) -> dict[str, Any] | None:
         """The instance's own attributes, got without running any code of the user's."""
+        found = self.dict_getter(instance) if self.dict_getter else None
+        return found if isinstance(found, dict) else None
+
+    @cached_property
+    def dict_getter(self) -> Callable[[Any], Any] | None:
         for namespace in self.namespaces:
             getter = namespace.get("__dict__")
             if type(getter) is GetSetDescriptorType or type(getter) is MemberDescriptorType:
-                found = getter.__get__(instance)
-                return found if isinstance(found, dict) else None
+                return getter.__get__
         return None
 
 

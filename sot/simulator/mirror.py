@@ -180,9 +180,11 @@ def _entry(
     return TracebackType(rest, stand_in, _LAST_WORD, span(at).line)
 
 
-def add_to_traceback(frame: Frame, error: BaseException) -> None:
-    """Add the frame's line, as yet without locals: the frame may go on and drop them."""
-    TRACEBACK.__set__(error, _entry(frame, frame.at, frame.at, {}, TRACEBACK.__get__(error)))
+def add_to_traceback(frame: Frame, error: BaseException, with_locals: bool = False) -> None:
+    """Add the frame's line. A frame that may go on must stay free to drop its locals."""
+    variables = _visible_variables(frame) if with_locals else {}
+    rest = TRACEBACK.__get__(error)
+    TRACEBACK.__set__(error, _entry(frame, frame.at, frame.at, variables, rest))
 
 
 def leave_locals_in_traceback(frame: Frame, error: BaseException, stopped_at: int) -> None:

@@ -52,7 +52,9 @@ _SEQUENCE_METHODS = frozenset(
 def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     """`function(left, right)` for an arithmetic or comparison operator."""
     machine = frame.machine
-    left_kind, right_kind = machine.kind(type(left)), machine.kind(type(right))
+    kinds = machine.kinds
+    left_kind = kinds.get(id(type(left))) or machine.kind(type(left))
+    right_kind = kinds.get(id(type(right))) or machine.kind(type(right))
     if left_kind.is_builtin and right_kind.is_builtin:
         return machine.native(frame, function, [left, right])
     in_place, name, reflected_name, symbol = _METHODS[function]

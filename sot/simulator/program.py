@@ -40,6 +40,9 @@ class Blocks(dict[int, list[Step]]):
 
 
 class Program:
+    is_users: bool | None = None
+    """For the world to note, once it knows, whether this is the user's code or a library's."""
+
     def __init__(self, code: CodeType) -> None:
         self.listing = Listing(code)
         self.blocks = Blocks(self.listing)

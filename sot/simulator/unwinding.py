@@ -38,11 +38,12 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
         machine.unwinding = id(error)
         machine.world.raised(frame, error)
     while True:
-        if not thrown.again:
-            add_to_traceback(frame, error)
+        entry = frame.program.listing.handler_at(frame.at)
+        is_new = not thrown.again
+        if is_new:
+            add_to_traceback(frame, error, with_locals=entry is None)
         stopped_at = frame.at if thrown.at is None else thrown.at
         thrown.again, thrown.at = False, None
-        entry = frame.program.listing.handler_at(frame.at)
         if entry is not None:
             del frame.stack[entry.stack_depth :]
             if entry.push_lasti:
@@ -52,7 +53,8 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
             return frame
         if frame.code.co_name in _ATTRIBUTE_HOOKS:
             _name_the_attribute(frame, error)
-        leave_locals_in_traceback(frame, error, stopped_at)
+        if not is_new:
+            leave_locals_in_traceback(frame, error, stopped_at)
         frame.release()
         if frame.on_exit is not None:
             on_exit, frame.on_exit = frame.on_exit, None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container
+from collections.abc import Callable, Container
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -89,6 +89,12 @@ class World:
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         """The dictionary in which to find `name`, when the frame's globals are tracked."""
         return frame.globals
+
+    def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
+        """A shortcut has read `owner.__dict__[attribute][key]`."""
+
+    def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
+        """A shortcut was taken because `test(owner)`, which runs no code of the user's."""
 
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         """An attribute that native code computes, like an array's `shape`."""

@@ -20,11 +20,16 @@ def user_frame(frame: Frame) -> Frame | None:
     generated = None
     current: Frame | None = frame
     while current is not None:
-        file = current.code.co_filename
-        if file == _GENERATED:
-            generated = generated or current
-        elif library_of(file) is None:
+        program = current.program
+        if program.is_users:
             return current
+        if program.is_users is None:
+            file = current.code.co_filename
+            if file == _GENERATED:
+                generated = generated or current
+            else:
+                program.is_users = library_of(file) is None
+                continue
         current = current.parent
     return generated
 

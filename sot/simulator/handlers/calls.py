@@ -38,7 +38,8 @@ def call(frame: Frame, stack: Stack, count: int, kwargs: Any = None) -> Frame | 
 def call_kw(frame: Frame, stack: Stack, count: int) -> Frame | None:
     """(callable, args, the names of the last ones -- result)"""
     names = stack.pop()
-    kwargs = dict(zip(names, take(stack, len(names)), strict=False))
+    kwargs = dict(zip(names, stack[-len(names) :]))  # noqa: B905
+    del stack[-len(names) :]
     return call(frame, stack, count - len(names), kwargs)
 
 
@@ -56,7 +57,10 @@ def call_ex(frame: Frame, stack: Stack, has_keywords: bool) -> Frame | None:
         if not iteration.is_iterable(frame, args):
             run_native(frame, _with_stars, (function, args))  # fails before the call
         args = all_items(frame, args)
-    kwargs = None if kwargs is NULL else as_dict(frame, kwargs)
+    if kwargs is NULL:
+        kwargs = None
+    elif type(kwargs) is not dict or id(kwargs) in frame.machine.tracked:
+        kwargs = as_dict(frame, kwargs)
     return push(stack, frame.machine.call(frame, function, list(args), kwargs))
 
 

@@ -15,6 +15,8 @@ from sot.simulator.program import Stack, handler
 from sot.simulator.thrown import Thrown
 from sot.simulator.world import WHOLE
 
+_TEXT = {id(str)}
+
 
 def push(stack: Stack, begun: Any) -> Frame | None:
     """Push a result, or have the loop run the frame that will."""
@@ -31,20 +33,35 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
     kind = machine.kinds.get(id(type(owner)))
     if kind is not None and name in kind.stored_names:
         seen = machine.tracked.get(id(owner))
-        if seen is None or name in seen:
-            try:
-                if kind.fallback is NULL:
-                    stack.append(getattr(owner, name))
-                else:
-                    stack.append(kind.getattribute(owner, name))
+        if seen is not None and name not in seen:
+            if not machine.writes_directly:  # the attribute may have been deleted
+                return push(stack, attributes.get_attribute(frame, owner, name))
+            value = machine.world.read_attribute(frame, owner, name)
+            if value is not NULL:
+                stack.append(value)
                 return None
-            except AttributeError as error:
-                if kind.fallback is NULL:
-                    raise Thrown(error) from None
-            except Exception as error:  # from a module's `__getattr__`
+        try:
+            if kind.fallback is NULL:
+                stack.append(getattr(owner, name))
+            else:
+                stack.append(kind.getattribute(owner, name))
+            return None
+        except AttributeError as error:
+            if kind.fallback is NULL:
                 raise Thrown(error) from None
-            return push(stack, call_special(frame, kind.fallback, owner, [name]))
-    return push(stack, attributes.get_attribute(frame, owner, name))
+        except Exception as error:  # from a module's `__getattr__`
+            raise Thrown(error) from None
+        begun = call_special(frame, kind.fallback, owner, [name])
+    elif (
+        kind is not None and name in kind.computed_names and machine.tracked.get(id(owner)) is None
+    ):
+        begun = machine.world.read_computed(frame, kind.computed_names[name], owner)
+    else:
+        begun = attributes.get_attribute(frame, owner, name)
+    if type(begun) is Frame:
+        return begun
+    stack.append(begun)
+    return None
 
 
 @handler
@@ -122,7 +139,7 @@ def is_true(frame: Frame, value: Any) -> bool:
     if value is None:
         return False
     cls = type(value)
-    if cls is bool or cls is int or cls is tuple:
+    if cls is bool or cls is int or cls is tuple or cls is str:
         return bool(value)
     if cls is dict or cls is list or cls is OrderedDict:
         seen = frame.machine.tracked.get(id(value))
@@ -146,6 +163,11 @@ def contains_op(frame: Frame, stack: Stack, negated: int) -> None:
     if type(wanted) is str and (cls is dict or cls is set or cls is frozenset):
         seen = frame.machine.tracked.get(id(container))
         if seen is None or wanted in seen:
+            stack[-1] = (wanted not in container) if negated else (wanted in container)
+            return
+    if type(wanted) is str and cls is tuple and _TEXT.issuperset(map(id, map(type, container))):
+        seen = frame.machine.tracked.get(id(container))
+        if seen is None or WHOLE in seen:
             stack[-1] = (wanted not in container) if negated else (wanted in container)
             return
     found = iteration.contains(frame, operator.contains, [container, wanted])

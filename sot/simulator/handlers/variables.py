@@ -5,7 +5,7 @@ from types import CellType
 from typing import Any
 
 from sot.decode import NULL
-from sot.simulator.frame import Frame, cell_contents
+from sot.simulator.frame import Frame
 from sot.simulator.operators import item
 from sot.simulator.program import Stack, handler
 from sot.simulator.thrown import Thrown, raised
@@ -106,9 +106,12 @@ def load_deref(frame: Frame, stack: Stack, slot: int) -> None:
     if seen is not None and "cell_contents" not in seen:
         value = frame.machine.world.read_attribute(frame, cell, "cell_contents")
     if value is NULL:
-        value = cell_contents(cell)
-        if value is NULL:
-            raise _unbound(frame, slot)
+        try:
+            stack.append(cell.cell_contents)
+            return
+        except ValueError:
+            pass
+        raise _unbound(frame, slot)
     stack.append(value)
 
 
@@ -153,7 +156,8 @@ def load_global(frame: Frame, stack: Stack, name: str) -> None:
         stack.append(namespace[name])
         return
     else:
-        value = NULL
+        builtins = frame.function.__builtins__  # type: ignore[attr-defined]
+        value = builtins.get(name, NULL) if type(builtins) is dict else NULL
     stack.append(_builtin(frame, name) if value is NULL else value)
 
 

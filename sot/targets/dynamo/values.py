@@ -26,6 +26,7 @@ _NUMBER_PARAMETERS = frozenset(
         size sizes split_size split_size_or_sections start_dim stride threshold value
     """)
 )
+_TELLING_KEYWORDS = frozenset(words("generator requires_grad out"))
 _NUMPY_NUMBERS = {
     **dict.fromkeys(words("zeros ones empty full eye identity rand randn"), (0,)),
     **dict.fromkeys(words("reshape roll tile resize broadcast_to"), (1, 2, 3)),
@@ -41,7 +42,23 @@ def is_op(callee: Callee) -> bool:
 
 def unusual(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
     """The screen of the rules that are on every op."""
-    return bool(kwargs or compilation.is_wary) or not compilation.host.graph.is_routine(args)
+    if compilation.is_wary:
+        return True
+    if kwargs and (type(kwargs.get("dtype")) is type or not _TELLING_KEYWORDS.isdisjoint(kwargs)):
+        return True
+    graph = compilation.host.graph
+    return not graph.is_routine([*args, *kwargs.values()] if kwargs else args, _is_plain_weight)
+
+
+def _is_plain_weight(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return (
+        torch is not None
+        and type(array) is torch.nn.Parameter
+        and not torch._C._has_torch_function_unary(array)
+        and array.layout is torch.strided
+        and array.ndim > 0
+    )
 
 
 def has_keywords(compilation: Compilation, args: list[Any], kwargs: Keywords) -> bool:

@@ -20,7 +20,7 @@ from sot.simulator.frame import cell_contents
 from sot.targets.recompiling import Cause, Fact, Origin
 from sot.tracing.guards import reads
 from sot.tracing.guards.names import Signature
-from sot.tracing.guards.reads import Leaf, Node, Read
+from sot.tracing.guards.reads import ABSENT_LEAF, Leaf, Node, Read
 from sot.tracing.guards.run import GuardedRun
 
 Check = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
@@ -195,6 +195,8 @@ class Guard:
             )
         else:
             out.fail_if(f"type({variable}) is not {_class(out, node.cls)}")
+        if node.test is not None:
+            out.fail_if(f"not {out.constant(node.test)}({variable})")
         self._contents(out, variable, node, path)
 
     def _contents(self, out: _Function, variable: str, node: Node, path: _Path) -> None:
@@ -257,7 +259,7 @@ class Guard:
         origin: Origin | None = None
         registry = next((name for name in _REGISTRIES if text.endswith(f".{name}")), None)
         if registry is not None and path.origin == "model":
-            path = path._replace(root=(path.root, registry)) if read[0] == _ABSENT else path
+            path = path._replace(root=(path.root, registry)) if read[0] is ABSENT_LEAF else path
             text = text.removesuffix(registry)
             origin = "weight" if registry in _REGISTRIES[2:] else None
         if node.container is None:
@@ -265,14 +267,14 @@ class Guard:
         elif node.container is not dict:
             base = node.container.__name__
             expression = f"{variable}[{key}]" if exact else f"{base}.__getitem__({variable}, {key})"
-        elif exact and read[0] != _ABSENT:
+        elif exact and read[0] is not ABSENT_LEAF:
             expression = f"{variable}[{literal}]"
         else:
             expression = f"dict.get({variable}, {literal}, NULL)"
-        if read[0] == _ABSENT and text.endswith(".") and registry is None:
+        if read[0] is ABSENT_LEAF and text.endswith(".") and registry is None:
             path = path._replace(root=(path.root, "own"))  # the attribute may be found elsewhere
         path = path.step(_spell(text, key), read, origin)
-        if read[0] == _ABSENT and exact and node.container is dict:
+        if read[0] is ABSENT_LEAF and exact and node.container is dict:
             if self._fact(path, "object", Named("missing")):
                 out.fail_if(f"{literal} in {variable}")
         else:
@@ -323,9 +325,6 @@ class Guard:
         out.fail_if(
             f"{condition} or {found} != {out.constant(signature)}" if all(checked) else condition
         )
-
-
-_ABSENT = (reads.ABSENT, None)
 
 
 def _class(out: _Function, reference: Any) -> str:

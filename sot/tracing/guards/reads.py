@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from enum import Enum
 from functools import partial
 from types import (
@@ -44,8 +44,9 @@ Leaf = tuple[int, Any]
 Read = tuple["Node | Leaf", CodeType | None, int, bool]
 """What was found; the code and offset that read it; and whether the compiler would."""
 
-_ABSENT: Leaf = (ABSENT, None)
+ABSENT_LEAF: Leaf = (ABSENT, None)
 _EMPTY: Leaf = (EMPTY, None)
+_ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple)
 _PARTS = {
     id(MethodType): ("__self__", "__func__"),
     id(partial): ("func", "args", "keywords"),
@@ -66,6 +67,10 @@ class Node:
     changed = False
     """Whether the run has added or removed items, so that the length is no longer the caller's."""
     size_read: Read | None = None
+    own: Node | None = None
+    """The node of its `__dict__`."""
+    test: Callable[[Any], bool] | None = None
+    """What a shortcut found to hold of the object."""
 
     def __init__(self, value: Any, depth: int) -> None:
         self.cls = weakref.ref(type(value))
@@ -90,33 +95,42 @@ class Reads:
         self._declared_axes = policy.declared_axes
         self._tracked: dict[int, Any] = tracked
         self._arrays = arrays
+        self.containers: set[int] = set()
+        """The ids of the dicts, lists and tuples of which not all is known yet."""
         self.nodes: dict[int, Node] = {}
         self.roots: dict[int, tuple[weakref.ref[Any], Hashable, Node]] = {}
         """Modules, classes and functions, which are found again by identity."""
 
     def read(self, frame: Frame | None, value: Any, depth: int) -> Read:
-        found = self._reach(value, depth + 1)
+        if value is NULL:
+            found: Node | Leaf = ABSENT_LEAF
+        elif value is None or type(value) is bool or type(value) is int:
+            found = VALUE, value
+        else:
+            found = self._reach(value, depth + 1)
         if frame is None:
             return found, None, 0, True
-        site = user_frame(frame) or frame
+        site = frame if frame.program.is_users else user_frame(frame) or frame
         return found, site.code, site.at, not frame.context.eager_only
 
     def _reach(self, value: Any, depth: int) -> Node | Leaf:
         cls = type(value)
+        node = self.nodes.get(id(value))
+        if node is not None and id(value) not in self.roots:
+            return node
+        if cls is dict and depth <= MAX_DEPTH:
+            return self._node(value, depth)
         if id(cls) in SCALARS:
             too_long = (cls is str or cls is bytes) and len(value) > MAX_TEXT
             return (TYPE, weakref.ref(cls)) if too_long or value != value else (VALUE, value)
-        if value is NULL:
-            return _ABSENT
         if cls is OrderedDict and not value:  # each module has a handful, for its hooks
             return _EMPTY
-        if cls is ModuleType or issubclass(cls, type | ModuleType):
+        if cls is ModuleType or issubclass(cls, _ROOTS):
             self._root(value, value.__name__ if cls is ModuleType else "")
             return SAME, weakref.ref(value)
-        node = self.nodes.get(id(value))
         if node is not None:
             return node
-        if cls is not dict and cls is not FunctionType:
+        if cls is not FunctionType:
             adapter = self._arrays.adapter_of(value)
             if adapter is not None:
                 declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
@@ -136,6 +150,7 @@ class Reads:
         if cls is dict or cls is list:
             node.container = cls
             self._tracked[id(value)] = node.items
+            self.containers.add(id(value))
             return node
         self._tracked[id(value)] = set()
         if cls is FunctionType:
@@ -145,8 +160,9 @@ class Reads:
         elif id(cls) in _PARTS:
             for name in _PARTS[id(cls)]:
                 node.parts[name] = self.read(None, getattr(value, name), depth)
-        elif issubclass(cls, dict | list | tuple):
-            node.container = next(base for base in (dict, list, tuple) if issubclass(cls, base))
+        elif issubclass(cls, _CONTAINERS):
+            node.container = next(base for base in _CONTAINERS if issubclass(cls, base))
+            self.containers.add(id(value))
             # The simulator unpacks tuples without asking.
             if node.container is tuple and tuple.__len__(value) <= _EAGER_ITEMS:
                 self.whole(None, value, node)
@@ -171,50 +187,55 @@ class Reads:
 
     def attribute(self, frame: Frame, owner: Any, name: str) -> None:
         node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
-        cls = type(owner)
+        cls, machine = type(owner), frame.machine
         if type(seen) is not set or node.cls() is not cls:
             return
         seen.add(name)
-        if cls is CellType:
-            node.parts[name] = self.read(frame, cell_contents(owner), node.depth)
-            return
-        machine = frame.machine
-        if issubclass(cls, type):
-            self._class_attribute(frame, machine.kind(owner), name)
-            return
-        kind = machine.kind(cls)
-        own = self._own(frame, owner, node, kind)
+        kind = machine.kinds.get(id(cls)) or machine.kind(cls)
+        own = node.own or self._own(owner, node, kind)
         if own is not None:
             if name == "__dict__":
                 return
-            self.item(frame, own[0], own[1], name)
-            if name in own[0]:
+            value = kind.dict_getter(owner).get(name, NULL)  # type: ignore[misc]
+            if name not in own.items:
+                own.items[name] = self.read(frame, value, own.depth)
+            if value is not NULL:
                 return
-        found = kind.lookup(name)
-        if type(found) is MemberDescriptorType and not kind.is_builtin:
-            node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
-        else:
-            self._class_attribute(frame, kind, name)
+        elif cls is CellType:
+            node.parts[name] = self.read(frame, cell_contents(owner), node.depth)
+            return
+        elif issubclass(cls, type):
+            kind = machine.kind(owner)
+        if kind.is_builtin:
+            return
+        root = self.roots.get(id(kind.cls))
+        shared = root[2] if root else self._root(kind.cls, "")
+        if name not in shared.items:
+            found = kind.lookup(name)
+            if type(found) is MemberDescriptorType and kind.cls is cls:
+                node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
+            else:
+                shared.items[name] = self.read(frame, found, 0)
 
-    def _own(
-        self, frame: Frame, owner: Any, node: Node, kind: Kind
-    ) -> tuple[dict[str, Any], Node] | None:
-        """The object's `__dict__`, and its node."""
+    def member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
+        node = self.nodes[id(owner)]
+        own = node.own if node.cls() is type(owner) else None
+        if own is not None:
+            members = owner.__dict__[attribute]
+            if attribute not in own.items:
+                own.items[attribute] = self.read(frame, members, own.depth)
+            inner = self.nodes.get(id(members)) if own.items[attribute] else None
+            if inner is not None and key not in inner.items:
+                inner.items[key] = self.read(frame, members[key], inner.depth)
+
+    def _own(self, owner: Any, node: Node, kind: Kind) -> Node | None:
+        """The node of the object's `__dict__`."""
         namespace = kind.instance_dict(owner)
-        if type(namespace) is not dict:
-            return None
-        read = node.parts.get("__dict__")
-        if read is None:
-            if type(kind.lookup("__dict__")) is property:
-                return None
-            read = node.parts["__dict__"] = self.read(None, namespace, node.depth - 1)
-        return (namespace, read[0]) if type(read[0]) is Node else None
-
-    def _class_attribute(self, frame: Frame, kind: Kind, name: str) -> None:
-        if not kind.is_builtin:
-            node = self._root(kind.cls, "")
-            if name not in node.items:
-                node.items[name] = self.read(frame, kind.lookup(name), 0)
+        if type(namespace) is dict and type(kind.lookup("__dict__")) is not property:
+            read = node.parts.get("__dict__") or self.read(None, namespace, node.depth - 1)
+            node.parts["__dict__"] = read
+            node.own = read[0] if type(read[0]) is Node else None
+        return node.own
 
     def write_attribute(self, frame: Frame, owner: Any, name: str) -> None:
         node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
@@ -222,8 +243,10 @@ class Reads:
             seen.add(name)
             if issubclass(type(owner), type):
                 node.items.setdefault(name, None)
-            elif own := self._own(frame, owner, node, frame.machine.kind(type(owner))):
-                self.write_item(*own, name)
+                return
+            kind = frame.machine.kind(type(owner))
+            if own := node.own or self._own(owner, node, kind):
+                self.write_item(kind.instance_dict(owner), own, name)
 
     def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
         if node.container is dict:
@@ -257,6 +280,7 @@ class Reads:
                     doomed.add(read[0])
         for node in doomed:
             self._tracked.pop(node.address, None)
+            self.containers.discard(node.address)
 
     def size(self, frame: Frame | None, container: Any, node: Node) -> None:
         if node.length is None and not node.changed:
@@ -275,6 +299,7 @@ class Reads:
         for key, value in list(pairs):
             if is_key(key) and key not in node.items:
                 node.items[key] = self.read(frame, value, node.depth)
+        self.containers.discard(id(container))
         seen = self._tracked.get(id(container))
         if type(seen) is set:
             seen.add(WHOLE)

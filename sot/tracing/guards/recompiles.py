@@ -58,7 +58,7 @@ def explain_changes(
     for first, *alike in groups.values():
         now, notes = first.now, []
         # A size that is already general changes by itself only to or from 0 and 1.
-        small = now.cause == "size" and min(now.value, first.was.value) < 2
+        small = now.cause == "size" and any(map(forecast.policy.stays_apart, (now, first.was)))
         counts = not (first.generalised or small) and _is_counting(now, values[first.key])
         if alike:
             more = f" and {len(alike) - 1:,} more" if len(alike) > 1 else ""

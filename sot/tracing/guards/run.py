@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -12,7 +12,6 @@ from sot.arrays.adapter import adapters_in_use
 from sot.decode import NULL
 from sot.errors.reasons import DataDependencyBreak
 from sot.simulator import Frame, Keywords, Route
-from sot.simulator.world import WHOLE
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.guards.arms import Arms
@@ -63,8 +62,19 @@ class GuardedRun(ObservedRun):
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         if self.reads is not None:
-            self.safely(frame, self.reads.attribute, frame, owner, name)
+            try:  # `safely`, spelt out for speed
+                self.reads.attribute(frame, owner, name)
+            except Exception as fault:
+                self.fault(frame, fault)
         return NULL
+
+    def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
+        if self.reads is not None and id(owner) in self.tracked:
+            self.safely(frame, self.reads.member, frame, owner, attribute, key)
+
+    def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
+        if self.reads is not None and id(owner) in self.tracked:
+            self.reads.nodes[id(owner)].test = test
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         namespace = frame.globals
@@ -85,7 +95,7 @@ class GuardedRun(ObservedRun):
         use = _USES.get(id(function), _READS_ALL)
         if route is None or use == _IGNORES:
             return route
-        tracked = self.tracked
+        tracked = self.tracked if use == _WRITES_ATTRIBUTE else self.reads.containers
 
         def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
             for value in args:
@@ -114,7 +124,7 @@ class GuardedRun(ObservedRun):
             return
         if node.container is None or node.cls() is not type(value):
             return
-        if WHOLE in self.tracked[id(value)]:
+        if id(value) not in reads.containers:
             return
         if use == _MEASURES:
             reads.size(frame, value, node)
