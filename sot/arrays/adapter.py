@@ -14,7 +14,7 @@ from sot.simulator import Route
 from sot.simulator.kinds import mro_of
 from sot.simulator.stubs import PACKAGE_FOLDER
 
-ADAPTERS = {"numpy": "sot.arrays.numpy", "torch": "sot.arrays.torch"}
+ADAPTERS = {"jax": "sot.arrays.jax", "numpy": "sot.arrays.numpy", "torch": "sot.arrays.torch"}
 """The module with the `ADAPTER` of each top-level package."""
 
 STANDARD_LIBRARY = "stdlib"

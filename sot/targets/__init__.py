@@ -5,7 +5,7 @@ import sys
 
 from sot.targets.rules import Target
 
-TARGETS = {"dynamo": "sot.targets.dynamo"}
+TARGETS = {"dynamo": "sot.targets.dynamo", "jax": "sot.targets.jax"}
 """The module with the `TARGET` of each name."""
 DEFAULT_TARGET = "dynamo"
 

@@ -11,10 +11,13 @@ from sot.arrays.adapter import ArrayTypes
 from sot.arrays.callees import Callee
 from sot.errors.reasons import InlineCallBreak
 from sot.graph import Op
+from sot.graph.places import Site
 from sot.graph.recorder import Recorder
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
+from sot.simulator.program import Program
 from sot.targets.events import Call
+from sot.targets.recompiling import Recompiling
 
 if TYPE_CHECKING:
     from sot.targets.rules import Release, Rule, Target
@@ -28,8 +31,11 @@ class Host(Protocol):
     target: Target
     arrays: ArrayTypes
     graph: Recorder
+    options: Any
     enters_caches: bool
 
+    def op_route(self, callee: Callee) -> Route: ...
+    def contents(self, value: Any) -> Any: ...
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
     def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None: ...
     def safely(self, frame: Frame | None, action: Callable[..., _T], *args: Any) -> _T | None: ...
@@ -87,6 +93,32 @@ class Compilation:
             and (not rule.needs or rule.needs in self.enabled)
             and (self.release is None or rule.since <= self.release <= rule.until)
         )
+
+    def recompiling(self) -> Recompiling:
+        """When the compiler starts again, given this call's options."""
+        return self.host.target.recompiling
+
+    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        """Begin the traced call itself."""
+        begun = frame.machine.call(frame, function, args, kwargs)
+        if type(begun) is Frame and self.marks_arguments:
+            self.host.safely(frame, self.entered, begun)
+        return begun
+
+    def finished(self) -> None:
+        """The call is over: the time to let go of the user's objects."""
+
+    def program_for(self, program: Program) -> Program:
+        """The steps to run for a code object. A copy may have steps that watch the others."""
+        return program
+
+    def takes_over(self, function: Any) -> Route | None:
+        """A route for `function`, and all that share its code, in place of the usual one."""
+        return None
+
+    def site_of(self, call: Call) -> Site | None:
+        """Where to report a finding, if not at the innermost frame outside the array libraries."""
+        return None
 
     def entered(self, entry: Frame) -> None:
         """The traced function's own frame is about to run: the time to mark its arguments."""

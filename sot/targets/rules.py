@@ -40,6 +40,8 @@ def _as_module(example: str) -> str:
 class Rule:
     name: str
     reason: type[BreakGraphReasonBase]
+    breaks: bool = True
+    """False for what compiles but then behaves differently. The report lists it under `effects`."""
     on: str | Callable[[Callee], object]
     """The names of the callees to look at, between spaces; `math.*` is all that is in `math`."""
     when: Callable[[Any], object] | None = None
@@ -93,6 +95,14 @@ class Target:
     """For the rules' examples: the statement that binds each name that `import NAME` does not."""
     _index: dict[str, list[int]] = field(init=False, factory=dict)
     _known: dict[Callee, tuple[Rule, ...]] = field(init=False, factory=dict)
+
+    def add(self, rule: Rule) -> None:
+        """Put `rule` first, in place of any that has its name."""
+        others = (other for other in self.rules if other.name != rule.name)
+        object.__setattr__(self, "rules", (rule, *others))
+        self._index.clear()
+        self._known.clear()
+        self.__attrs_post_init__()
 
     def __attrs_post_init__(self) -> None:
         for number, rule in enumerate(self.rules):

@@ -11,6 +11,7 @@ from attrs import evolve
 from sot.errors.reasons import BreakGraphReasonBase, DataDependencyBreak
 from sot.graph.places import Site, place_at
 from sot.records.breaks import MAX_STACKS, Break, Caller, CallPath
+from sot.records.effects import Effect
 from sot.records.places import Place, at
 from sot.reporting.report import Tally
 from sot.targets.compilation import Cost, Outcome
@@ -49,6 +50,14 @@ def describe_break(rule: Rule, call: Call, target: Target) -> Break:
         help=rule.advice,
         notes=tuple(filter(None, notes)),
         called_from=called_from,
+    )
+
+
+def describe_effect(rule: Rule, call: Call, target: Target) -> Effect:
+    place = place_at(*call.site) if call.site else user_place(call.frame)
+    message = rule.message.format(source=quote(place) or call.callee.name, callee=call.callee.name)
+    return Effect(
+        **at(place), rule=rule.name, target=target.name, message=message, help=rule.advice
     )
 
 

@@ -11,6 +11,7 @@ from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route
 from sot.targets.events import Call
+from sot.targets.extending import DECLARED, is_declared
 
 if TYPE_CHECKING:
     from sot.tracing.run import Run
@@ -26,9 +27,14 @@ def plan(run: Run, function: Any) -> Route | None:
     callee = identify(function)
     if callee.library == "sot":
         return None
+    if callee.adapter is not None and callee.adapter.target and not run.is_aimed:
+        run.aim(callee.adapter.target)
+    if DECLARED and is_declared(function):
+        return partial(run.perform_op, callee, False)
+    taken = run.compilation.takes_over(function)
+    if taken is not None:
+        return taken
     if callee.adapter is not None:
-        if callee.adapter.target and not run.is_aimed:
-            run.aim(callee.adapter.target)
         descriptor = class_method_behind(function)
         if descriptor is not None:
             return partial(_unbound, descriptor)
@@ -36,6 +42,11 @@ def plan(run: Run, function: Any) -> Route | None:
         if "<locals>" in callee.name and callee.is_python and not named:
             return partial(_by_identity, run, {})
     return _plan(run, function, callee)
+
+
+def for_op(run: Run, callee: Callee) -> Route:
+    """The route that has rules judge a call, and records it as one op."""
+    return _judged(run, callee, partial(run.perform_op, callee, False))
 
 
 def for_getter(run: Run, callee: Callee, getter: Any) -> Route:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from attrs import evolve, frozen
@@ -21,6 +21,7 @@ from sot.records.places import at
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, Machine, Route, World, this_thread
 from sot.simulator.native import run_native
+from sot.simulator.program import Program
 from sot.simulator.thrown import is_asynchronous
 from sot.simulator.world import real_route
 from sot.targets import DEFAULT_TARGET, target_named
@@ -29,7 +30,7 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing import eager_only, routes
 from sot.tracing.choice import target_for
-from sot.tracing.findings import Findings, describe_break, with_outcome
+from sot.tracing.findings import Findings, describe_break, describe_effect, with_outcome
 from sot.tracing.options import Options
 from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
 
@@ -101,7 +102,7 @@ class Run(World):
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
         self.aim_at(function, args, kwargs)
         machine = Machine(self, self.options.max_instructions)
-        if self.compilation.marks_arguments:
+        if self.compilation.marks_arguments and self.writes_directly:
             return machine.start(_begin, [function, list(args), kwargs])
         return machine.start(function, list(args), kwargs)
 
@@ -129,6 +130,7 @@ class Run(World):
         self.report = self.leave_scope(self.scope, instructions, error)
         if self.counts_for_process:
             PROCESS.add(self.report)
+        self.compilation.finished()
         self._library_routes.clear()
         self.arrays.forget()
         self._getters.clear()
@@ -162,6 +164,16 @@ class Run(World):
         if self.arrays.is_library_function(function):  # asked about on each call, like a ufunc
             self._library_routes[id(function)] = function, route
         return route if self.recording else self.real_route(function)
+
+    def program_for(self, code: CodeType) -> Program:
+        return self.compilation.program_for(super().program_for(code))
+
+    def op_route(self, callee: Callee) -> Route:
+        return routes.for_op(self, callee)
+
+    def contents(self, value: Any) -> Any:
+        """A container as the simulated code sees it."""
+        return value
 
     def library_route(self, callee: Callee) -> Route | None:
         """The route that an adapter has for a function that the simulator cannot see through."""
@@ -250,6 +262,10 @@ class Run(World):
                     or eager_only.is_behind_a_flag(self, call.frame)
                 ):
                     return None
+                call.site = call.site or self.compilation.site_of(call)
+                if not rule.breaks:
+                    self.note(call.frame, "effects", describe_effect(rule, call, self.target))
+                    return None
                 self.broke(rule, call)
                 return rule
         return None
@@ -317,10 +333,7 @@ def _begin(function: Any, args: list[Any], kwargs: Keywords) -> Any:
 
 
 def _begin_marked(run: Run, frame: Frame, begin: Any, call: list[Any], _: Keywords) -> Any:
-    begun = frame.machine.call(frame, *call)
-    if type(begun) is Frame:
-        run.safely(frame, run.compilation.entered, begun)
-    return begun
+    return run.compilation.begin(frame, *call)
 
 
 SPECIAL_ROUTES[id(_begin.__code__)] = _begin_marked

@@ -13,7 +13,11 @@ from sot.arrays.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import mro_of
 
-STANDINS = {"numpy": "sot.arrays.standins.numpy", "torch": "sot.arrays.standins.torch"}
+STANDINS = {
+    "jax": "sot.arrays.standins.jax",
+    "numpy": "sot.arrays.standins.numpy",
+    "torch": "sot.arrays.standins.torch",
+}
 """The module with the `STANDINS` of each library."""
 
 Treatment = Literal["op", "enter", "run", "skip"]

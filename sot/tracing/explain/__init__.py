@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sot.arrays.adapter import module_of
@@ -25,6 +25,9 @@ def explain(
     *,
     target: str | None = None,
     fullgraph: bool | None = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
+    arrays_only: bool | None = None,
     max_instructions: int = _INSTRUCTIONS_PER_PATH,
 ) -> Callable[..., Report]:
     """Return a function that takes the arguments of `function`, and reports its graph breaks.
@@ -35,7 +38,14 @@ def explain(
     if not callable(function):
         given = f"the {type(function).__name__} {function!r:.60}"
         raise TypeError(f"sot.explain needs a function or a model, but {given} is not callable")
-    options = Options(target=target, fullgraph=fullgraph, max_instructions=max_instructions)
+    options = Options(
+        target=target,
+        fullgraph=fullgraph,
+        max_instructions=max_instructions,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        arrays_only=arrays_only,
+    )
     options = as_compiled(options, function)
     original = original_of(function)
     from sot.tracing.explain.search import explore  # it would add a sixth to `import sot`

@@ -367,10 +367,7 @@ def _call_to_the_end() -> None:
 
 def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
     function, args, kwargs = call
-    begun = frame.machine.call(frame, function, list(args), kwargs)
-    if type(begun) is Frame and run.compilation.marks_arguments:
-        run.safely(frame, run.compilation.entered, begun)
-    result = frame.machine.finish(begun)
+    result = frame.machine.finish(run.compilation.begin(frame, function, list(args), kwargs))
     if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
         try:
             for _ in range(_MAX_YIELDS):

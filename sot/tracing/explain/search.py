@@ -25,7 +25,7 @@ from sot.tracing.options import Options
 
 MAX_PATHS = 500
 _MAX_QUOTE = 60
-_CONDITIONAL = ("breaks", "exceptions", "fallbacks")
+_CONDITIONAL = ("breaks", "effects", "exceptions", "fallbacks")
 
 
 class Path(NamedTuple):

@@ -1,0 +1,21 @@
+"""The errors that `jax.jit` raises while it traces, and the effects that it runs only once."""
+
+from sot.targets.jax import arrays, effects, python
+from sot.targets.jax.compilation import Jit
+from sot.targets.jax.recompiles import policy
+from sot.targets.rules import Target
+
+TARGET = Target(
+    name="jax",
+    compiler="jax.jit",
+    rules=(*python.RULES, *arrays.RULES, *effects.RULES),
+    compilation=Jit,
+    recompiling=policy(),
+    imports={
+        "jax": "import jax",
+        "jnp": "import jax.numpy as jnp",
+        "np": "import numpy as np",
+        "scipy": "import scipy",
+        "lax": "from jax import lax",
+    },
+)

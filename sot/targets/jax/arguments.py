@@ -1,0 +1,99 @@
+"""What `jax.jit` makes of the traced call's arguments and result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from sot.arrays.jax import is_array
+from sot.arrays.jax_functions import parameter_names
+from sot.arrays.standins.jax import stand_in_for
+from sot.targets.jax.numbers import ANY, Number, Operand, is_number, parts_of
+
+if TYPE_CHECKING:
+    from sot.targets.jax.compilation import Jit
+
+
+def is_traceable(leaf: Any) -> bool:
+    if type(leaf) is int:
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+        return bool(limits.min <= leaf <= limits.max)
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind not in "OSUMm"
+    return is_array(leaf) or isinstance(leaf, int | float | complex | jax.ShapeDtypeStruct)
+
+
+def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if not is_traceable(leaf) and not hasattr(type(leaf), "sot_is_attribute"):
+            yield jax.tree_util.keystr(path), leaf
+
+
+class Arguments:
+    def __init__(self, jit: Jit, function: Any, count: int) -> None:
+        options = jit.host.options
+        self._jit, self._arrays_only = jit, bool(options.arrays_only)
+        names = parameter_names(function)
+        self.names = [*names[:count], *(f"args[{n}]" for n in range(count - len(names)))]
+        """Of the arguments that were given by position."""
+        numbers = options.static_argnums or ()
+        self.static = set(options.static_argnames or ())
+        self.static.update(self.names[n] for n in numbers if -count <= n < count)
+        self.static.update(names[n] for n in numbers if count <= n < len(names))
+        self.refused: list[tuple[str, Any]] = []
+
+    def take(self, name: str, value: Any, for_real: bool) -> Operand:
+        """Note the tracers in an argument. Under `explain`, stand-ins take their place."""
+        if name in self.static:
+            return value, None
+        pairs, structure = jax.tree.flatten_with_path(value)
+        leaves, mark = [], None
+        for path, leaf in pairs:
+            source = name + jax.tree_util.keystr(path)
+            has_shape = not isinstance(leaf, int | float | complex) or isinstance(leaf, np.generic)
+            if not is_traceable(leaf):
+                self.refused += [] if self._arrays_only else [(source, leaf)]
+            elif has_shape or (is_number(leaf) and not self._arrays_only):
+                leaf = leaf if for_real else stand_in_for(leaf)
+                if not is_number(leaf):
+                    self._jit.tracers.note(leaf, (source,))
+                elif path:
+                    self._hold(value, path, leaf, Number((source,)))
+                else:
+                    mark = Number((source,))
+            leaves.append(leaf)
+        return value if for_real else structure.unflatten(leaves), mark
+
+    def _hold(self, node: Any, path: tuple[Any, ...], leaf: Any, mark: Number) -> None:
+        heap = self._jit.steps.heap
+        for step in path[:-1]:
+            child = _child(node, _key(node, step))
+            if child is ANY:  # a node that flattens in a way of its own
+                for part in (node, *parts_of(node), *getattr(node, "__dict__", {}).values()):
+                    heap.spread(part, [(leaf, mark)])
+                return
+            node = child
+        key = _key(node, path[-1])
+        heap.put(node, key, leaf, mark)
+        if issubclass(type(node), tuple) and key in getattr(type(node), "_fields", ()):
+            heap.put(node, type(node)._fields.index(key), leaf, mark)
+
+
+def _key(node: Any, step: Any) -> Any:
+    keys = jax.tree_util
+    if type(step) is keys.DictKey:
+        return step.key
+    if type(step) is keys.SequenceKey:
+        return step.idx
+    return step.name if type(step) is keys.GetAttrKey else ANY
+
+
+def _child(node: Any, key: Any) -> Any:
+    if issubclass(type(node), dict):
+        return dict.get(node, key, ANY)
+    if type(key) is int and issubclass(type(node), list | tuple):
+        return parts_of(node)[key] if type(node) not in (list, tuple) else node[key]
+    return getattr(node, key, ANY) if type(key) is str else ANY

@@ -1,0 +1,149 @@
+"""Python numbers that `jax.jit` would trace. They stay numbers, and marks follow them.
+
+Marks move through frames by themselves. This module carries them through lists, dictionaries,
+attributes and closures, by noting which number was put where.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Final
+
+from sot.simulator import Frame
+from sot.simulator.marks import Mark, pass_marks
+
+ANY: Final = object()
+"""In place of a key that is not known."""
+_NUMBERS = frozenset(map(id, (bool, int, float, complex)))
+_MAX_NESTING, _MAX_SOURCES = 8, 3
+_ARITHMETIC = frozenset(
+    id(getattr(operator, name))
+    for name in """
+        add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor iadd isub imul itruediv
+        ifloordiv imod ipow ilshift irshift iand ior ixor neg pos invert abs lt le eq ne gt ge
+    """.split()  # noqa: SIM905
+) | frozenset(map(id, (abs, round, divmod, pow)))
+
+Sources = tuple[str, ...]
+"""The arguments of the traced function that a value was computed from."""
+Marked = tuple[Any, "Number"]
+Operand = tuple[Any, "Number | None"]
+
+
+def is_number(value: Any) -> bool:
+    return id(type(value)) in _NUMBERS
+
+
+def joined(parts: Sequence[Sources]) -> Sources:
+    if len(parts) == 1:
+        return parts[0]
+    return tuple(dict.fromkeys(name for part in parts for name in part))[:_MAX_SOURCES]
+
+
+class Number(Mark):
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+
+    def derive(
+        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+    ) -> Mark | None:
+        if id(function) not in _ARITHMETIC or not all(map(is_number, args)):
+            return None
+        return Number(joined([mark.sources for mark in marks if type(mark) is Number]))
+
+    def item(self, key: Any) -> Mark | None:
+        return self  # of the pair from `divmod`
+
+
+class Heap:
+    """Where traced numbers are kept. An entry counts only while that very number is there."""
+
+    def __init__(self) -> None:
+        self.held: dict[int, dict[Any, Marked]] = {}
+        self._containers: list[Any] = []
+
+    def put(self, container: Any, key: Any, value: Any, mark: Number | None) -> None:
+        if mark is None and id(container) not in self.held:
+            return
+        if id(container) not in self.held:
+            self._containers.append(container)  # keeps its id from being used again
+        entries = self.held.setdefault(id(container), {})
+        key = key if type(key) is int or type(key) is str else (ANY, id(value))
+        if mark is not None:
+            entries[key] = value, mark
+        elif type(key) is not tuple:
+            entries[key] = ANY, _PLAIN
+
+    def get(self, container: Any, key: Any, value: Any) -> Number | None:
+        """The mark of `value`, which has been taken from `container`."""
+        entries = self.held.get(id(container))
+        if entries is None or not is_number(value):
+            return None
+        if type(key) is str or (type(key) is int and (key >= 0 or type(container) is dict)):
+            entry = entries.get(key) or entries.get((ANY, id(value)))
+            return entry[1] if entry is not None and entry[0] is value else None
+        return next((mark for held, mark in entries.values() if held is value), None)
+
+    def shuffled(self, container: Any) -> None:
+        """The items of a list have moved."""
+        entries = self.held.get(id(container))
+        if entries is not None:
+            self.held[id(container)] = {(ANY, id(e[0])): e for e in entries.values()}
+
+    def share(self, container: Any, numbers: Sequence[Marked]) -> None:
+        """Any of `numbers` may be in `container`."""
+        for value, mark in numbers:
+            self.put(container, ANY, value, mark)
+
+    def spread(self, tree: Any, numbers: Sequence[Marked], nesting: int = _MAX_NESTING) -> None:
+        """Like `share`, to any depth."""
+        parts = parts_of(tree)
+        present = set(map(id, parts))
+        self.share(tree, [entry for entry in numbers if id(entry[0]) in present])
+        for part in parts if nesting else ():
+            self.spread(part, numbers, nesting - 1)
+
+    def within(self, value: Any) -> Iterator[Marked]:
+        return (entry for entry in self.held.get(id(value), {}).values() if entry[0] is not ANY)
+
+    def below(self, value: Any, nesting: int = _MAX_NESTING) -> Iterator[Marked]:
+        """Like `within`, to any depth."""
+        yield from self.within(value)
+        for part in parts_of(value) if nesting and self.held else ():
+            if not is_number(part):
+                yield from self.below(part, nesting - 1)
+
+    def clear(self) -> None:
+        self.held.clear()
+        self._containers.clear()
+
+
+_PLAIN = Number(())
+
+
+def parts_of(value: Any) -> Sequence[Any]:
+    """What a container or a dataclass holds, got without running its code."""
+    cls = type(value)
+    if issubclass(cls, dict):
+        return list(dict.values(value))
+    if issubclass(cls, list | tuple):
+        return list((list if issubclass(cls, list) else tuple).__iter__(value))
+    if hasattr(cls, "__dataclass_fields__") and cls.__dictoffset__:
+        return list(object.__getattribute__(value, "__dict__").values())
+    return ()
+
+
+def begin_marked(
+    frame: Frame, function: Any, given: list[Operand], named: dict[str, Operand], heap: Heap
+) -> Any:
+    """Begin a call with these arguments and their marks."""
+    kwargs = {name: value for name, (value, _) in named.items()}
+    begun = frame.machine.call(frame, function, [value for value, _ in given], kwargs)
+    if type(function) is partial:
+        given = [*((value, heap.get(function, ANY, value)) for value in function.args), *given]
+        named = {k: (v, heap.get(function, ANY, v)) for k, v in function.keywords.items()} | named
+    if type(begun) is Frame:
+        pass_marks(begun, given, dict(named))
+    return begun
