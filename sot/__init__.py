@@ -16,6 +16,7 @@ from sot.errors.exceptions import (
     FallbackError,
     HasNoAttributeError,
     InnerError,
+    NumericsError,
     SotErrorBase,
     SotExtraInfo,
 )
@@ -73,6 +74,7 @@ __all__ = [
     "InlineCallBreak",
     "InnerError",
     "NullMetaBreak",
+    "NumericsError",
     "OtherInlineCallBreak",
     "PsdbBreakReason",
     "Report",

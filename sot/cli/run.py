@@ -9,7 +9,9 @@ import click
 
 from sot.cli._delivery import Delivery, Failure, delivery_options
 from sot.collect.conditions import condition_for
+from sot.numerics.ranges import NARROW
 from sot.records.origins import Process
+from sot.reporting.formats import OF_PROFILES
 from sot.reporting.report import Report
 from sot.targets import TARGETS
 from sot.tracing.program.choices import Choice, ChoiceError
@@ -44,6 +46,28 @@ help: the program called nothing that torch.compile, Module.compile, paddle.jit.
     "--target", type=click.Choice(list(TARGETS)), help="The compiler to predict for --trace."
 )
 @click.option("--every-call", is_flag=True, help="Simulate calls that pass the guards too.")
+@click.option("--numerics", is_flag=True, help="Find the ops that first make inf or NaN.")
+@click.option(
+    "--forecast",
+    type=click.Choice(list(NARROW)),
+    metavar="TYPE",
+    help="As --numerics, and find the values that would not fit in TYPE, like float16.",
+)
+@click.option(
+    "--max-findings",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Show the arrays of the first N numerics findings, not 10.",
+)
+@click.option(
+    "--save-arrays",
+    type=click.Path(file_okay=False, resolve_path=True),
+    metavar="FOLDER",
+    help="Save those arrays as .npy files.",
+)
+@click.option(
+    "--profile", is_flag=True, help="Time each op. -o then also takes .csv and .trace.json."
+)
 def command(
     words: tuple[str, ...],
     is_module: bool,
@@ -66,6 +90,12 @@ def command(
     """
     if not words:
         raise click.UsageError("give a script, or -m and a module")
+    options["numerics"] = options.pop("forecast") or options["numerics"]
+    if (options["save_arrays"] or options["max_findings"]) and not options["numerics"]:
+        raise click.UsageError("--save-arrays and --max-findings need --numerics or --forecast")
+    for output in outputs:
+        if output.lower().endswith(OF_PROFILES) and not options["profile"]:
+            raise click.UsageError(f"-o {output} needs --profile")
     delivery = Delivery.checked(outputs, fail_on_break, baseline)
     stderr = sys.stderr
 

@@ -12,7 +12,7 @@ from sot.graph import Graph
 from sot.records.places import Place
 from sot.reporting.text import printable
 
-EventKind = Literal["break", "exception", "fallback", "line"]
+EventKind = Literal["break", "exception", "fallback", "line", "numerics"]
 
 
 class StackFrame(NamedTuple):

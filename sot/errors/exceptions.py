@@ -44,6 +44,14 @@ class HasNoAttributeError(InnerError):
     """A fault in `sot` that came from reading an attribute that is not there."""
 
 
+class NumericsError(SotErrorBase):
+    """An op made inf, NaN or a value out of range; `finding` is its entry in the report."""
+
+    def __init__(self, message: str, finding: Any = None) -> None:
+        super().__init__(message)
+        self.finding = finding
+
+
 class ExportError(SotErrorBase):
     """A graph cannot be written in the form that was asked for."""
 

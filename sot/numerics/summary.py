@@ -7,35 +7,12 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
+from sot.records.numerics import ArraySummary as ArraySummary
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-FLOAT16_MAX = 65504.0
 CHUNK_ITEMS = 1 << 17  # small enough that each pass over a chunk stays in the cache
-
-
-@frozen
-class ArraySummary:
-    """`max`, `min` and `mean` are those of the finite values, and None if there are none.
-
-    For a complex array they describe the magnitudes.
-    """
-
-    shape: tuple[int, ...]
-    dtype: str
-    max: float | None
-    min: float | None
-    mean: float | None
-    nan_count: int
-    inf_count: int
-
-    @property
-    def saturated(self) -> bool:
-        """Whether this is a float16 array with an element of magnitude 65504 or more."""
-        peak = max(abs(self.max or 0), abs(self.min or 0))
-        return self.dtype == "float16" and (self.inf_count > 0 or peak >= FLOAT16_MAX)
 
 
 def summarize(array: NDArray[Any]) -> ArraySummary:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Tone = Literal["red", "magenta", "yellow", "green"]
 MAX_LISTED = 5
+MAX_ROWS = 10
+"""Of each table of a profile, in the terminal and in Markdown."""
 
 
 class Entry(NamedTuple):
@@ -55,11 +57,15 @@ def verdict(report: Report) -> str:
     hidden = sum(entry.hidden for entry in report.breaks)
     if hidden:
         found += f" ({hidden:,} hidden)"
+    if report.effects:
+        found += f", {counted(len(report.effects), 'silent effect')}"
     if report.recompiles:
         found += f", {counted(len(report.recompiles), 'cause')} of recompiles"
     compilers = (f"{c.name} {c.version}".strip() + f" ({c.mode})" for c in report.compilers)
     if report.compilers:
         found += f" under {printable(' and '.join(compilers))}"
+    if report.numerics:
+        found = f"{counted(len(report.numerics), 'numerics finding')}, {found}"
     if not report.complete:
         found = f"incomplete; in the code that was examined, {found}"
     size = f"{counted(report.ops, 'op')} in {counted(report.graphs, 'graph')}"
@@ -70,7 +76,7 @@ def verdict(report: Report) -> str:
 
 
 def tone(report: Report) -> Tone:
-    if report.breaks or not all(raised.handled for raised in report.exceptions):
+    if report.breaks or report.numerics or not all(raised.handled for raised in report.exceptions):
         return "red"
     return "green" if report.clean and not any(p.ending for p in report.processes) else "yellow"
 
@@ -86,6 +92,11 @@ def notices(report: Report, found: Iterable[Entry]) -> Iterator[str]:
         yield (
             f"the ranks differ on {counted(uneven, 'finding')}: ranks that compile different "
             "graphs, or at different times, can hang in collectives"
+        )
+    if devices := sorted({time.queued_on for time in report.op_times} - {""}):
+        yield (
+            f"times on {', '.join(devices)} are host times: an op's is the time to queue its "
+            "work, and an op that reads a value also waits for all work before it"
         )
     for compiler in report.compilers:
         if compiler.checked:
@@ -142,13 +153,30 @@ def _breaks_and_recompiles(report: Report, review: Review) -> list[Entry]:
     return sorted(found, key=lambda entry: (not entry.uneven, entry.allowed))
 
 
+def _effects(report: Report, review: Review) -> Iterator[Entry]:
+    for effect in report.effects:
+        yield Entry(
+            "effect", effect.rule, "yellow", effect.message, effect, [("help", effect.help)]
+        )
+
+
 def _fallbacks(report: Report, review: Review) -> Iterator[Entry]:
     return (Entry("fallback", f.error, "yellow", f.message, f) for f in report.fallbacks)
 
 
+def _numerics(report: Report, review: Review) -> Iterator[Entry]:
+    for found in report.numerics:
+        if found.inputs or found.outputs:
+            from sot.reporting.numerics import remarks
+
+            yield Entry("numerics", found.kind, "red", found.message, found, [*remarks(found)])
+
+
 SECTIONS: list[Callable[[Report, Review], Iterable[Entry]]] = [
     _exceptions,
+    _numerics,
     _breaks_and_recompiles,
+    _effects,
     _fallbacks,
 ]
 
@@ -161,6 +189,11 @@ def listings(report: Report) -> dict[str, Sequence[tuple[Place, str]]]:
     """By title, what deserves no more than a line each."""
     handled = [e for e in report.exceptions if e.handled and not e.routine and not e.gpu]
     titled: dict[str, Sequence[tuple[Place, str]]] = {
+        "later numerics findings": [
+            (found, found.message + (found.module and f" in {found.module}") + times(found))
+            for found in report.numerics
+            if not (found.inputs or found.outputs)
+        ],
         "handled exceptions": [(raised, _headline(raised) + times(raised)) for raised in handled],
         "not examined": [(arm, arm.why) for arm in report.unexamined],
         "breakpoints": [(hit, hit.breakpoint + times(hit)) for hit in report.breakpoints],

@@ -15,12 +15,18 @@ if TYPE_CHECKING:
     from sot.reporting.report import Report
 
 _RENDERERS = {".sarif.json": "sarif", ".sarif": "sarif", ".html": "page", ".md": "markdown"}
-EXTENSIONS = (".json", ".html", ".sarif", ".md")
+EXTENSIONS = (".json", ".html", ".sarif", ".md", ".csv")
+OF_PROFILES = (".csv", ".trace.json")
 
 
 def save(report: Report, path: str | os.PathLike[str], reviewed: Review | None = None) -> None:
     name = os.fspath(path).lower()
     renderer = next((module for end, module in _RENDERERS.items() if name.endswith(end)), None)
+    if name.endswith(OF_PROFILES):
+        from sot.reporting.times import save_profile
+
+        save_profile(report, path)
+        return
     if renderer is None:
         text = to_json(report.to_dict())
     else:

@@ -10,7 +10,7 @@ from sot.records.places import Place
 from sot.reporting.entries import MAX_LISTED, Entry, entries, listings, notices, verdict
 from sot.reporting.gate import Review
 from sot.reporting.sources import source_files
-from sot.reporting.terminal import entry_text, plain
+from sot.reporting.terminal import entry_text, plain, table_text
 from sot.reporting.text import printable
 
 if TYPE_CHECKING:
@@ -47,6 +47,9 @@ def _blocks(report: Report, review: Review) -> Iterator[str]:
         if len(rows) > MAX_LISTED:
             lines.append(f"- and {len(rows) - MAX_LISTED:,} more")
         yield from (f"### {title.capitalize()}", "\n".join(lines))
+    for table in report.profile.values():
+        title, _, text = table_text(table, plain).partition("\n")
+        yield from (f"### {title}", f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}")
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from attrs import field, frozen
 
@@ -13,17 +13,24 @@ from sot.errors.reasons import BreakGraphReasonBase
 from sot.graph import Graph
 from sot.records.breaks import Break, Compiler
 from sot.records.coverage import Fallback, UnexaminedArm
+from sot.records.effects import Effect
 from sot.records.exceptions import Raised
 from sot.records.origins import Process, SourceFile, Timeline
 from sot.records.places import Place
 from sot.records.recompiles import Recompile
 from sot.records.statistics import BreakpointHit, FunctionOps
 
+if TYPE_CHECKING:  # only runs with `numerics` or `profile` load these
+    from sot.records.numerics import NumericsFinding
+    from sot.records.times import BreakTime, OpTime, Spans
+    from sot.reporting.tables import Table
+
 TOTALS = ("calls", "traces", "compiles", "instructions", "graphs", "ops")
 STATISTICS = ("by_reason", "by_class", "by_place", "by_function", "by_call_path")
 TABLES = (
     "breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers",
-    "functions", "breakpoints", "timelines", "processes", "files",
+    "functions", "breakpoints", "op_times", "break_times", "spans", "timelines", "processes",
+    "files", "effects",
 )  # fmt: skip
 MAX_SEGMENTS = 120
 """How many graphs of one trace its timeline lists."""
@@ -44,14 +51,19 @@ class Report:
     graphs: int = 0
     ops: int = 0
     breaks: list[Break] = field(factory=list)
+    effects: list[Effect] = field(factory=list)
+    """What compiles, but then behaves differently. These are not breaks."""
     exceptions: list[Raised] = field(factory=list)
     recompiles: list[Recompile] = field(factory=list)
-    numerics: list[Any] = field(factory=list)
+    numerics: list[NumericsFinding] = field(factory=list)
     fallbacks: list[Fallback] = field(factory=list)
     unexamined: list[UnexaminedArm] = field(factory=list)
     compilers: list[Compiler] = field(factory=list)
     functions: list[FunctionOps] = field(factory=list)
     breakpoints: list[BreakpointHit] = field(factory=list)
+    op_times: list[OpTime] = field(factory=list)
+    break_times: list[BreakTime] = field(factory=list)
+    spans: list[Spans] = field(factory=list)
     timelines: list[Timeline] = field(factory=list)
     processes: list[Process] = field(factory=list)
     files: list[SourceFile] = field(factory=list, eq=False)
@@ -66,8 +78,17 @@ class Report:
 
     @property
     def clean(self) -> bool:
-        """Whether there were calls, all examined, and none broke the graph."""
-        return self.calls > 0 and self.complete and not self.breaks
+        """Whether there were calls, all examined, and none broke the graph or made a bad value."""
+        return self.calls > 0 and self.complete and not self.breaks and not self.numerics
+
+    @property
+    def profile(self) -> dict[str, Table]:
+        """With `profile=True`: `by_op_type`, `by_op`, `by_line`, `by_graph` and `in_breaks`."""
+        if not self.op_times and not self.break_times:
+            return {}
+        from sot.reporting.times import time_tables
+
+        return time_tables(self)
 
     @property
     def by_reason(self) -> dict[str, int]:
@@ -141,7 +162,7 @@ class Report:
             raise ValueError(f"{os.fspath(path)}: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `.html`, `.sarif`, `.md` or else JSON, completely or not at all."""
+        """Write `.html`, `.sarif`, `.md`, `.csv`, `.trace.json` or else JSON, never in part."""
         from sot.reporting.formats import save
 
         save(self, path)

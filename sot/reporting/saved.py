@@ -13,6 +13,10 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import attrs
 
 from sot.errors.reasons import REASONS, BreakGraphReasonBase
+from sot.records.numerics import NumericsFinding
+from sot.records.times import BreakTime, OpTime, Spans
+
+_LOADED_LATE = {cls.__name__: cls for cls in (NumericsFinding, OpTime, BreakTime, Spans)}
 
 Reader = Callable[[Any], Any]
 _SCALARS = (str, int, float, bool, NoneType)
@@ -162,7 +166,7 @@ def _mapping_reader(reader: Reader) -> Reader:
 
 
 def _record_reader(cls: type, names: tuple[str, ...] = ()) -> Reader:
-    hints, fields = get_type_hints(cls), attrs.fields_dict(cls)
+    hints, fields = get_type_hints(cls, localns=_LOADED_LATE), attrs.fields_dict(cls)
     readers = {name: reader_for(hints[name]) for name in names or fields}
     required = {name for name in readers if fields[name].default is attrs.NOTHING}
     has_reason = _is_reason(hints.get("reason"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from io import StringIO
 from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len
@@ -18,6 +19,7 @@ from sot.reporting.text import printable
 
 if TYPE_CHECKING:
     from sot.reporting.report import Report
+    from sot.reporting.tables import Table
 
 Paint = Callable[[str, str], str]
 
@@ -52,10 +54,21 @@ def _blocks(report: Report, review: gate.Review, paint: Paint) -> Iterator[str]:
         if len(rows) > MAX_LISTED:
             lines.append(f"  and {len(rows) - MAX_LISTED:,} more")
         yield "\n".join(lines)
+    yield from (table_text(table, paint) for table in report.profile.values())
     for notice in wording.notices(report, found):
         yield f"{paint('note:', 'bold cyan')} {printable(notice)}"
     if review.summary:
         yield paint(printable(f"sot: {review.summary}"), "bold red" if review.fails else "bold")
+
+
+def table_text(table: Table, paint: Paint) -> str:
+    from sot.reporting.table_outputs import for_terminal
+
+    console = Console(file=StringIO(), width=200, force_jupyter=False, color_system=None)
+    with console.capture() as capture:
+        console.print(for_terminal(table, wording.MAX_ROWS))
+    title, *lines = (line.rstrip() for line in capture.get().splitlines())
+    return "\n".join([paint(title, "bold"), *lines])
 
 
 def entry_text(entry: Entry, where: str, paint: Paint) -> str:

@@ -5,11 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, TypeVar
 
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
-from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase, inner_error
+from sot.errors.exceptions import (
+    BreakGraphError,
+    FallbackError,
+    NumericsError,
+    SotErrorBase,
+    inner_error,
+)
 from sot.records.coverage import Fallback
 from sot.records.places import at
 from sot.reporting.report import Report
@@ -24,6 +30,7 @@ from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
 from sot.tracing.run import SPECIAL_ROUTES
 
+_R = TypeVar("_R", bound=ObservedRun)
 _ONE_CALL = Report(calls=1, traces=1)
 _UNFINISHED = (GeneratorType, CoroutineType, AsyncGeneratorType)
 
@@ -34,7 +41,8 @@ class Tracer:
     def __init__(self, options: Options, parent: Tracer | None = None) -> None:
         self.options = options
         self.collector: Collector = parent.collector if parent else Collector()
-        self._every_call = options.every_call
+        self._is_probed = bool(options.numerics) or options.profile
+        self._every_call = options.every_call or self._is_probed
         self._variants = Variants(self.collector.generation)
         self._methods: dict[str, Tracer] = {}
         self._unexamined: dict[int, list[Any]] = parent._unexamined if parent else {}
@@ -63,20 +71,27 @@ class Tracer:
         else:
             return self._miss(variants, function, args, kwargs)
         if ACTIVE or self._every_call:
-            return self._trace(ObservedRun(self.options, collector), function, args, kwargs)
+            return self._trace(self._run(ObservedRun), function, args, kwargs)
         next(collector.native_calls)
         if refusal is None:
             return function(*args, **kwargs)
         function(*args, **kwargs)
         raise copy.copy(refusal)
 
+    def _run(self, cls: type[_R]) -> _R:
+        if self._is_probed:
+            from sot.tracing.probes import probed
+
+            cls = probed(cls, bool(self.options.numerics), self.options.profile)
+        return cls(self.options, self.collector)
+
     def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:
         if variants.worth_tracing():
-            run = GuardedRun(self.options, self.collector)
+            run = self._run(GuardedRun)
             run.arms = variants.arms
             return self._trace(run, function, args, kwargs)
         if ACTIVE or self._every_call:
-            return self._trace(ObservedRun(self.options, self.collector), function, args, kwargs)
+            return self._trace(self._run(ObservedRun), function, args, kwargs)
         why = (
             f"the inputs were new on more than {MAX_TRACES} calls, so some calls ran natively:"
             " use every_call=True"
@@ -139,9 +154,11 @@ class Tracer:
 
     def refusal(self, report: Report) -> SotErrorBase | None:
         """The error that `strict` has for a call with this report."""
-        if not self.options.strict or (report.complete and not report.breaks):
+        if not self.options.strict or (report.complete and not (report.breaks or report.numerics)):
             return None
         text = report.render(color=False)
+        if report.numerics and not report.breaks:
+            return NumericsError(text, report.numerics[0])
         return (
             BreakGraphError(report.breaks[0].reason, text) if report.breaks else FallbackError(text)
         )
@@ -152,6 +169,13 @@ class Tracer:
         """Make the call as part of a run that is already under way."""
         machine, outer = frame.machine, frame.context
         PROCESS.add(_ONE_CALL)
+        if self._is_probed:
+            from sot.tracing.probes import apart, covers
+
+            if not covers(run.options, self.options):
+                return apart(
+                    self._trace, self._run(ObservedRun), run, frame, function, args, kwargs
+                )
         if any(scope.collector is self.collector for scope in outer.scopes):
             self.collector.add(_ONE_CALL)
             # Natively, each level of the recursion would take the wrapper's frames too.

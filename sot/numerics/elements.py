@@ -1,0 +1,79 @@
+"""Element by element: which bad values of an output its inputs account for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sot.numerics.operands import Operand
+from sot.numerics.ranges import LIMITS
+
+Mask = NDArray[np.bool_]
+
+
+class Elements:
+    """The bad elements of an array, by kind."""
+
+    def __init__(self, reals: NDArray[Any], bound: float) -> None:
+        self.reals = reals
+        self.nan, self.inf = np.isnan(reals), np.isinf(reals)
+        self.beyond = (np.abs(reals) >= _rounded_up(bound, reals.dtype)) & ~self.inf
+
+    @property
+    def bad(self) -> Mask:
+        found: Mask = self.nan | self.inf | self.beyond
+        return found
+
+
+class Cause:
+    """An input, and for each kind of bad value the elements that would account for one."""
+
+    def __init__(self, elements: Elements, lowest: float, blamed: bool, saturates: bool) -> None:
+        nan, inf, beyond = elements.nan, elements.inf, elements.beyond
+        self.reals, self.blamed = elements.reals, blamed
+        masked = self.reals <= lowest
+        # A mask is sound, so the NaN that a row of nothing but -inf gives in softmax is new.
+        self.nan = nan | inf if blamed else nan
+        self.inf = inf | masked | beyond if blamed and saturates else inf | masked
+        self.beyond = inf | masked | beyond
+
+    @classmethod
+    def constant(cls, value: float) -> Cause:
+        return cls(Elements(np.array(value), min(LIMITS)), -min(LIMITS), False, False)
+
+    def accounts_for(self, kind: str, output: Elements, selected: Mask | None) -> Mask:
+        """`selected` has the elements that an elementwise op takes from this input."""
+        own: Mask = getattr(self, kind)
+        if selected is not None and fits(own, output.reals.shape):
+            return own & selected
+        if self.blamed or kind == "nan" or not own.any():
+            return np.asarray(own.any())
+        signs = self.reals[own]
+        alike: Mask = np.where(output.reals > 0, signs.max() > 0, signs.min() < 0)
+        return alike
+
+
+def fits(mask: NDArray[Any], shape: tuple[int, ...]) -> bool:
+    """Whether `mask` broadcasts to `shape`."""
+    pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+    return mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)
+
+
+def selections(word: str, operands: Sequence[Operand], given: Sequence[Any]) -> dict[int, Mask]:
+    """For `where` and the like: by the id of each operand, the elements that reach the result."""
+    condition = next((o for o in operands if o.format.name == "bool"), operands[0])
+    chosen = condition.values.astype(bool)
+    arms = [value for value in given if value is not condition.array][:2]
+    masks = (~chosen, chosen) if word == "masked_fill" else (chosen, ~chosen)
+    taken = {id(condition.array): np.asarray(False)}
+    for arm, mask in zip(arms, masks, strict=False):
+        taken[id(arm)] = mask | taken.get(id(arm), False)
+    return taken
+
+
+def _rounded_up(bound: float, dtype: np.dtype[Any]) -> Any:
+    rounded = dtype.type(bound)
+    return rounded if float(rounded) >= bound else np.nextafter(rounded, dtype.type(np.inf))

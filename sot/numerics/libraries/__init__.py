@@ -1,0 +1,73 @@
+"""Reading the values of arrays. Each library has a module here, loaded with its first array."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class UnreadableError(Exception):
+    """The array has no values now, like a meta tensor or a tracer."""
+
+
+class Reader:
+    """No method changes an array, joins autograd or runs the user's code."""
+
+    is_asynchronous = False
+    """Whether ops return before their work is done even on the CPU."""
+
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        """The values on the host, perhaps not copied; as float32 if NumPy lacks their type."""
+        raise NotImplementedError
+
+    def extremes(self, array: Any) -> tuple[float, float]:
+        """Bounds of the values, of which one is NaN if a value is."""
+        values = self.to_numpy(array)
+        if not values.size:
+            return 0.0, 0.0
+        if values.dtype.kind == "c":
+            values = magnitudes(values)
+        elif values.dtype.itemsize < 4:  # NumPy converts float16 much faster than it compares it
+            values = values.astype("float32")
+        return float(values.min()), float(values.max())
+
+    def copy(self, array: Any) -> Any:
+        """An array that keeps these values when `array` is written to."""
+        raise NotImplementedError
+
+    def part(self, array: Any, index: Any) -> Any:
+        """The elements that `array[index] = ...` has written."""
+        return array[index]
+
+    def written_by(self, op: str, args: Sequence[Any]) -> list[Any]:
+        """The arrays that an op with no result has filled, and that are not its arguments."""
+        return []
+
+    def held_by(self, helper: Any) -> list[Any]:
+        """The arrays that an object of the library, itself no array, brings to an op."""
+        return []
+
+    def wait(self, array: Any) -> None:
+        """If the library `is_asynchronous`: return once the values are there."""
+
+    def queued_on(self, array: Any) -> str:
+        """The accelerator that may still be computing the array; empty if there is none."""
+        return ""
+
+
+def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+    """For complex numbers, the larger part: unlike `abs`, it cannot overflow or hide a NaN."""
+    import numpy as np
+
+    return np.asarray(np.maximum(abs(values.real), abs(values.imag)))
+
+
+@cache
+def reader_for(library: str) -> Reader:
+    reader: Reader = importlib.import_module(f"{__name__}.{library}").READER
+    return reader

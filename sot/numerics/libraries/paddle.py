@@ -1,0 +1,42 @@
+"""The values of Paddle's tensors, on any device."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+
+from sot.numerics.libraries import Reader, UnreadableError
+
+_NOT_IN_NUMPY = (paddle.bfloat16, paddle.float8_e4m3fn, paddle.float8_e5m2)
+
+
+def _dense(tensor: Any) -> Any:
+    if not isinstance(tensor, paddle.Tensor) or not paddle.in_dynamic_mode():
+        raise UnreadableError("a static graph has no values")
+    if tensor.is_sparse():
+        tensor = tensor.values()
+    if tensor.size and not tensor._is_initialized():
+        raise UnreadableError("the tensor has no values yet")
+    return tensor.detach()
+
+
+class Paddle(Reader):
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        array = _dense(array)
+        return np.asarray(
+            (array.astype("float32") if array.dtype in _NOT_IN_NUMPY else array).numpy()
+        )
+
+    def copy(self, array: Any) -> Any:
+        return _dense(array).clone()
+
+    def part(self, array: Any, index: Any) -> Any:
+        return _dense(array)[index]
+
+    def queued_on(self, array: Any) -> str:
+        is_queued = isinstance(array, paddle.Tensor) and not array.place.is_cpu_place()
+        return str(array.place).removeprefix("Place(").removesuffix(")") if is_queued else ""
+
+
+READER = Paddle()

@@ -1,0 +1,112 @@
+"""The user's names for modules and arrays, found without running the user's code."""
+
+from __future__ import annotations
+
+from collections import UserDict, deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any
+
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+
+_MAX_SEARCHED = 20_000
+_MAX_NESTING = 8
+_REGISTERS = ("_modules", "_parameters", "_buffers", "_sub_layers")
+
+
+def _attributes(value: Any) -> dict[Any, Any]:
+    if issubclass(type(value), type | ModuleType | FunctionType):
+        return {}
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    cls = type(value)
+    if issubclass(cls, dict):
+        return dict.items(value)
+    if issubclass(cls, tuple | list):
+        return enumerate(tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value))
+    return None
+
+
+def leaves(name: str, value: Any, seen: set[int], nesting: int = 0) -> Iterator[tuple[str, Any]]:
+    """What an argument holds in containers and dataclasses, each with its expression."""
+    if id(value) in seen or nesting > _MAX_NESTING:
+        return
+    seen.add(id(value))
+    bases = mro_of(type(value))
+    items = _items(_attributes(value).get("data") if UserDict in bases else value)
+    if items is not None:
+        for key, item in items:
+            if id(type(item)) not in SCALARS:
+                label = repr(key) if id(type(key)) in SCALARS else "..."
+                yield from leaves(f"{name}[{label}]", item, seen, nesting + 1)
+    elif any("__dataclass_fields__" in namespace_of(base) for base in bases):
+        for key, item in _attributes(value).items():
+            yield from leaves(f"{name}.{key}", item, seen, nesting + 1)
+    else:
+        yield name, value
+
+
+def path_to(root: Any, wanted: Any) -> list[str] | None:
+    """The attributes, keys and indices by which `root` holds `wanted`."""
+    queue: deque[tuple[Any, list[str]]] = deque([(root, [])])
+    seen = {id(root)}
+    while queue and len(seen) < _MAX_SEARCHED:
+        holder, path = queue.popleft()
+        items = _items(holder)
+        for key, child in islice(items or _attributes(holder).items(), _MAX_SEARCHED):
+            if id(type(child)) in SCALARS or id(child) in seen or type(key) not in (str, int):
+                continue
+            seen.add(id(child))
+            found = path if key in _REGISTERS else [*path, str(key)]
+            if child is wanted:
+                return found
+            queue.append((child, found))
+    return None
+
+
+class ModulePaths:
+    """Where the `self` of a frame is within the outermost `self` that holds it."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, int], list[str] | None] = {}
+
+    def at(self, frame: Frame) -> tuple[list[str], Any]:
+        """The path, and the module itself; NULL if no method is running."""
+        path: list[str] = []
+        module = NULL
+        for caller in [*frame.callers()][::-1]:
+            if not caller.code.co_argcount or caller.code.co_varnames[0] != "self":
+                continue
+            owner = caller.variables().get("self", module)
+            if owner is not module:
+                steps = None if module is NULL else self._between(module, owner)
+                if steps is not None or not path:
+                    path, module = path + (steps or []), owner
+        return path, module
+
+    def _between(self, outer: Any, inner: Any) -> list[str] | None:
+        key = id(outer), id(inner)
+        if key not in self._known:
+            self._known[key] = path_to(outer, inner)
+        return self._known[key]
+
+    def name_of(self, frame: Frame, array: Any) -> str:
+        """For an array that the frame's op has read."""
+        path, module = self.at(frame)
+        steps = None if module is NULL else path_to(module, array)
+        if steps is not None:
+            return ".".join(path + steps)
+        for caller in frame.callers():
+            used = {name: caller.globals.get(name) for name in caller.code.co_names}
+            steps = path_to(used | caller.variables(), array)
+            if steps is not None:
+                return ".".join(steps)
+        return ""

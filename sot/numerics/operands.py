@@ -1,0 +1,119 @@
+"""The arrays that go into and come out of an op, whatever their library."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attrs import evolve
+
+from sot.arrays.adapter import ArrayTypes, adapter_for, module_of
+from sot.numerics.libraries import Reader, magnitudes, reader_for
+from sot.numerics.ranges import FLOAT16_MAX, LARGEST, LIMITS
+from sot.numerics.summary import ArraySummary, summarize
+from sot.simulator.kinds import SCALARS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_MAX_NESTING = 8
+
+
+class Format(NamedTuple):
+    """A dtype."""
+
+    name: str
+    largest: float
+    """0 unless it is a floating-point type."""
+    bound: float
+    """Sound values are of a smaller magnitude."""
+
+
+class Operand:
+    def __init__(self, array: Any, reader: Reader, format: Format, is_parameter: bool) -> None:
+        self.array = array
+        self.source = array
+        """What to read: for the input of an in-place op, a copy made before it."""
+        self.reader = reader
+        self.format = format
+        self.is_parameter = is_parameter
+        self.is_wide = False
+
+    def is_below(self, bound: float) -> bool:
+        low, high = self.reader.extremes(self.source)
+        return -bound < low and high < bound
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return self.reader.to_numpy(self.source)
+
+    @cached_property
+    def reals(self) -> NDArray[Any]:
+        values = self.values
+        if values.dtype.kind == "c":
+            return magnitudes(values)
+        return values.astype("float32") if values.dtype.itemsize < 4 else values
+
+    def summary(self) -> ArraySummary:
+        return evolve(summarize(self.values), dtype=self.format.name)
+
+
+class Operands:
+    """Finds the arrays among values."""
+
+    def __init__(self, arrays: ArrayTypes) -> None:
+        self._arrays = arrays
+        self._formats: dict[Any, Format] = {}
+
+    def of(self, array: Any) -> Operand | None:
+        adapter = self._arrays.adapter_of(array)
+        if adapter is None:
+            return None
+        dtype = adapter.describe(array)[1]
+        key = adapter, dtype  # the dtypes of two libraries may not like being compared
+        format = self._formats.get(key) or self._formats.setdefault(key, _format_of(dtype))
+        weights = adapter.parameter_type
+        is_parameter = weights is not None and type.__subclasscheck__(weights, type(array))
+        return Operand(array, reader_for(adapter.name), format, is_parameter)
+
+    def among(self, values: Iterable[Any], nesting: int = _MAX_NESTING) -> list[Operand]:
+        found = []
+        for value in values:
+            if id(type(value)) not in SCALARS:
+                operand = self.of(value)
+                if operand is not None:
+                    found.append(operand)
+                elif nesting:
+                    found += self.among(_parts(value), nesting - 1)
+        return found
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    cls = type(value)
+    if issubclass(cls, tuple | list):
+        return tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value)
+    if issubclass(cls, dict):
+        return dict.values(value)
+    adapter = adapter_for(module_of(cls).partition(".")[0])
+    return reader_for(adapter.name).held_by(value) if adapter else ()
+
+
+def special_constants(values: Iterable[Any], nesting: int = _MAX_NESTING) -> set[float]:
+    """The Python numbers among `values` that are NaN, infinite or a `finfo` limit."""
+    found = set()
+    for value in values:
+        if type(value) is float or type(value) is int:
+            if abs(value) in LIMITS or (type(value) is float and not math.isfinite(value)):
+                found.add(float(value) if value == value else math.nan)
+        elif nesting and (type(value) is list or type(value) is tuple):
+            found |= special_constants(value, nesting - 1)
+    return found
+
+
+def _format_of(dtype: Any) -> Format:
+    name = str(dtype).rpartition(".")[2]
+    if name[0] in "<>":  # NumPy's other byte order
+        name = dtype.name
+    return Format(name, LARGEST.get(name, 0.0), FLOAT16_MAX if name == "float16" else math.inf)

@@ -1,0 +1,79 @@
+"""What an op does with the elements of its operands, told by its name in any library."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+CASTS = _words("to type type_as astype cast asarray as_tensor convert_element_type")
+WIDENINGS = _words("float double float32 float64")
+SELECTIONS = _words("where select masked_fill")
+_ARITHMETIC = _words(
+    "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift subtract multiply"
+)
+_ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | _ARITHMETIC - {"matmul"}) | _words("""
+    abs absolute acos acosh addcdiv addcmul arccos arccosh arcsin arcsinh arctan arctan2 arctanh
+    array asin asinh atan atan2 atanh bfloat16 bool ceil clamp clamp_max clamp_min clip clone copy
+    copysign cos cosh cpu cuda div divide dropout elu eq equal erf erfinv exp exp2 expm1 float16
+    float_power floor floor_divide fmax fmin fmod ge gelu greater greater_equal gt half hypot int
+    int32 int64 invert ldexp le leaky_relu lerp less less_equal lgamma log log10 log1p log2
+    logaddexp logical_and logical_not logical_or logit long lt max maximum min minimum nan_to_num ne
+    neg negative not_equal pos power reciprocal relu remainder round rsqrt rsub scale sigmoid sign
+    silu sin sinh softplus sqrt square tan tanh to_tensor true_divide trunc xlogy
+""")
+_VIEWS = _words("""
+    H T broadcast_to chunk contiguous data detach expand expand_as expand_dims flatten getitem grad
+    mT moveaxis movedim narrow permute ravel requires_grad reshape split squeeze stop_gradient
+    swapaxes t transpose unbind unflatten unsqueeze view view_as
+""")
+_BLIND = _words("""
+    empty empty_like empty_permuted empty_strided isfinite isinf isnan isneginf isposinf ndarray
+    new new_empty new_empty_strided new_ones new_zeros ones_like rand_like randn_like resize
+    resize_as zeros_like Tensor FloatTensor HalfTensor DoubleTensor
+""")
+_IGNORE_THEIR_FIRST = _words("full_like new_full new_tensor")
+_OVERWRITE = _words("""
+    bernoulli_ copy_ copyto exponential_ fill fill_ normal_ random_ uniform_ zero_ _foreach_copy_
+    _foreach_zero_
+""")
+_WRITE = _words("copyto fill fill_diagonal place put put_along_axis putmask at")
+
+
+class Traits(NamedTuple):
+    word: str
+    """The last part of the name, without what marks a variant, like the `_` of `add_`."""
+    is_blind: bool
+    """It reads no values, and its result is harmless or not yet written."""
+    is_view: bool
+    """Its results hold only elements of its first operand."""
+    is_elementwise: bool
+    in_place: bool
+    reads_first: bool
+
+
+@cache
+def traits_of(name: str) -> Traits:
+    owner, _, last = name.rpartition(".")
+    word = last.strip("_")
+    augmented = word[:1] == "i" and word[1:] in _ARITHMETIC
+    if augmented or (word[:1] == "r" and word[1:] in _ARITHMETIC):
+        word = word[1:]
+    in_place = (
+        augmented
+        or (last.endswith("_") and not last.endswith("__") and owner != "operator")
+        or (last in _WRITE and owner.startswith("numpy"))
+    )
+    is_view = word in _VIEWS or (word == "select" and owner.startswith("torch"))
+    return Traits(
+        word=word,
+        is_blind=word in _BLIND,
+        is_view=is_view,
+        is_elementwise=word in _ELEMENTWISE and not is_view,
+        in_place=in_place and not is_view,
+        reads_first=last not in _OVERWRITE and word not in _IGNORE_THEIR_FIRST,
+    )

@@ -1,0 +1,74 @@
+"""A bad value is a finding only once it is clear that no `where` discards it."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sot.numerics.elements import Mask
+
+MAX_CARRIERS = 32
+"""Values that have gone into this many arrays are not about to be discarded."""
+
+
+class Origin:
+    """Bad values that one op has made, and the arrays that they have gone into."""
+
+    def __init__(self, finding: Any) -> None:
+        self.finding = finding
+        self.carriers: list[Taint] = []
+        self.is_confirmed = False
+        self.is_new = True
+
+    def enter(self, taint: Taint, array: Any, elements: Mask) -> None:
+        if self.is_confirmed:
+            return
+        if self not in taint.origins:
+            self.carriers.append(taint)
+        taint.origins[self] = elements | taint.origins.get(self, False)
+        if type(array).__weakrefoffset__:
+            taint.reference = weakref.ref(array)
+        if len(self.carriers) > MAX_CARRIERS:
+            self.confirm()
+
+    def confirm(self) -> None:
+        self.is_confirmed = True
+        self.release()
+
+    def release(self) -> None:
+        for taint in self.carriers:
+            del taint.origins[self]
+            if not taint.origins:
+                taint.reference = None
+        self.carriers.clear()
+
+    @property
+    def is_decided(self) -> bool:
+        return not any(taint.is_alive or taint.is_awaited for taint in self.carriers)
+
+    @property
+    def stands(self) -> bool:
+        """Whether the values are still held, or went anywhere but into a `where`."""
+        return self.is_confirmed or any(t.is_alive or not t.is_used for t in self.carriers)
+
+
+class Taint:
+    """What is known of an array that has bad values, or elements computed from some."""
+
+    def __init__(self, blamed: bool) -> None:
+        self.blamed = blamed
+        """Whether they come from a finding. If not they are deliberate, like a mask."""
+        self.origins: dict[Origin, Mask] = {}
+        """The origins that are yet to be decided, with the elements that each has reached."""
+        self.is_used = False
+        self.reference: weakref.ref[Any] | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.reference is not None and self.reference() is not None
+
+    @property
+    def is_awaited(self) -> bool:
+        """NumPy's scalars take no weak reference, so one counts as there until it is used."""
+        return self.reference is None and not self.is_used
