@@ -14,7 +14,12 @@ from sot.simulator import Route
 from sot.simulator.kinds import mro_of
 from sot.simulator.stubs import PACKAGE_FOLDER
 
-ADAPTERS = {"jax": "sot.arrays.jax", "numpy": "sot.arrays.numpy", "torch": "sot.arrays.torch"}
+ADAPTERS = {
+    "jax": "sot.arrays.jax",
+    "numpy": "sot.arrays.numpy",
+    "torch": "sot.arrays.torch",
+    "paddle": "sot.arrays.paddle",
+}
 """The module with the `ADAPTER` of each top-level package."""
 
 STANDARD_LIBRARY = "stdlib"

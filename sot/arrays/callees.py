@@ -54,7 +54,9 @@ def _module_and_name(function: Any) -> tuple[str, str]:
         return _text(function.__module__), function.__name__
     if module_of(cls) == "builtins" and is_class(getattr(function, "__objclass__", None)):
         owner = function.__objclass__
-        return module_of(owner), f"{owner.__qualname__}.{function.__name__}"
+        # A type made in C may name no module. It then goes by the class that wraps it.
+        module = module_of(owner) or next(map(module_of, type.__subclasses__(owner)), "")
+        return module, f"{owner.__qualname__}.{function.__name__}"
     module = module_of(cls)
     if adapter_for(module.partition(".")[0]) and type(getattr(function, "__name__", 0)) is str:
         return _text(getattr(function, "__module__", module)) or module, function.__name__

@@ -5,7 +5,7 @@ import sys
 
 from sot.targets.rules import Target
 
-TARGETS = {"dynamo": "sot.targets.dynamo", "jax": "sot.targets.jax"}
+TARGETS = {"dynamo": "sot.targets.dynamo", "jax": "sot.targets.jax", "paddle": "sot.targets.paddle"}
 """The module with the `TARGET` of each name."""
 DEFAULT_TARGET = "dynamo"
 

@@ -17,6 +17,7 @@ STANDINS = {
     "jax": "sot.arrays.standins.jax",
     "numpy": "sot.arrays.standins.numpy",
     "torch": "sot.arrays.standins.torch",
+    "paddle": "sot.arrays.standins.paddle",
 }
 """The module with the `STANDINS` of each library."""
 

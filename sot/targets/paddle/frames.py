@@ -1,0 +1,161 @@
+"""What SOT does with the frames on the stack when it meets a break.
+
+It translates one frame, a root, and inlines the callees. After a break the call in progress is
+made for real, and so its callee becomes a root, and so on down. Each root either resumes after
+its current instruction, or is abandoned: run again uncompiled, with each of its callees a root.
+"""
+
+from __future__ import annotations
+
+import sys
+from inspect import CO_OPTIMIZED
+from types import CodeType
+from typing import Any
+
+from sot.arrays.adapter import library_of, module_of
+from sot.graph.places import Site
+from sot.simulator import Frame
+from sot.simulator.kinds import Kind
+from sot.targets import flow
+from sot.targets.compilation import Cost
+from sot.targets.rules import Rule
+
+_MARKER = "___jit_transform_options___"
+
+
+class Fallback(Rule):
+    """A rule on which SOT abandons the root frame, where others let it resume."""
+
+    __slots__ = ()
+
+
+class Shutdown(Fallback):
+    """A fallback after which SOT does not translate the frame's callees either."""
+
+    __slots__ = ()
+
+
+class Ledger:
+    """What is known of one frame. It refers to none of the frame's values."""
+
+    is_root = False
+    is_unseen = False
+    """Whether SOT runs it without simulating it, as part of an op or of a property."""
+    made_root_by: Cost | None = None
+    lost_to: Cost | None = None
+    """The break since which it runs uncompiled."""
+    sealed_by: Cost | None = None
+    """The break since which its callees do too."""
+    latent: tuple[Rule, Site] | None = None
+    """The first rule that holds for it only as a root."""
+    latest: tuple[int, Cost] | None = None
+    """The offset of its last break, and that break."""
+    makes_iterator: int | None = None
+    """If the call in progress gives an iterator that SOT can follow, the breaks before it."""
+    compares: str = ""
+    """The `any`, `all`, `min` or `max` in progress, if its items have not been seen yet."""
+    ops = 0
+
+    def __init__(self) -> None:
+        self.callees: dict[int, Ledger] = {}
+        """By the id of their code, those inlined since it began or last resumed."""
+
+
+def is_users(code: CodeType) -> bool:
+    if not code.co_flags & CO_OPTIMIZED or library_of(code.co_filename) is not None:
+        return False
+    # The methods that `dataclasses` and `namedtuple` write.
+    generated = code.co_qualname.startswith("__create_fn__") or code.co_varnames[:1] == ("_cls",)
+    return not (generated and code.co_filename == "<string>")
+
+
+def is_sequential(code: CodeType) -> bool:
+    """The one function of Paddle's own that can be a root."""
+    return code.co_qualname == "Sequential.forward" and library_of(code.co_filename) == "paddle"
+
+
+def name_of(code: CodeType) -> str:
+    return code.co_qualname.rpartition("<locals>.")[2]
+
+
+def is_marked_whole(marked: Any) -> bool:
+    """Whether `paddle.jit.marker` makes one op of a function or of a class of layers."""
+    options = (
+        Kind(marked).lookup(_MARKER) if isinstance(marked, type) else vars(marked).get(_MARKER)
+    )
+    if not module_of(type(options)).startswith("paddle."):
+        return False
+    return options.need_capture_control_flow() or not options.need_transform(
+        options.ToStaticMode.SOT
+    )
+
+
+def is_one_op(frame: Frame) -> bool:
+    """Whether a frame of Paddle's calls a layer that SOT takes whole."""
+    if frame.code.co_qualname != "Layer.__call__":
+        return False
+    cls = type(frame.locals[0])
+    is_builtin = module_of(cls).startswith("paddle.nn.") and cls.__name__ not in (
+        "Sequential",
+        "RNN",
+    )
+    return (is_builtin and not has_hooks(frame.locals[0])) or is_marked_whole(cls)
+
+
+def has_hooks(layer: Any) -> bool:
+    state = Kind(type(layer)).instance_dict(layer) or {}
+    return bool(state.get("_forward_pre_hooks") or state.get("_forward_post_hooks"))
+
+
+def is_property(frame: Frame, caller: Frame) -> bool:
+    if frame.program.positional != 1:
+        return False
+    return any(op in ("LOAD_ATTR", "LOAD_METHOD") for op in flow.operations_at(caller))
+
+
+def has_cells(code: CodeType) -> bool:
+    return bool(code.co_freevars or code.co_cellvars)
+
+
+def loop_ahead(frame: Frame) -> tuple[int, int] | None:
+    """The start and end of the `for` whose iterable the current instruction takes."""
+    block = frame.program.listing.block(frame.at)
+    return (block[1][2], block[1][1]) if block[1][0] == "FOR_ITER" else None
+
+
+def is_in_loop(frame: Frame) -> bool:
+    """The test of a `while` that decides on array data is not in it: there SOT resumes."""
+    here, code, listing = frame.at, flow.instructions(frame), frame.program.listing
+    # CPython compiles the test of a `while` twice, and the first copy is before the loop.
+    branch = flow.branch(frame)
+    if branch is not None:
+        copies = (at for op, _, at in code if op == branch[0])
+        here = next(at for at in copies if listing.span(at) == listing.span(branch[2]))
+    for op, arg, at in code:
+        if op == "FOR_ITER" and at <= here < arg:
+            return True
+        if here <= at and any(target <= here for target in flow.jump_targets(op, arg)):
+            return True
+    return "GET_ITER" in flow.operations_at(frame) and loop_ahead(frame) is not None
+
+
+def why_abandoned(frame: Frame) -> str | None:
+    """Why a root cannot resume after its current instruction; it completes "this is ..., so"."""
+    key = why_abandoned, frame.at
+    if key not in frame.program.derived:
+        code, why = frame.code, None
+        if is_in_loop(frame):
+            why = "inside a loop"
+        elif "__class__" in code.co_freevars:
+            why = "in a function that calls `super()`"
+        elif has_cells(code):
+            name = (*code.co_freevars, *code.co_cellvars)[0]
+            why = f"in a function that shares `{name}` with an inner or outer one"
+        frame.program.derived[key] = why
+    found: str | None = frame.program.derived[key]
+    return found
+
+
+def is_checked(code: CodeType, check: str) -> bool:
+    """Whether a check of Paddle's `psdb` is on this code."""
+    return code in getattr(sys.modules.get("paddle.jit.sot.psdb"), check, ())

@@ -1,0 +1,106 @@
+"""The kinds of value that SOT tells apart. Finding one's kind runs none of the user's code."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import Enum
+from types import FunctionType
+from typing import Any
+
+from sot.arrays.adapter import library_of, module_of
+from sot.decode import NULL
+from sot.simulator.kinds import SCALARS, mro_of
+from sot.targets.events import Call
+
+_DICTS: tuple[dict[Any, Any], ...] = {}, OrderedDict()
+_VIEWS = [getattr(d, view)() for d in _DICTS for view in ("keys", "values", "items")]
+_EXACT = {
+    **dict.fromkeys(SCALARS, "constant"),
+    **{id(cls): cls.__name__ for cls in (list, tuple, dict, range, slice, set)},
+    **{id(type(view)): "view" for view in _VIEWS},
+    id(OrderedDict): "dict",
+    id(frozenset): "set",
+    id(type(...)): "unknown",
+}
+_BY_BASE = {
+    ("paddle", "Tensor"): "tensor",
+    ("paddle", "Size"): "list",
+    ("paddle", "DataType"): "dtype",
+    ("paddle", "TensorSize"): "constant",
+    ("paddle", "VarType"): "dtype",
+    ("paddle", "Place"): "place",
+    ("paddle", "Sequential"): "layers",
+    ("paddle", "LayerList"): "layers",
+    ("paddle", "LayerDict"): "layers",
+    ("paddle", "ParameterList"): "parameters",
+    ("paddle", "Layer"): "layer",
+    ("numpy", "ndarray"): "ndarray",
+    ("numpy", "generic"): "scalar",
+    ("numpy", "dtype"): "dtype",
+    ("sot", "Unknown"): "unknown",
+    ("builtins", "tuple"): "tuple",
+}
+NUMBERS = frozenset(("constant", "scalar", "unknown"))
+SEQUENCES = frozenset(("list", "tuple", "unknown"))
+CONTAINERS = SEQUENCES | {"dict", "range"}
+
+
+def kind_of(value: Any) -> str:
+    """One of the names above, or `enum`, `record` (a dataclass) or `object`.
+
+    `unknown` is what `explain` has in place of a value from data; no rule holds it against code.
+    """
+    cls = type(value)
+    kind = _EXACT.get(id(cls))
+    if kind is not None:
+        return kind
+    for base in mro_of(cls):
+        kind = _BY_BASE.get((module_of(base).partition(".")[0], base.__name__))
+        if kind is not None:
+            return kind
+    return "enum" if issubclass(cls, Enum) else "record" if is_record(cls) else "object"
+
+
+def is_record(cls: type) -> bool:
+    return any("__dataclass_fields__" in vars(base) for base in mro_of(cls))
+
+
+def kinds(call: Call) -> list[str]:
+    return [kind_of(value) for value in call.args]
+
+
+def first_is(*wanted: str) -> Callable[[Call], bool]:
+    return lambda call: bool(call.args) and kind_of(call.args[0]) in wanted
+
+
+def first_is_not(*allowed: str) -> Callable[[Call], bool]:
+    return lambda call: kind_of(call.args[0]) not in (*allowed, "unknown")
+
+
+def holds_tensor(call: Call, value: Any) -> bool:
+    value = call.compilation.host.contents(value)
+    parts = list(value.values()) if type(value) is dict else value
+    return any(call.library(array) == "paddle" for array in call.arrays_in(parts, 3))
+
+
+def special_method(call: Call, value: Any, name: str) -> Any:
+    """`type(value).name`, or None."""
+    method = call.frame.machine.kind(type(value)).lookup(name)
+    return None if method is NULL else method
+
+
+def has_own(call: Call, value: Any, name: str) -> bool:
+    """Whether the user has written this special method, so that SOT inlines it."""
+    method = special_method(call, value, name)
+    return type(method) is FunctionType and library_of(method.__code__.co_filename) is None
+
+
+def can_iterate(call: Call, value: Any) -> bool:
+    kind = kind_of(value)
+    if kind in CONTAINERS or kind in ("view", "tensor", "layers"):
+        return True
+    if call.compilation.has_made(value):
+        return True
+    in_python = has_own(call, value, "__iter__") or has_own(call, value, "__getitem__")
+    return in_python and special_method(call, value, "__next__") is None
