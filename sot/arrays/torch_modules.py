@@ -9,8 +9,8 @@ import torch
 from torch.nn.modules import module as plumbing
 
 from sot.simulator import Frame, Keywords, Route
-from sot.simulator.attributes import get_attribute
-from sot.simulator.handlers.objects import push
+from sot.simulator.handlers.objects import load_attr, push
+from sot.simulator.native import run_native
 from sot.simulator.program import Stack
 from sot.simulator.shortcuts import TailCall
 
@@ -48,7 +48,9 @@ def _begin_call_impl(frame: Frame, stack: Stack, _: Any) -> Frame:
 def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     module, args, kwargs = frame.locals
     machine = frame.machine
-    forward = machine.finish(get_attribute(frame, module, "forward"))
+    stack.append(module)
+    computing = load_attr(frame, stack, "forward")
+    forward = stack.pop() if computing is None else machine.execute(computing)
     return push(stack, machine.call(frame, forward, list(args), kwargs))
 
 
@@ -57,7 +59,7 @@ def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any
     # Marks on the arguments follow only real instructions.
     if args and machine.writes_directly and frame.watch is None and not _is_jit_tracing():
         module = args[0]
-        kind = machine.kind(type(module))
+        kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
         if (
             kind.getattribute is _generic_getattribute
             and kind.lookup("_call_impl") is _CALL_IMPL.function
@@ -76,7 +78,8 @@ def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
     machine = frame.machine
     if len(args) == 2 and not kwargs and type(args[1]) is str and machine.writes_directly:
         module, name = args
-        if machine.kind(type(module)).getattribute is _generic_getattribute:
+        kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
+        if kind.getattribute is _generic_getattribute:
             state = module.__dict__
             for registry in _REGISTRIES:
                 members = state.get(registry)
@@ -85,6 +88,10 @@ def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
                 if name in members:
                     machine.world.read_member(frame, module, registry, name)
                     return members[name]
+            else:
+                for registry in _REGISTRIES:
+                    machine.world.read_member(frame, module, registry, name)
+                return run_native(frame, function, args)  # to raise
     return machine.inline(frame, function, args, kwargs)
 
 

@@ -1,16 +1,21 @@
 """All that the simulator needs to know of one code object, each part read on first use."""
 
+import ctypes
 import dis
 import weakref
 from collections.abc import Callable
 from functools import cached_property
 from opcode import opname
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bytecode.concrete import ExceptionTableEntry
 
 from sot.decode.translate import Instruction, read_block
+
+_line_at: Callable[[Any, int], int] = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.py_object, ctypes.c_int
+)(("PyCode_Addr2Line", ctypes.pythonapi))
 
 
 class Span(NamedTuple):
@@ -59,6 +64,11 @@ class Listing:
     @cached_property
     def positions(self) -> list[tuple[int | None, ...]]:
         return list(self.code.co_positions())
+
+    def line(self, at: int) -> int:
+        """`span(at).line`, without working out every position."""
+        line = _line_at(self._code(), 2 * at)
+        return line if line >= 0 else self.span(at).line
 
     def span(self, at: int) -> Span:
         """Where an instruction is; one that the compiler made up borrows from the one before."""

@@ -80,25 +80,28 @@ class Recorder:
 
     def arguments(self, values: Sequence[Any], nesting: int = 0) -> tuple[Any, ...]:
         """`values` in the form that an `Op` keeps."""
-        return tuple([v if id(type(v)) in _KEPT else self._argument(v, nesting) for v in values])
-
-    def _argument(self, value: Any, nesting: int) -> Any:
-        cls = type(value)
-        if cls is slice:
-            return slice(*self.arguments((value.start, value.stop, value.step), nesting))
-        if cls is tuple or cls is list:
-            if len(value) <= _MAX_ITEMS and nesting < _MAX_NESTING:
-                return cls(self.arguments(value, nesting + 1))
-        elif (found := self.value_of(value)) is not None:
-            return found
-        elif id(cls) in self._arrays.constants:
-            return value
-        return Opaque(cls.__name__)
+        kept = []
+        for value in values:
+            cls = type(value)
+            if id(cls) in _KEPT:
+                kept.append(value)
+            elif cls is slice:
+                kept.append(slice(*self.arguments((value.start, value.stop, value.step), nesting)))
+            elif cls is tuple or cls is list:
+                small = len(value) <= _MAX_ITEMS and nesting < _MAX_NESTING
+                kept.append(
+                    cls(self.arguments(value, nesting + 1)) if small else Opaque(cls.__name__)
+                )
+            elif (found := self.value_of(value)) is not None:
+                kept.append(found)
+            else:
+                kept.append(value if id(cls) in self._arrays.constants else Opaque(cls.__name__))
+        return tuple(kept)
 
     def results(self, result: Any) -> list[Any]:
         """The arrays in what an op returned."""
         describer = self._arrays.describer
-        if describer(type(result)):
+        if self._arrays.describers.get(id(type(result))) or describer(type(result)):
             return [result]
         if issubclass(type(result), tuple | list):
             items = tuple.__iter__ if issubclass(type(result), tuple) else list.__iter__

@@ -29,6 +29,7 @@ _GENERIC_TYPES = (
 )  # fmt: skip
 _GENERIC_GETTERS = [cls.__getattribute__ for cls in _GENERIC_TYPES]
 _GENERIC = frozenset(map(id, _GENERIC_GETTERS))
+_OBJECT_GETTER = vars(object)["__getattribute__"]
 _TYPE_GETTER = vars(type)["__getattribute__"]
 _SUPER_GETTER = vars(super)["__getattribute__"]
 _MODULE_GETTER = vars(ModuleType)["__getattribute__"]
@@ -57,11 +58,31 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return _get_from_super(frame, owner, name)
     kind = machine.kinds.get(id(type(owner))) or machine.kind(type(owner))
     getter = kind.getattribute
-    in_c = type(getter) is WrapperDescriptorType
-    if not in_c and not machine.inlines(getter):
+    if type(getter) is WrapperDescriptorType:
+        return _get_or_fall_back(frame, kind, owner, name)
+    if (id(owner), name) in kind.uneventful_reads:
+        return run_native(frame, getattr, (owner, name))
+    if not machine.inlines(getter):
         return machine.native(frame, getattr, [owner, name])
+    before = machine.world.progress(frame) if machine.writes_directly else None
+    if (
+        before is None
+        or id(owner) not in machine.tracked
+        or _is_active(frame, kind.lookup(name), name)
+    ):
+        return _get_or_fall_back(frame, kind, owner, name)
+    # Configuration objects hook every read, and each layer repeats the same reads.
     try:
-        if in_c:
+        return machine.finish(_get_or_fall_back(frame, kind, owner, name))
+    finally:
+        if machine.world.progress(frame) == before:
+            kind.uneventful_reads.add((id(owner), name))
+
+
+def _get_or_fall_back(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
+    machine, getter = frame.machine, kind.getattribute
+    try:
+        if type(getter) is WrapperDescriptorType:
             found = _get_with(frame, getter, kind, owner, name)
         else:
             found = machine.call(frame, getter, [owner, name])
@@ -81,7 +102,7 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
         value = machine.world.read_attribute(frame, owner, name)
         if value is not NULL:
             return value
-    if name in kind.stored_names and getter is kind.getattribute:
+    if name in kind.plain_names and getter is _OBJECT_GETTER:
         try:
             return getter(owner, name)
         except Exception as error:
@@ -109,8 +130,11 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
         active = name not in (kind.instance_dict(owner) or ())
     elif getter is _MODULE_GETTER and found is NULL and name not in _MODULE_DICT.__get__(owner):
         return machine.native(frame, getter, [owner, name])  # its `__getattr__` may import
-    elif getter is kind.getattribute:
-        kind.stored_names.add(name)
+    else:
+        if getter is _OBJECT_GETTER:
+            kind.plain_names.add(name)
+        if getter is kind.getattribute:
+            kind.stored_names.add(name)
     if active:
         return _get_descriptor(frame, found, owner, kind.cls)
     return run_plain(frame, getter, (owner, name))
@@ -144,29 +168,43 @@ def _get_descriptor(frame: Frame, descriptor: Any, owner: Any, cls: type) -> Any
     return machine.call(frame, getter, [descriptor, owner, cls])
 
 
-def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
-    cls = _self_class(proxy)
+def _inherited(proxy: Any, name: str) -> Any:
+    """The class attribute that `super()` finds, as it is stored, or NULL."""
+    cls, start = _self_class(proxy), _this_class(proxy)
     if type(proxy) is super and cls is not None and name != "__class__":
         bases = iter(mro_of(cls))
-        start, instance = _this_class(proxy), _instance(proxy)
         for base in bases:
             if base is start:
                 break
-        for base in bases:
-            found = namespace_of(base).get(name, NULL)
-            if found is not NULL:
-                if id(type(found)) in _PASSIVE:
-                    return run_plain(frame, _SUPER_GETTER, (proxy, name))
-                if not _is_active(frame, found, name):
-                    break
-                return _get_descriptor(frame, found, None if instance is cls else instance, cls)
+        for namespace in map(namespace_of, bases):
+            if name in namespace:
+                return namespace[name]
+    return NULL
+
+
+def inherited_method(proxy: Any, name: str) -> tuple[Any, Any] | None:
+    """The function and the `self` of `super().name(...)`, if that is a plain method call."""
+    found, instance = _inherited(proxy, name), _instance(proxy)
+    plain = type(found) is FunctionType or type(found) is WrapperDescriptorType
+    return (found, instance) if plain and type(instance) is _self_class(proxy) else None
+
+
+def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
+    found = _inherited(proxy, name)
+    if _is_active(frame, found, name):
+        cls, instance = _self_class(proxy), _instance(proxy)
+        return _get_descriptor(frame, found, None if instance is cls else instance, cls)
     return run_native(frame, _SUPER_GETTER, (proxy, name))
 
 
 def optional_attribute(frame: Frame, owner: Any, name: str) -> Any:
     """`owner.name`, or NULL if there is none."""
     try:
-        return frame.machine.finish(get_attribute(frame, owner, name))
+        begun = get_attribute(frame, owner, name)
+        if type(begun) is not Frame:
+            return begun
+        begun.is_probe = True
+        return frame.machine.execute(begun)
     except Thrown as thrown:
         if not thrown.matches(AttributeError) or thrown.error is frame.machine.fatal:
             raise
@@ -177,7 +215,9 @@ def optional_attribute(frame: Frame, owner: Any, name: str) -> Any:
 def change_attribute(frame: Frame, owner: Any, name: str, *value: Any) -> None:
     """Set the attribute to `value`; with no value, delete it."""
     machine = frame.machine
-    method = machine.kind(type(owner)).lookup("__setattr__" if value else "__delattr__")
+    kind = machine.kind(type(owner))
+    kind.uneventful_reads.clear()
+    method = kind.lookup("__setattr__" if value else "__delattr__")
     if type(method) is FunctionType:
         machine.invoke(frame, method, [owner, name, *value])
     elif type(method) is WrapperDescriptorType:
@@ -195,7 +235,7 @@ def _change_with(frame: Frame, writer: Any, args: list[Any], kwargs: Keywords) -
         return
     owner, name, *value = args
     kind = machine.kind(type(owner))
-    found = kind.lookup(name)
+    found, hooked = kind.lookup(name), type(kind.getattribute) is not WrapperDescriptorType
     if found is not NULL and id(type(found)) not in _PASSIVE:
         method = machine.kind(type(found)).lookup("__set__" if sets else "__delete__")
         if method is _PROPERTY["__set__"] or method is _PROPERTY["__delete__"]:
@@ -206,8 +246,9 @@ def _change_with(frame: Frame, writer: Any, args: list[Any], kwargs: Keywords) -
         elif type(method) is FunctionType:
             machine.invoke(frame, method, [found, owner, *value])
             return
-    elif writer is setattr and kind.lookup("__setattr__") is object.__setattr__:
+    elif writer is setattr and kind.lookup("__setattr__") is object.__setattr__ and not hooked:
         kind.settable_names.add(name)
+    kind.uneventful_reads.clear()
     machine.native(frame, writer, args)
     if is_class(owner):
         machine.kinds.clear()
@@ -217,7 +258,7 @@ def _change_with(frame: Frame, writer: Any, args: list[Any], kwargs: Keywords) -
 def _getattribute(frame: Frame, getter: Any, args: list[Any], kwargs: Keywords) -> Any:
     if len(args) == 2 and not kwargs and type(args[1]) is str:
         owner, name = args
-        kind = frame.machine.kind(type(owner))
+        kind = frame.machine.kinds.get(id(type(owner))) or frame.machine.kind(type(owner))
         if issubclass(kind.cls, getter.__objclass__):
             return _get_with(frame, getter, kind, owner, name)
     return run_native(frame, getter, args, kwargs)

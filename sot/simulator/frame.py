@@ -29,11 +29,15 @@ class Frame:
     """Called with the result or the exception; what it returns is the call's result."""
     is_entry = False
     """Whether host code, not the parent's dispatch loop, is waiting for this frame."""
+    is_probe = False
+    """Whether an AttributeError that leaves this frame is only an answer, and is dropped."""
     handling = 0
     """How many `except` and `finally` blocks the frame is inside."""
     suspended = False
     delegate_exit: int | None = None
     """While suspended in `yield from` or `await`: where to go on when that is over."""
+    ledger: Any = None
+    """For the world to keep its notes on this frame."""
     watch: Any = None
     """The marks on this frame's values, if it has any."""
 
@@ -65,7 +69,7 @@ class Frame:
 
     @property
     def line(self) -> int:
-        return self.program.listing.span(self.at).line
+        return self.program.listing.line(self.at)
 
     def variables(self) -> dict[str, Any]:
         """The bound locals by name, with cells opened."""

@@ -72,7 +72,7 @@ def call_super(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) ->
     cls = cell_contents(frame.locals[code.co_freevars.index("__class__") - len(code.co_freevars)])
     if cls is NULL:
         raise raised(RuntimeError("super(): empty __class__ cell"))
-    if not is_class(cls):
+    if not issubclass(type(cls), type):
         raise raised(RuntimeError(f"super(): __class__ is not a type ({type(cls).__name__})"))
     return run_plain(frame, super, (cls, instance))
 

@@ -30,6 +30,12 @@ class Kind:
         self.fallback = self.lookup("__getattr__")
         self.stored_names: set[str] = set()
         """The attributes found to be read with no Python code or computation."""
+        self.fallback_names: set[str] = set()
+        """Those of them that the class lacks, and that `__getattr__` has had to supply."""
+        self.plain_names: set[str] = set()
+        """The same for `object.__getattribute__`, which an override may call."""
+        self.uneventful_reads: set[tuple[int, str]] = set()
+        """The instances, by id, and names for which its `__getattribute__` did nothing of note."""
         self.computed_names: dict[str, Any] = {}
         """The attributes that a C function of the class computes, with their descriptors."""
         self.settable_names: set[str] = set()

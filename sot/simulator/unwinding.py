@@ -29,6 +29,14 @@ def _name_the_attribute(frame: Frame, error: BaseException) -> None:
             error.name = name
 
 
+def _answers_a_probe(innermost: Frame) -> bool:
+    """Whether an AttributeError goes straight to a `hasattr`, so nobody reads its traceback."""
+    for frame in innermost.callers():
+        if frame.code.co_exceptiontable or frame.is_entry:
+            return frame.is_probe and not frame.code.co_exceptiontable
+    return False
+
+
 def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     """Move to the handler of `thrown` and return its frame; None if the entry frame is left."""
     machine, error = frame.machine, thrown.error
@@ -37,10 +45,11 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     if not thrown.again and not seen and error is not machine.fatal:
         machine.unwinding = id(error)
         machine.world.raised(frame, error)
+    unseen = type(error) is AttributeError and _answers_a_probe(frame)
     while True:
         entry = frame.program.listing.handler_at(frame.at)
         is_new = not thrown.again
-        if is_new:
+        if is_new and not unseen:
             add_to_traceback(frame, error, with_locals=entry is None)
         stopped_at = frame.at if thrown.at is None else thrown.at
         thrown.again, thrown.at = False, None
@@ -51,9 +60,9 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
             frame.stack.append(error)
             frame.cursor = iter(frame.blocks[entry.target])
             return frame
-        if frame.code.co_name in _ATTRIBUTE_HOOKS:
+        if frame.code.co_name in _ATTRIBUTE_HOOKS and not unseen:
             _name_the_attribute(frame, error)
-        if not is_new:
+        if not (is_new or unseen):
             leave_locals_in_traceback(frame, error, stopped_at)
         frame.release()
         if frame.on_exit is not None:

@@ -94,6 +94,7 @@ class Target:
     imports: Mapping[str, str] = field(factory=dict)
     """For the rules' examples: the statement that binds each name that `import NAME` does not."""
     _index: dict[str, list[int]] = field(init=False, factory=dict)
+    _tests: dict[Callable[[Callee], bool], list[int]] = field(init=False, factory=dict)
     _known: dict[Callee, tuple[Rule, ...]] = field(init=False, factory=dict)
 
     def add(self, rule: Rule) -> None:
@@ -101,13 +102,16 @@ class Target:
         others = (other for other in self.rules if other.name != rule.name)
         object.__setattr__(self, "rules", (rule, *others))
         self._index.clear()
+        self._tests.clear()
         self._known.clear()
         self.__attrs_post_init__()
 
     def __attrs_post_init__(self) -> None:
         for number, rule in enumerate(self.rules):
-            for name in rule.on.split() if isinstance(rule.on, str) else ["?"]:
+            for name in rule.on.split() if isinstance(rule.on, str) else ():
                 self._index.setdefault(name, []).append(number)
+            if not isinstance(rule.on, str):
+                self._tests.setdefault(rule.on, []).append(number)
 
     def names(self, callee: Callee) -> bool:
         """Whether a rule is on this very name."""
@@ -117,7 +121,7 @@ class Target:
         rules = self._known.get(callee)
         if rules is None:
             index, name = self._index, callee.name
-            numbers = {n for n in index.get("?", ()) if self.rules[n].on(callee)}  # type: ignore[operator]
+            numbers = {n for test, some in self._tests.items() if test(callee) for n in some}
             numbers.update(index.get(name, ()))
             while name:
                 name = name.rpartition(".")[0]

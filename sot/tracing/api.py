@@ -16,6 +16,8 @@ from sot.tracing.wrappers import parts_of, wrap
 _F = TypeVar("_F", bound=Callable[..., Any])
 _NOTHING: Any = object()
 
+list(adapters_in_use())  # now, so that the first traced call does not wait for them
+
 
 @overload
 def trace(function: _F, /, **options: Unpack[TraceOptions]) -> _F: ...

@@ -13,7 +13,6 @@ from typing import Any
 from attrs import fields_dict
 
 from sot.arrays.adapter import library_of
-from sot.arrays.callees import Callee
 from sot.collect.breakpoints import ACTIVE, ENVIRONMENT, active_breakpoints
 from sot.collect.collector import Collector
 from sot.collect.log import CALLS, FINDINGS, LOG
@@ -26,7 +25,7 @@ from sot.records.places import Place, at
 from sot.records.statistics import FunctionOps
 from sot.reporting.report import Report
 from sot.reporting.text import counted
-from sot.simulator import Frame, Keywords, Thrown
+from sot.simulator import Frame, Keywords
 from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.rules import Rule
@@ -50,7 +49,6 @@ class ObservedRun(PausableRun):
         self._in_flight: dict[tuple[int, int], Raised] = {}
         """The records of the latest exceptions, by the ids of the exception and its class."""
         self._last_group: Raised | None = None
-        self._failed_op = (0, "")
         self._first_ops: dict[Scope, int] = {}
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -66,12 +64,10 @@ class ObservedRun(PausableRun):
             return stepping.stepped(program)
         return program
 
-    def perform_op(self, callee: Callee, *call: Any, **options: Any) -> Any:
-        try:
-            return super().perform_op(callee, *call, **options)
-        except Thrown as thrown:
-            self._failed_op = id(thrown.error), callee.name
-            raise
+    def progress(self, frame: Frame) -> Hashable | None:
+        if ACTIVE or LOG.level or frame.context.eager_only or frame.watch is not None:
+            return None
+        return self.graph.ops, self.graph.cuts
 
     def broke(self, rule: Rule, call: Call) -> None:
         super().broke(rule, call)
@@ -118,7 +114,7 @@ class ObservedRun(PausableRun):
             )
 
     def _record(self, frame: Frame, error: BaseException, identity: tuple[int, int]) -> None:
-        (failed, op), self._failed_op = self._failed_op, (0, "")
+        (failed, op), self.failed_op = self.failed_op, (0, "")
         op, site = op if failed == id(error) else "", user_frame(frame) or frame
         name = exceptions.full_name(type(error))
         key = site.code.co_filename, site.line, id(frame.code), frame.at, name

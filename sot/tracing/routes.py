@@ -30,7 +30,7 @@ def plan(run: Run, function: Any) -> Route | None:
     if callee.adapter is not None and callee.adapter.target and not run.is_aimed:
         run.aim(callee.adapter.target)
     if DECLARED and is_declared(function):
-        return partial(run.perform_op, callee, False)
+        return _as_op(run, callee)
     taken = run.compilation.takes_over(function)
     if taken is not None:
         return taken
@@ -44,16 +44,23 @@ def plan(run: Run, function: Any) -> Route | None:
     return _plan(run, function, callee)
 
 
+def _as_op(run: Run, callee: Callee) -> Route:
+    perform = run.perform_op  # not `partial`, whose call from C costs twice as much
+    return lambda frame, function, args, kwargs: perform(
+        callee, False, frame, function, args, kwargs
+    )
+
+
 def for_op(run: Run, callee: Callee) -> Route:
     """The route that has rules judge a call, and records it as one op."""
-    return _judged(run, callee, partial(run.perform_op, callee, False))
+    return _judged(run, callee, _as_op(run, callee))
 
 
 def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
     """The route that reads an attribute which native code computes, like `x.T`."""
     if callee.adapter is None or callee.name.rpartition(".")[2] in _METADATA:
         return _judged(run, callee, run.real_route(getter))
-    return _judged(run, callee, partial(run.perform_op, callee, False))
+    return _judged(run, callee, _as_op(run, callee))
 
 
 def _by_identity(
@@ -94,10 +101,10 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if special is not None:
         return _judged(run, callee, special)
     if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
-        return _judged(run, callee, partial(run.perform_op, callee, False))
+        return _judged(run, callee, _as_op(run, callee))
     if callee.is_python:
         if run.compilation.is_opaque(function):
-            return partial(run.perform_op, callee, False)
+            return _as_op(run, callee)
         route = _judged(run, callee, _enter)
         return None if route is _enter else route
     real = run.real_route(function)
@@ -132,21 +139,27 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
     rules = tuple(filter(compilation.holds, run.target.rules_for(callee)))
     if not rules:
         return route
-    unscreened = [rule for rule in rules if rule.screen is None]
+    always = any(rule.screen is None for rule in rules)
     screens = [screen for screen in dict.fromkeys(rule.screen for rule in rules) if screen]
 
     def judge(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         passed = [screen for screen in screens if screen(compilation, args, kwargs)]
-        if not passed and not unscreened:
-            return None
-        likely = (
-            [r for r in rules if r.screen is None or r.screen in passed] if passed else unscreened
-        )
-        return run.judge(
-            likely, Call(callee, function, args, kwargs, frame, arrays, graph, compilation)
-        )
+        likely = [rule for rule in rules if rule.screen is None or rule.screen in passed]
+        call = Call(callee, function, args, kwargs, frame, arrays, graph, compilation)
+        return run.judge(likely, call)
 
     def judge_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        if not always:
+            try:  # `safely`, spelt out: nearly every call ends here
+                for screen in screens:
+                    if screen(compilation, args, kwargs):
+                        break
+                else:
+                    screen = None  # type: ignore[assignment]
+            except Exception as fault:
+                run.fault(frame, fault)
+            if screen is None:
+                return route(frame, function, args, kwargs)
         rule = run.safely(frame, judge, frame, function, args, kwargs)
         if rule is not None and plain is _enter and not rule.enters:
             # The compiler does not look inside what it breaks on.

@@ -19,7 +19,7 @@ from sot.records.breaks import Break
 from sot.records.coverage import Fallback, UnexaminedArm
 from sot.records.places import at
 from sot.reporting.report import Report
-from sot.simulator import Frame, Keywords, Machine, Route, World, this_thread
+from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
 from sot.simulator.native import run_native
 from sot.simulator.program import Program
 from sot.simulator.thrown import is_asynchronous
@@ -72,6 +72,8 @@ class Context:
 
 
 class Run(World):
+    failed_op = (0, "")
+    """The id of the latest exception that an op raised, and the op's name."""
     counts_for_process = True
     """Whether `sot.report()` includes what this run finds."""
     enters_caches = False
@@ -216,7 +218,11 @@ class Run(World):
         kwargs: Keywords,
     ) -> Any:
         """Call a function of an array library; with `writes`, one that changes `args[0]`."""
-        result = run_native(frame, function, args, kwargs)
+        try:
+            result = run_native(frame, function, args, kwargs)
+        except Thrown as thrown:
+            self.failed_op = id(thrown.error), callee.name
+            raise
         self.record_op(callee, writes, frame, args, kwargs, result)
         return result
 
@@ -240,7 +246,7 @@ class Run(World):
                 ):
                     results = self.graph.results(args[0])
                 if results:
-                    site = user_frame(frame) or frame
+                    site = frame if frame.program.is_users else user_frame(frame) or frame
                     op = self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
                     self.compilation.recorded(site, op)
             except Exception as fault:

@@ -218,11 +218,12 @@ def test_secrets_stay_out_of_the_report(monkeypatch):
     import os
 
     traced = sot.trace(lambda x: x * len(os.environ["SOT_TEST_VALUE"]))
-    for value in ("hunter2", "swordfish"):
+    values = [f"secret{number}" for number in (1, 2)]
+    for value in values:
         monkeypatch.setenv("SOT_TEST_VALUE", value)
         traced(X)
     text = str(sot.report(traced).to_dict())
-    assert sot.report(traced).recompiles and "hunter2" not in text and "swordfish" not in text
+    assert sot.report(traced).recompiles and not any(value in text for value in values)
 
 
 def test_deep_recursion_through_the_wrapper_works_on_every_call():

@@ -41,7 +41,7 @@ def build_set(frame: Frame, stack: Stack, count: int) -> None:
 @handler
 def build_map(frame: Frame, stack: Stack, count: int) -> None:
     """(key, value, ... -- dict)"""
-    flat = take(stack, 2 * count)
+    flat = take(stack, 2 * count) if count else []
     stack.append(dict_of(frame, flat[::2], flat[1::2]) if count else {})
 
 

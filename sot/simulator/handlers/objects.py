@@ -15,7 +15,7 @@ from sot.simulator.program import Stack, handler
 from sot.simulator.thrown import Thrown
 from sot.simulator.world import WHOLE
 
-_TEXT = {id(str)}
+_TEXT, _INDICES = {id(str)}, {id(int), id(type(None))}
 
 
 def push(stack: Stack, begun: Any) -> Frame | None:
@@ -43,12 +43,16 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
         try:
             if kind.fallback is NULL:
                 stack.append(getattr(owner, name))
-            else:
+                return None
+            # Asking first is cheaper than an AttributeError.
+            if name not in kind.fallback_names or name in kind.dict_getter(owner):  # type: ignore[misc]
                 stack.append(kind.getattribute(owner, name))
-            return None
+                return None
         except AttributeError as error:
             if kind.fallback is NULL:
                 raise Thrown(error) from None
+            if kind.dict_getter and kind.lookup(name) is NULL:
+                kind.fallback_names.add(name)
         except Exception as error:  # from a module's `__getattr__`
             raise Thrown(error) from None
         begun = call_special(frame, kind.fallback, owner, [name])
@@ -68,6 +72,11 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
 def load_method(frame: Frame, stack: Stack, name: str) -> Frame | None:
     """(owner -- NULL, bound method) or (owner -- function, owner)"""
     owner = stack[-1]
+    if type(owner) is super:
+        method = attributes.inherited_method(owner, name)
+        if method is not None:
+            stack[-1:] = method
+            return None
     kind = frame.machine.kinds.get(id(type(owner)))
     if kind is not None and name in kind.fixed_methods:
         stack[-1] = kind.fixed_methods[name]
@@ -180,7 +189,11 @@ def binary_subscr(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     key = stack.pop()
     container = stack[-1]
     cls, key_type = type(container), type(key)
-    if (key_type is int or key_type is str) and (cls is list or cls is tuple or cls is dict):
+    if key_type is slice or not (cls is list or cls is tuple or cls is dict):
+        if _is_plain_read(frame, container, key):
+            stack[-1] = run_plain(frame, operator.getitem, (container, key))
+            return None
+    elif key_type is int or key_type is str:
         seen = frame.machine.tracked.get(id(container))
         if seen is None or key in seen:
             try:
@@ -190,6 +203,17 @@ def binary_subscr(frame: Frame, stack: Stack, _: Any) -> Frame | None:
                 pass
     del stack[-1]
     return push(stack, operators.item(frame, operator.getitem, [container, key]))
+
+
+def _is_plain_read(frame: Frame, container: Any, key: Any) -> bool:
+    """For a slice of a tuple, or an item of one of C's own kinds of tuple, like a shape."""
+    machine = frame.machine
+    kind = machine.kinds.get(id(type(container)))
+    if kind is None or not kind.is_builtin or not issubclass(kind.cls, tuple):
+        return False
+    parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
+    untracked = machine.writes_directly and id(container) not in machine.tracked
+    return untracked and _INDICES.issuperset(map(id, map(type, parts)))
 
 
 @handler

@@ -9,7 +9,6 @@ from functools import partial
 from itertools import pairwise
 from types import BuiltinFunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sot.arrays.adapter import library_of, module_of
 from sot.arrays.callees import Callee, identify
@@ -70,7 +69,6 @@ class Dynamo(Compilation):
         """Whether a gradient hook or a custom `backward` is being examined."""
         self.examined: dict[int, Any] = {}
         """By the id of their code, the functions examined without being run."""
-        self._ledgers: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
         self._abandoned: dict[int, Cost] = {}
         self._first: Cost | None = None
 
@@ -126,9 +124,9 @@ class Dynamo(Compilation):
         )
 
     def ledger(self, frame: Frame) -> Ledger:
-        found = self._ledgers.get(frame)
-        if found is None:
-            found = self._ledgers[frame] = Ledger()
+        found: Ledger | None = frame.ledger
+        if found is None or found.owner is not self:  # a generator's frame can outlive the run
+            found = frame.ledger = Ledger(self)
         return found
 
     def compiled_frame(self, frame: Frame) -> Frame:

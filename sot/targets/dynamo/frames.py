@@ -45,6 +45,9 @@ class Ledger:
     """Tensor methods that were looked up before a break: the tensor's id, the name, the line."""
     touched_rnn = 0
 
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
 
 class Loss(NamedTuple):
     why: str

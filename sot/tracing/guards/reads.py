@@ -226,7 +226,7 @@ class Reads:
                 own.items[attribute] = self.read(frame, members, own.depth)
             inner = self.nodes.get(id(members)) if own.items[attribute] else None
             if inner is not None and key not in inner.items:
-                inner.items[key] = self.read(frame, members[key], inner.depth)
+                inner.items[key] = self.read(frame, members.get(key, NULL), inner.depth)
 
     def _own(self, owner: Any, node: Node, kind: Kind) -> Node | None:
         """The node of the object's `__dict__`."""

@@ -70,7 +70,10 @@ class GuardedRun(ObservedRun):
 
     def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
         if self.reads is not None and id(owner) in self.tracked:
-            self.safely(frame, self.reads.member, frame, owner, attribute, key)
+            try:
+                self.reads.member(frame, owner, attribute, key)
+            except Exception as fault:
+                self.fault(frame, fault)
 
     def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
         if self.reads is not None and id(owner) in self.tracked:
