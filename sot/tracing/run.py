@@ -99,6 +99,7 @@ class Run(World):
         """What the run found, once it has finished."""
         self._described: dict[Hashable, tuple[Break, Cost, dict[bool, Break]]] = {}
         self._library_routes: dict[int, tuple[Any, Route | None]] = {}
+        self._skipped: set[Hashable] = set()
         self._getters: dict[int, tuple[Any, Route]] = {}
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -304,7 +305,9 @@ class Run(World):
             scope.findings.tally.note(table, record)
 
     def skipped_arm(self, frame: Frame, start: int) -> None:
-        if self.recording and library_of(frame.code.co_filename) is None:
+        site = id(frame.code), start, frame.context.scopes
+        if self.recording and site not in self._skipped and not library_of(frame.code.co_filename):
+            self._skipped.add(site)
             why = f"only {self.target.compiler} takes this arm"
             arm = UnexaminedArm(**at(place_at(frame.code, start)), why=why)
             self.note(frame, "unexamined", arm)

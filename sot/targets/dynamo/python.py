@@ -17,7 +17,7 @@ from sot.arrays.adapter import module_of
 from sot.arrays.callees import Callee
 from sot.errors import reasons
 from sot.simulator import Keywords
-from sot.simulator.kinds import is_class
+from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import flow, patterns
 from sot.targets.dynamo import frames, settings
@@ -300,6 +300,7 @@ RULES = (
         name="copy-of-tensors",
         reason=reasons.UnsupportedOperationBreak,
         on="copy.deepcopy dataclasses.asdict dataclasses.astuple copy.copy",
+        screen=lambda compilation, args, kwargs: not args or id(type(args[0])) not in SCALARS,
         when=lambda call: (
             patterns.reads_contents(call) if call.name == "copy" else _copies_arrays(call)
         ),

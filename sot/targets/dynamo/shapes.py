@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sot.errors.reasons import DataDependencyDynamicShapeBreak as Shape
 from sot.graph import Op, Value
 from sot.targets import patterns
@@ -16,6 +18,13 @@ _COUNTING = frozenset(
         repeat_interleave
     """)
 )
+_BASIC_INDICES = {id(type(index)) for index in (0, None, ..., slice(0))}
+
+
+def _may_be_masked(compilation: Any, args: list[Any], kwargs: Any) -> bool:
+    parts = args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]
+    basic = _BASIC_INDICES.issuperset(map(id, map(type, parts)))
+    return not basic and patterns.on_array(compilation, args, kwargs)
 
 
 def data_dependent_size(op: Op, output: Value) -> int | None:
@@ -51,7 +60,7 @@ RULES = (
         name="boolean-mask",
         reason=Shape,
         on="operator.getitem",
-        screen=patterns.on_array,
+        screen=_may_be_masked,
         when=patterns.indexes_with_mask,
         culprit=patterns.mask_in_index,
         lifted_by=SHAPES,
