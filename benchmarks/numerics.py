@@ -4,6 +4,7 @@ Run `./in-venv dev benchmarks/numerics.py`. The first table is CPU time on one t
 """
 
 import sys
+from functools import partial
 
 import torch
 from measure import per_call
@@ -48,16 +49,12 @@ def checking(model, inputs):
             model(**inputs)
 
     checked, forecast = (sot.trace(model, numerics=option) for option in (True, "float16"))
-    calls = [
-        lambda: model(**inputs),
-        with_mode,
-        lambda: checked(**inputs),
-        lambda: forecast(**inputs),
-    ]
+    models = (sot.trace(model, every_call=True), checked, forecast)
+    calls = [partial(model, **inputs), with_mode, *(partial(m, **inputs) for m in models)]
     first = max(per_call(calls, 1, 1))
     times = per_call(calls, 1, 3 if first > 0.5 else 10)
     assert sot.report(checked).complete and not sot.report(checked).numerics, sot.report(checked)
-    return [*(f"{time * 1e3:,.1f}" for time in times), f"{times[2] / times[1]:.2f}x"]
+    return [*(f"{time * 1e3:,.1f}" for time in times), f"{times[3] / times[1]:.2f}x"]
 
 
 def timing(model, inputs):
@@ -77,7 +74,7 @@ def main(parts):
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     tables = {
-        checking: Table("ms a call", "eager", "mode", "numerics", "forecast", "numerics/mode"),
+        checking: Table("ms a call", "eager", "mode", "simulated", "numerics", "forecast", "ratio"),
         timing: Table("ms in all ops", "torch.profiler", "profile", "ratio"),
     }
     tables = {part: table for part, table in tables.items() if not parts or part.__name__ in parts}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from sot.arrays.adapter import ArrayTypes
 from sot.numerics.elements import Cause, Elements, Mask, fits, selections
 from sot.numerics.libraries import UnreadableError
 from sot.numerics.operands import Operand, Operands, special_constants
-from sot.numerics.ops import SELECTIONS, Traits, traits_of
+from sot.numerics.ops import ARITHMETIC, SELECTIONS, Traits, traits_of
 from sot.numerics.origins import Origin, Taint
 from sot.numerics.ranges import first_beyond
 from sot.numerics.widths import Widths
@@ -22,6 +24,7 @@ from sot.simulator import Frame, Keywords
 
 _MAX_UNDECIDED = 64
 _ALL = np.asarray(True)
+_NO_OPERAND = object()
 _ARMS = {"input": 0, "x": 0, "other": 1, "y": 1}
 
 
@@ -75,6 +78,9 @@ class Checker:
             read, written = args[2:], args[:1]
         elif type(function) is np.ufunc:
             read, written = args[: function.nin], args[function.nin :]
+        elif type(function) is FunctionType and args and args[-1] is True:
+            parameter = function.__code__.co_varnames[len(args) - 1 : len(args)]
+            written = args[:1] if parameter == ("inplace",) else written
         if kwargs:
             read = [*read, *(value for key, value in kwargs.items() if key != "out")]
             written = [*written, kwargs.get("out"), *args[: kwargs.get("inplace") is True]]
@@ -222,10 +228,22 @@ class Checker:
             return lambda operand: None
         is_selection = word in SELECTIONS and len(step.given) > 2 and step.inputs
         masks = selections(word, step.inputs, step.given) if is_selection else {}
-        return lambda operand: masks.get(id(operand), _ALL)
+        return lambda operand: None if operand is _NO_OPERAND else masks.get(id(operand), _ALL)
+
+    def _constant_causes(self, step: Step) -> Iterator[tuple[Any, Cause]]:
+        """Filling with any value is deliberate, but computing with one only if it gives a mask."""
+        for value in special_constants(step.given):
+            if math.isfinite(value) or step.traits.word not in ARITHMETIC:
+                yield value, Cause.constant(value)
+            elif self._has_findings or self.undecided:  # as after `loss.item()`
+                yield value, Cause.constant(value, blamed=True)
+            else:
+                yield _NO_OPERAND, Cause.constant(-math.inf)
+        if not step.traits.is_elementwise and not any(o.format.largest for o in step.inputs):
+            yield _NO_OPERAND, Cause.constant(-math.inf)  # a library turns flags into a mask
 
     def _causes(self, step: Step) -> list[tuple[Any, Cause]]:
-        causes = [(None, Cause.constant(value)) for value in special_constants(step.given)]
+        causes = [*self._constant_causes(step)]
         for operand in step.inputs:
             largest, saturation = operand.format.largest, operand.format.bound
             if not largest or operand.is_below(min(largest, self._beyond)):

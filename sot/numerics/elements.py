@@ -41,8 +41,8 @@ class Cause:
         self.beyond = inf | masked | beyond
 
     @classmethod
-    def constant(cls, value: float) -> Cause:
-        return cls(Elements(np.array(value), min(LIMITS)), -min(LIMITS), False, False)
+    def constant(cls, value: float, blamed: bool = False) -> Cause:
+        return cls(Elements(np.array(value), min(LIMITS)), -min(LIMITS), blamed, False)
 
     def accounts_for(self, kind: str, output: Elements, selected: Mask | None) -> Mask:
         """`selected` has the elements that an elementwise op takes from this input."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve
 
-from sot.arrays.adapter import ArrayTypes, adapter_for, module_of
+from sot.arrays.adapter import ArrayTypes
 from sot.numerics.libraries import Reader, magnitudes, reader_for
 from sot.numerics.ranges import FLOAT16_MAX, LARGEST, LIMITS
 from sot.numerics.summary import ArraySummary, summarize
@@ -42,8 +42,7 @@ class Operand:
         self.is_wide = False
 
     def is_below(self, bound: float) -> bool:
-        low, high = self.reader.extremes(self.source)
-        return -bound < low and high < bound
+        return self.reader.is_below(self.source, bound)
 
     @cached_property
     def values(self) -> NDArray[Any]:
@@ -94,10 +93,7 @@ def _parts(value: Any) -> Iterable[Any]:
     cls = type(value)
     if issubclass(cls, tuple | list):
         return tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value)
-    if issubclass(cls, dict):
-        return dict.values(value)
-    adapter = adapter_for(module_of(cls).partition(".")[0])
-    return reader_for(adapter.name).held_by(value) if adapter else ()
+    return dict.values(value) if issubclass(cls, dict) else ()
 
 
 def special_constants(values: Iterable[Any], nesting: int = _MAX_NESTING) -> set[float]:

@@ -13,10 +13,10 @@ def _words(text: str) -> frozenset[str]:
 CASTS = _words("to type type_as astype cast asarray as_tensor convert_element_type")
 WIDENINGS = _words("float double float32 float64")
 SELECTIONS = _words("where select masked_fill")
-_ARITHMETIC = _words(
+ARITHMETIC = _words(
     "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift subtract multiply"
 )
-_ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | _ARITHMETIC - {"matmul"}) | _words("""
+_ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | _words("""
     abs absolute acos acosh addcdiv addcmul arccos arccosh arcsin arcsinh arctan arctan2 arctanh
     array asin asinh atan atan2 atanh bfloat16 bool ceil clamp clamp_max clamp_min clip clone copy
     copysign cos cosh cpu cuda div divide dropout elu eq equal erf erfinv exp exp2 expm1 float16
@@ -60,8 +60,8 @@ class Traits(NamedTuple):
 def traits_of(name: str) -> Traits:
     owner, _, last = name.rpartition(".")
     word = last.strip("_")
-    augmented = word[:1] == "i" and word[1:] in _ARITHMETIC
-    if augmented or (word[:1] == "r" and word[1:] in _ARITHMETIC):
+    augmented = word[:1] == "i" and word[1:] in ARITHMETIC
+    if augmented or (word[:1] == "r" and word[1:] in ARITHMETIC):
         word = word[1:]
     in_place = (
         augmented
@@ -73,7 +73,7 @@ def traits_of(name: str) -> Traits:
         word=word,
         is_blind=word in _BLIND,
         is_view=is_view,
-        is_elementwise=word in _ELEMENTWISE and not is_view,
+        is_elementwise=word in _ELEMENTWISE and not is_view and not owner.endswith(".at"),
         in_place=in_place and not is_view,
         reads_first=last not in _OVERWRITE and word not in _IGNORE_THEIR_FIRST,
     )

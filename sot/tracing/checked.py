@@ -7,11 +7,13 @@ import os
 import tempfile
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from types import MethodType
 from typing import Any
 
 import numpy as np
 from attrs import define, evolve, fields_dict
 
+from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.log import FINDINGS, LOG
@@ -100,8 +102,11 @@ class CheckedRun(ObservedRun):
                 self.note(step.frame, "fallbacks", Fallback(**place, error=kind, message=message))
 
     def _check_arguments(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if type(function) is MethodType and library_of(definition_place(function).file):
+            function = function.__self__  # a model's `__call__`, which passes them to `forward`
         seen: set[int] = set()
-        for key, argument in [*enumerate(args), *kwargs.items()]:
+        arguments: dict[Any, Any] = dict(enumerate(args))
+        for key, argument in (arguments | kwargs).items():
             for path, value in leaves("", argument, seen):
                 is_nan = type(value) is float and math.isnan(value)
                 operand = self._checker.operands.of(np.float64(value) if is_nan else value)
@@ -158,7 +163,8 @@ class CheckedRun(ObservedRun):
         inputs: Sequence[Operand],
         outputs: Sequence[Operand],
     ) -> _Found:
-        known, arrays = self._known(), {}
+        known = self._known()
+        arrays: dict[str, Any] = {}
         if record.key not in known and len(known) < self.options.max_findings:
             inputs, outputs = _readable(inputs), _readable(outputs)
             record = evolve(

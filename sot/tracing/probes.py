@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sot.reporting.report import TABLES
 from sot.simulator.native import run_native
@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from sot.simulator import Frame, Keywords
     from sot.tracing.options import Options
 
-_R = TypeVar("_R", bound=ObservedRun)
-
 
 @cache
-def probed(base: type[_R], numerics: bool, profile: bool) -> type[_R]:
+def probed(base: Any, numerics: bool, profile: bool) -> Any:
+    """The class of run that adds these to `base`."""
     bases: list[type] = [base]
     if numerics:
         from sot.tracing.checked import CheckedRun
@@ -28,8 +27,7 @@ def probed(base: type[_R], numerics: bool, profile: bool) -> type[_R]:
         from sot.tracing.timed import TimedRun
 
         bases.append(TimedRun)
-    cls: Any = type(base.__name__, tuple(bases), {})
-    return cls  # type: ignore[no-any-return]
+    return type(base.__name__, tuple(bases), {})
 
 
 def covers(outer: Options, inner: Options) -> bool:

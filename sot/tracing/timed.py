@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections import deque
 from collections.abc import Hashable
@@ -19,6 +20,8 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.run import Run, Scope
 from sot.tracing.sites import user_frame
+
+_OBJECTS_PER_OP = 32
 
 
 class _Breaking(NamedTuple):
@@ -43,6 +46,12 @@ def _add(sums: dict[Any, list[int]], key: Hashable, count: int, nanoseconds: int
     entry = sums.setdefault(key, [0, 0])
     entry[0] += count
     entry[1] += nanoseconds
+
+
+def _collect_if_due() -> None:
+    """Make Python collect the simulator's garbage now, rather than on an op's clock."""
+    if 0 <= gc.get_threshold()[0] - gc.get_count()[0] < _OBJECTS_PER_OP:
+        _ = [set[int]() for _ in range(_OBJECTS_PER_OP + 1)]
 
 
 def _label(place: Place) -> str:
@@ -70,6 +79,7 @@ class TimedRun(Run):
         kwargs: Keywords,
     ) -> Any:
         perform = super().perform_op
+        _collect_if_due()
         self._started.append((frame.machine.remaining, perf_counter_ns()))
         try:
             return perform(callee, writes, frame, function, args, kwargs)

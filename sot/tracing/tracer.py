@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
@@ -82,7 +82,7 @@ class Tracer:
         if self._is_probed:
             from sot.tracing.probes import probed
 
-            cls = probed(cls, bool(self.options.numerics), self.options.profile)
+            cls = probed(cast(Any, cls), bool(self.options.numerics), self.options.profile)
         return cls(self.options, self.collector)
 
     def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import sot
+from tests.numerics.checking import made
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NAN, INF = float("nan"), float("inf")
@@ -27,11 +28,6 @@ def check(function, *args, numerics=True, **options):
     report = sot.report(traced)
     assert report.complete, report
     return report
-
-
-def made(function, *args, **options):
-    found = check(function, *args, **options).numerics
-    return [(finding.kind, finding.name or finding.op.rpartition(".")[2]) for finding in found]
 
 
 def overflows(x):
@@ -154,6 +150,15 @@ def test_a_mask_excuses_only_its_own_elements():
     mask = array(0, -INF)
     assert made(lambda x: (x + mask) * 1e30, array(-1e30, 1)) == [("overflow", "mul")]
     assert made(lambda x: softmax(x + mask[1]), array(1, 2)) == [("nan", "sub")]
+
+
+def test_a_bad_python_number_is_deliberate_only_as_a_filling():
+    x = array(1)
+    assert made(lambda x: np.full_like(x, NAN) + np.where(x > 0, INF, x), x) == []
+    assert made(lambda x: (x * -INF, -x * INF), x) == []
+    assert made(lambda x: (x + NAN) * 2, x) == [("nan", "add")]
+    assert made(lambda x: x * (1e308 * 10), x) == [("overflow", "mul")]
+    assert made(lambda x: x * float(np.sqrt(-x)[0]), x) == [("nan", "sqrt")]
 
 
 def test_what_where_discards_is_no_finding():

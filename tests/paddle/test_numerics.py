@@ -2,18 +2,7 @@ import paddle
 import pytest
 
 import sot
-
-
-def check(function, *args, numerics=True):
-    traced = sot.trace(function, numerics=numerics)
-    traced(*args)
-    report = sot.report(traced)
-    assert report.complete, report
-    return report.numerics
-
-
-def made(function, *args, **options):
-    return [(f.kind, f.name or f.op.rpartition(".")[2]) for f in check(function, *args, **options)]
+from tests.numerics.checking import check, made
 
 
 def test_the_first_bad_value_is_found():

@@ -6,20 +6,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sot
 from sot.numerics.ranges import LARGEST
+from tests.numerics.checking import check, made
 
 INF = float("inf")
-
-
-def check(function, *args, numerics=True, **kwargs):
-    traced = sot.trace(function, numerics=numerics)
-    traced(*args, **kwargs)
-    report = sot.report(traced)
-    assert report.complete, report
-    return report.numerics
-
-
-def made(function, *args, **options):
-    return [(f.kind, f.name or f.op.rpartition(".")[2]) for f in check(function, *args, **options)]
 
 
 def t5(name):
@@ -107,12 +96,20 @@ def test_a_row_that_is_all_masked_and_a_constant_that_does_not_fit_are_findings(
     ]
 
 
+def test_a_mask_that_torch_makes_of_flags_is_no_finding():
+    layer, padding = nn.TransformerEncoderLayer(8, 2), torch.tensor([[False, True]])
+    assert check(layer, torch.rand(2, 1, 8), src_key_padding_mask=padding) == []
+
+
 def test_in_place_ops():
     def through_a_view(x):
         x[:1].div_(0)
         return x + 1
 
     assert made(lambda x: x.exp_().mul_(2), torch.tensor([100.0])) == [("overflow", "exp_")]
+    assert made(nn.Dropout(0.5, inplace=True), torch.full((64,), 6e4).half()) == [
+        ("overflow", "dropout")
+    ]
     assert made(through_a_view, torch.ones(2)) == [("overflow", "div_")]
     assert made(lambda x: torch._foreach_sqrt_([x]), -torch.ones(2)) == [("nan", "_foreach_sqrt_")]
 
@@ -136,6 +133,12 @@ class Norm(nn.Module):
     def forward(self, x):
         variance = x.to(torch.float32).pow(2).mean(-1, keepdim=True)
         return self.weight * (x * torch.rsqrt(variance))
+
+
+def test_a_models_argument_has_its_name_in_forward():
+    for model in (Norm(1.0), Norm(1.0).__call__):
+        (found,) = check(model, torch.tensor([torch.nan]))
+        assert (found.name, found.function, found.file) == ("x", "Norm.forward", __file__)
 
 
 def test_a_wide_value_narrows_at_a_parameter_or_a_cast_back():

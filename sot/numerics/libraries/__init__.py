@@ -25,16 +25,16 @@ class Reader:
         """The values on the host, perhaps not copied; as float32 if NumPy lacks their type."""
         raise NotImplementedError
 
-    def extremes(self, array: Any) -> tuple[float, float]:
-        """Bounds of the values, of which one is NaN if a value is."""
+    def is_below(self, array: Any, bound: float) -> bool:
+        """Whether every magnitude is less than `bound`. That of a NaN is not."""
         values = self.to_numpy(array)
         if not values.size:
-            return 0.0, 0.0
+            return True
         if values.dtype.kind == "c":
             values = magnitudes(values)
         elif values.dtype.itemsize < 4:  # NumPy converts float16 much faster than it compares it
             values = values.astype("float32")
-        return float(values.min()), float(values.max())
+        return -bound < float(values.min()) and float(values.max()) < bound
 
     def copy(self, array: Any) -> Any:
         """An array that keeps these values when `array` is written to."""
@@ -46,10 +46,6 @@ class Reader:
 
     def written_by(self, op: str, args: Sequence[Any]) -> list[Any]:
         """The arrays that an op with no result has filled, and that are not its arguments."""
-        return []
-
-    def held_by(self, helper: Any) -> list[Any]:
-        """The arrays that an object of the library, itself no array, brings to an op."""
         return []
 
     def wait(self, array: Any) -> None:

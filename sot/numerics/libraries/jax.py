@@ -35,9 +35,6 @@ class Jax(Reader):
     def copy(self, array: Any) -> Any:
         return array
 
-    def held_by(self, helper: Any) -> list[Any]:
-        return [helper.array] if type(helper).__name__.startswith("_IndexUpdate") else []
-
     def wait(self, array: Any) -> None:
         if not isinstance(array, jax.core.Tracer) and not array.is_deleted():
             array.block_until_ready()

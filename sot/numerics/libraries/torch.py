@@ -1,5 +1,6 @@
 """The values of PyTorch's tensors, on any device."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,16 +17,16 @@ _functorch = torch._C._functorch
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
-def _unseen(method: Callable[[Any, Any], _T]) -> Callable[[Any, Any], _T]:
+def _unseen(method: Callable[..., _T]) -> Callable[..., _T]:
     """Gives `method` a plain dense tensor, where no mode, subclass or transform sees its ops."""
 
-    def read(self: Any, tensor: Any) -> _T:
+    def read(self: Any, tensor: Any, *args: Any) -> _T:
         with (
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
             torch._C._DisableFuncTorch(),
         ):
-            return method(self, _dense(tensor))
+            return method(self, _dense(tensor), *args)
 
     return read
 
@@ -61,15 +62,17 @@ class Torch(Reader):
         return values
 
     @_unseen
-    def extremes(self, array: Any) -> tuple[float, float]:
+    def is_below(self, array: Any, bound: float) -> bool:
         if not array.numel():
-            return 0.0, 0.0
+            return True
         if array.dtype not in _COMPARED:
             array = (
                 torch.view_as_real(array.resolve_conj()) if array.is_complex() else array.float()
             )
-        low, high = torch.aminmax(array)
-        return low.item(), high.item()
+        if bound == math.inf and math.isfinite(array.sum().item()):
+            return True
+        # `aminmax` is ten times slower on a transposed tensor.
+        return bool(-bound < array.amin().item() and array.amax().item() < bound)
 
     @_unseen
     def copy(self, array: Any) -> Any:
