@@ -19,7 +19,7 @@ from rich.table import Table
 
 MODELS = ("resnet18", "encoder")
 TOOLS = ("eager", "sot.trace", "sot.explain", "Paddle SOT")
-ROUNDS = 3
+ROUNDS = 7
 
 
 def build(name):

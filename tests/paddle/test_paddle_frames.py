@@ -190,3 +190,17 @@ def test_random_programs_break_where_paddle_says(oracle):
         if ours != real:
             wrong.append((source, ours, real))
     assert not wrong
+
+
+@pytest.mark.parametrize(
+    ("base", "breaks"), [(nn.LayerNorm, False), (nn.BatchNorm1D, True)], ids=["clean", "broken"]
+)
+def test_a_subclass_gets_the_breaks_of_the_forward_that_it_inherits(oracle, base, breaks):
+    def step(layer, x):
+        return layer(x)
+
+    x, subclass = paddle.ones([2, 2]), type("Norm", (base,), {"__module__": __name__})
+    assert not report_of(step, base(2), x).breaks
+    assert bool(oracle.real_breaks(step, (subclass(2), x))) is breaks
+    lines = {found.source.strip() for found in report_of(step, subclass(2), x).breaks}
+    assert lines == ({"return layer(x)"} if breaks else set())

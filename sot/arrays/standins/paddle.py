@@ -196,6 +196,8 @@ class PaddleStandIns(StandIns):
 
     def infer(self, question: Question) -> Answer:
         name, args = question.callee.name.rpartition(".")[2].strip("_"), question.args
+        if question.function is operator.contains:
+            return Answer(not question.variant, from_data=True)
         if args and _is_ours(args[0]):
             answer = self._without_a_kernel(name, args[0], question)
             if answer is not None:

@@ -20,7 +20,7 @@ from sot.targets.rules import words
 
 Form = Callable[[Call], bool]
 _KEYS = frozenset(("constant", "dtype", "unknown"))
-_COMPARABLE = SEQUENCES | NUMBERS | {"dtype", "place"}
+_COMPARABLE = SEQUENCES | NUMBERS | {"dtype"}
 _INLINED_MODULES = ("contextlib", "enum", "abc", "typing", "itertools", "collections.abc")
 _FORMS: dict[str, Form] = {}
 
@@ -84,23 +84,23 @@ def _operates(call: Call) -> bool:
 
 
 _allow("""
-    isinstance getattr hasattr setattr delattr type super slice range abs pow map object
+    isinstance getattr hasattr setattr delattr type super slice range abs pow map
     operator.contains operator.is_ operator.is_not operator.not_ operator.truth
     list.append list.insert list.remove list.pop list.clear list.reverse list.copy list.count
     list.index tuple.count tuple.index str.lower str.encode math.pow
     dict.keys dict.values dict.items dict.copy dict.clear dict.popitem dict.fromkeys
     functools.reduce functools.partial functools._lru_cache_wrapper.__call__ dataclasses.replace
-    types.SimpleNamespace __build_class__
+    dataclasses.is_dataclass types.SimpleNamespace __build_class__
 """)
 _allow("len", lambda call: bool(call.args) and kind_of(call.args[0]) != "set" and (
     module_of(type(call.args[0])) != "collections" or kind_of(call.args[0]) == "dict"
 ))  # fmt: skip
 _allow("int float bool str ord chr", lambda call: _takes(NUMBERS)(call) or (
-    call.name == "bool" and _takes(CONTAINERS)(call)
+    call.name == "bool" and _takes(CONTAINERS | {"object"})(call)
 ))  # fmt: skip
 _allow("iter enumerate", _takes(None))
 _allow("zip", lambda call: not call.kwargs)
-_allow("reversed", _takes(CONTAINERS))
+_allow("reversed", _takes(CONTAINERS - {"dict"}))
 _allow("next", lambda call: len(call.args) == 1 and _iterates(call))
 _allow("sum any all", _iterates)
 _allow("min max", lambda call: not call.kwargs and (len(call.args) != 1 or _iterates(call)))

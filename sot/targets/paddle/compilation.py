@@ -53,6 +53,8 @@ class PaddleSot(statements.Listener):
         super().__init__(host, fullgraph)
         self.sizes = UnknownSizes(self, SIZE_RULES)
         self._ledgers: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
+        self._inlined: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
+        """The frames of Paddle's own code that SOT simulates. They are never roots."""
         self._iterators: dict[int, int] = {}
         """By id, those that SOT can follow, and how many breaks came before each."""
         self._examined: set[int] = set()
@@ -69,23 +71,18 @@ class PaddleSot(statements.Listener):
         return evolve(super().describe(), version=version) if version else super().describe()
 
     def program_for(self, program: Program) -> Program:
-        twin: Program | None = program.derived.get(statements.telling)
-        if twin is None:
-            code = program.listing.code
-            is_users = frames.is_users(code)
-            if not is_users and not frames.is_sequential(code):
-                return program
-            twin = program.derived[statements.telling] = statements.telling(program, is_users)
-        return twin
+        code = program.listing.code
+        if frames.is_users(code):
+            return statements.telling(program, statements=True)
+        is_of_note = frames.is_sequential(code) or frames.may_be_inlined(code)
+        return statements.telling(program, statements=False) if is_of_note else program
 
     def _join_late(self, top: Frame) -> None:
         """The call had no tensor or layer among its arguments, and has now come to use Paddle."""
-        for frame in reversed(list(top.callers())):
-            twin = self.program_for(program_for(frame.code))
-            if twin is not program_for(frame.code):
-                statements.join_late(frame, twin)
-                self._ledgers[frame] = self._open_ledger(frame)
-        self._late = [frame for frame in top.callers() if frame in self._ledgers]
+        self._late = [frame for frame in top.callers() if frames.is_users(frame.code)]
+        for frame in reversed(self._late):
+            statements.join_late(frame)
+            self._ledgers[frame] = self._open_ledger(frame)
 
     def follow(self, callee: Callee, route: Route) -> Route:
         if callee.name == "operator.truth":
@@ -94,21 +91,38 @@ class PaddleSot(statements.Listener):
 
     def _truth(self, route: Route, frame: Frame, truth: Any, args: Any, kwargs: Keywords) -> Any:
         """What a generator gives to `any` or `max` shows only now."""
-        ledger = self._ledgers.get(frame)
+        ledger = self._ledger(frame)
         if ledger and ledger.compares and values.kind_of(args[0]) == "tensor":
             builtin, ledger.compares = ledger.compares, ""
             self.host.safely(frame, self.tell, frame, f"call.{builtin}", args)
         return route(frame, truth, args, kwargs)
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
-        ledgers = filter(None, map(self._ledgers.get, call.frame.callers()))
-        return next((ledger.is_unseen for ledger in ledgers), False)
+        return not self._simulates(call.frame)
+
+    def _simulates(self, frame: Frame) -> bool:
+        """Whether SOT looks at the frame's code, or would if no earlier break were in the way."""
+        for caller in frame.callers():
+            ledger = self._ledgers.get(caller)
+            if ledger is not None:
+                is_for_real = caller is not frame and ledger.has_broken_at(caller.at)
+                return not (ledger.is_unseen or is_for_real)
+            if frames.is_one_op(caller):
+                break
+        return False
 
     # Events.
 
     def began(self, frame: Frame) -> None:
-        self._ledgers[frame] = self._open_ledger(frame)
-        self._judge_start(frame)
+        if not frames.may_be_inlined(frame.code):
+            self._ledgers[frame] = self._open_ledger(frame)
+            self._judge_start(frame)
+        elif self._simulates(frame) and not frames.is_property(frame, frame.parent or frame):
+            self._inlined[frame] = Ledger()
+            statements.join_late(frame)
+
+    def _ledger(self, frame: Frame) -> Ledger | None:
+        return self._ledgers.get(frame) or self._inlined.get(frame)
 
     def _judge_start(self, frame: Frame) -> None:
         given = frame.locals[: frame.program.named + 2]
@@ -123,7 +137,7 @@ class PaddleSot(statements.Listener):
             ledger.is_root = True
             return ledger
         outer = self._ledgers[caller]
-        made_for_real = outer.latest[1] if outer.latest and outer.latest[0] == caller.at else None
+        made_for_real = outer.latest[1] if outer.latest and outer.has_broken_at(caller.at) else None
         ledger.sealed_by = ledger.lost_to = outer.sealed_by
         ledger.made_root_by = outer.lost_to or made_for_real
         ledger.is_root = ledger.made_root_by is not None
@@ -154,9 +168,11 @@ class PaddleSot(statements.Listener):
     def called(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
         breaks_before = self.host.graph.cuts
         sources: list[Any] | None = None
-        if type(function) is FunctionType and library_of(function.__code__.co_filename) is None:
-            sources = [] if function.__code__.co_flags & CO_GENERATOR else None
-            if sources is None and not paddle_api.is_forced(function):
+        if type(function) is FunctionType:
+            code = function.__code__
+            if code.co_flags & CO_GENERATOR:
+                sources = []
+            elif library_of(code.co_filename) is None and not paddle_api.is_forced(function):
                 return
         if is_declared(function):
             return
@@ -175,7 +191,7 @@ class PaddleSot(statements.Listener):
             self._examine(frame, function.__wrapped__, args, kwargs)
         call = self.event(callee, function, args, kwargs, frame)
         rule = self.host.judge(self.host.target.rules_for(_event(f"call.{callee.name}")), call)
-        ledger = self._ledgers.get(frame)
+        ledger = self._ledger(frame)
         if rule is None and ledger is not None:
             if callee.name in _TEST_THEIR_ITEMS:
                 ledger.compares = callee.name
@@ -188,13 +204,13 @@ class PaddleSot(statements.Listener):
             self.host.examine(frame, function, args, kwargs)
 
     def returned(self, frame: Frame, result: Any) -> None:
-        ledger = self._ledgers.get(frame)
+        ledger = self._ledger(frame)
         if ledger is None:
             return
         ledger.compares = ""
         if ledger.makes_iterator is not None:
             self._iterators[id(result)], ledger.makes_iterator = ledger.makes_iterator, None
-        if ledger.latest and ledger.latest[0] == frame.at and not ledger.lost_to:
+        if ledger.has_broken_at(frame.at) and not ledger.lost_to:
             self._judge_as_root(frame, "frame.resume", flow.live_values(frame), (frame.code, 0))
 
     def has_made(self, iterator: Any) -> bool:
@@ -265,8 +281,8 @@ class PaddleSot(statements.Listener):
                 ledger.is_root, ledger.lost_to = True, cost  # its consumer breaks in its place
             self._promote(ledger, cost, promoted)
             if ledger.lost_to is None:
-                self._decide(rule, frame, frame is stack[-1], cost, outcome, promoted)
-        self._follow_up(promoted, call, outcome)
+                self._decide(rule, frame, frame is call.frame, cost, outcome, promoted)
+        self._follow_up(promoted, call.site or (stack[-1].code, stack[-1].at), call, outcome)
         self._tell_callers(rule, stack, outcome)
         return outcome
 
@@ -328,9 +344,11 @@ class PaddleSot(statements.Listener):
             cause.graphs += bool(callee.ops) and callee.latent is None
             self._promote(callee, cause, promoted)
 
-    def _follow_up(self, promoted: list[Ledger], cause: Call, outcome: Outcome) -> None:
+    def _follow_up(
+        self, promoted: list[Ledger], where: Site, cause: Call, outcome: Outcome
+    ) -> None:
         """Report what holds for the frames that have just become roots."""
-        here = _line_of(cause.site or (cause.frame.code, cause.frame.at))
+        here = _line_of(where)
         for ledger in promoted:
             assert ledger.latent is not None
             rule, site = ledger.latent

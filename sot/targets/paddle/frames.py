@@ -7,6 +7,7 @@ its current instruction, or is abandoned: run again uncompiled, with each of its
 
 from __future__ import annotations
 
+import os
 import sys
 from inspect import CO_OPTIMIZED
 from types import CodeType
@@ -20,6 +21,8 @@ from sot.targets import flow
 from sot.targets.compilation import Cost
 from sot.targets.rules import Rule
 
+_INLINED = ("nn.layer.", "vision.", "distribution.", "utils.layers_utils.")
+_MODELLED = ("nn.layer.layers.", "nn.layer.container.")
 _MARKER = "___jit_transform_options___"
 
 
@@ -60,6 +63,10 @@ class Ledger:
         self.callees: dict[int, Ledger] = {}
         """By the id of their code, those inlined since it began or last resumed."""
 
+    def has_broken_at(self, at: int) -> bool:
+        """Whether the call at this offset, if it is under way, is made for real."""
+        return self.latest is not None and self.latest[0] == at
+
 
 def is_users(code: CodeType) -> bool:
     if not code.co_flags & CO_OPTIMIZED or library_of(code.co_filename) is not None:
@@ -72,6 +79,14 @@ def is_users(code: CodeType) -> bool:
 def is_sequential(code: CodeType) -> bool:
     """The one function of Paddle's own that can be a root."""
     return code.co_qualname == "Sequential.forward" and library_of(code.co_filename) == "paddle"
+
+
+def may_be_inlined(code: CodeType) -> bool:
+    """Whether it is code of Paddle's that SOT simulates like the user's, unless it is in an op."""
+    if library_of(code.co_filename) != "paddle" or not code.co_flags & CO_OPTIMIZED:
+        return False
+    module = code.co_filename.replace(os.sep, ".").rpartition(".paddle.")[2]
+    return module.startswith(_INLINED) and not module.startswith(_MODELLED)
 
 
 def name_of(code: CodeType) -> str:

@@ -10,7 +10,7 @@ from sot.targets.rules import Rule, under, words
 
 _on_ndarray = first_is("ndarray")
 _OF_TWO_ARRAYS = frozenset(words("add subtract multiply divide equal"))
-_FINE = frozenset(words("dtype finfo iinfo isscalar item"))
+_FINE = frozenset(words("dtype finfo isscalar item"))
 _TABLE = "TABLE = np.arange(1.0, 5.0, dtype='float32')\n\ndef f(x):\n    "
 _CONVERT_FIRST = "make a tensor of the array first, and use Paddle's ops"
 
@@ -31,7 +31,7 @@ def _mixes_array_and_number(call: Call) -> bool:
 
 
 def _is_unsupported_function(call: Call) -> bool:
-    is_scalar_type = isinstance(call.function, type) and call.name != "ndarray"
+    is_scalar_type = isinstance(call.function, type) and call.name not in ("ndarray", "iinfo")
     is_method = call.callee.name.startswith("numpy.ndarray.")  # its lookup has broken already
     return not (_is_ufunc(call) or call.name in _FINE or is_scalar_type or is_method)
 

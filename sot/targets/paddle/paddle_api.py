@@ -47,7 +47,7 @@ def _has_tensor_for_a_constant(call: Call) -> bool:
 
 def _is_traced_anyway(call: Call) -> bool:
     if call.callee.module.startswith("paddle.distribution"):
-        return not call.name.endswith("sample")
+        return call.name != "sample"
     return call.name.startswith("is_compiled_with") or ".Size." in call.callee.name
 
 
@@ -135,7 +135,8 @@ RULES = (
         on=under(
             _LAYER,
             "parameters named_parameters children named_children sublayers named_sublayers buffers "
-            "named_buffers state_dict set_state_dict train eval clear_gradients apply to",
+            "named_buffers state_dict set_state_dict train eval clear_gradients apply to "
+            "create_parameter",
         ),
         message="Paddle SOT cannot trace `{source}`",
         help="call it once outside, and keep the result in a list",
@@ -171,7 +172,10 @@ RULES = (
         name="optimizer-step",
         reason=reasons.UnsupportedOperationBreak,
         on="call.paddle.optimizer.* call.paddle.amp.grad_scaler.*",
-        when=lambda call: call.name in ("step", "clear_grad", "minimize", "update", "unscale_"),
+        when=lambda call: (
+            call.name in ("step", "clear_grad", "minimize", "update", "unscale_")
+            and call.callee.module != "paddle.optimizer.lr"
+        ),
         message="Paddle SOT cannot trace `{source}`",
         help="convert only the forward pass, and step in the caller",
         before=_LINEAR + "SGD = paddle.optimizer.SGD(0.1, parameters=NET.parameters())\n\n"
@@ -234,6 +238,7 @@ RULES = (
             "call.paddle",
             "base.libpaddle.* nn.utils.* framework.io.* distributed.fleet.recompute.* "
             "distributed.fleet.utils.recompute distribution.* autograd.backward_mode.* "
+            "sparse.* metric.metrics.Accuracy.update "
             "framework.random.get_rng_state framework.random.set_rng_state",
         ),
         when=lambda call: not _is_traced_anyway(call),

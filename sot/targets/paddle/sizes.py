@@ -26,8 +26,14 @@ _TAKES_A_SHAPE = {
     **dict.fromkeys(words("zeros ones empty full rand randn uniform"), 0),
     **dict.fromkeys(words("reshape expand broadcast_to tile"), 1),
 }
+# The name of the count, and the default axis.
+_TAKES_A_COUNT = {"topk": ("k", -1), "repeat_interleave": ("repeats", 0)}
 _KEEPS_A_CHANGED_AXIS = frozenset(words("concat getitem tile pad repeat_interleave"))
 _READERS = ("paddle.Tensor.shape", "paddle.Tensor.size", "len")
+
+
+def _argument(op: Op, position: int, name: str) -> Any:
+    return op.args[position] if position < len(op.args) else (op.kwargs or {}).get(name)
 
 
 def _by_index(op: Op) -> list[int]:
@@ -54,12 +60,18 @@ def _opened(op: Op, name: str) -> list[int]:
         return [0]
     if name == "arange":
         return [0] if op.inputs else []
+    if name in _TAKES_A_COUNT and type(_argument(op, 1, _TAKES_A_COUNT[name][0])) is Value:
+        axis = _argument(op, 2, "axis")
+        rank = len(op.outputs[0].shape or ()) or 1
+        return [(axis if type(axis) is int else _TAKES_A_COUNT[name][1]) % rank]
+    if name == "sequence_mask" and type(_argument(op, 1, "maxlen")) is not int:
+        return [len(op.outputs[0].shape or ()) - 1]
     if name in _TAKES_A_SHAPE:
-        given = op.args[_TAKES_A_SHAPE[name] :][:1] or ((op.kwargs or {}).get("shape"),)
-        if type(given[0]) is Value:
+        shape = _argument(op, _TAKES_A_SHAPE[name], "shape")
+        if type(shape) is Value:
             return list(range(len(op.outputs[0].shape or ())))
-        if type(given[0]) in (list, tuple) and Value in map(type, given[0]):
-            return [axis for axis, side in enumerate(given[0]) if type(side) is Value or side == -1]
+        if type(shape) in (list, tuple) and Value in map(type, shape):
+            return [axis for axis, side in enumerate(shape) if type(side) is Value or side == -1]
     return []
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import SCALARS, Kind, is_class
-from sot.simulator.program import Blocks, Program, Stack, Step
+from sot.simulator.program import Blocks, Program, Stack, Step, program_for
 from sot.targets.compilation import Compilation
 
 
@@ -182,14 +182,18 @@ class _Telling(Blocks):
 
 def telling(program: Program, statements: bool) -> Program:
     """A copy of `program` that tells of its start and, with `statements`, of all the rest."""
-    twin = copy.copy(program)
-    twin.blocks = _Telling(program.blocks, _BEFORE if statements else {})
+    key = telling, statements
+    twin: Program | None = program.derived.get(key)
+    if twin is None:
+        twin = program.derived[key] = copy.copy(program)
+        twin.blocks = _Telling(program.blocks, _BEFORE if statements else {})
     return twin
 
 
-def join_late(frame: Frame, twin: Program) -> None:
+def join_late(frame: Frame) -> None:
     """Have a frame that is under way tell of its statements, from the next one on."""
     if frame.watch is None:
+        twin = telling(program_for(frame.code), statements=True)
         frame.program, frame.blocks = twin, twin.blocks
         rest = list(frame.cursor)
         later = [step for step in twin.blocks[frame.at] if step[2] > frame.at] if rest else []

@@ -49,6 +49,12 @@ def _has_tensor_operand(call: Call) -> bool:
     return any(holds_tensor(call, value) for value in call.args)
 
 
+def _converts_tensor(call: Call) -> bool:
+    if call.name == "map" and not any(call.args[0] is builtin for builtin in (bool, int, float)):
+        return False
+    return _has_tensor_operand(call)
+
+
 def _slices_sequence(call: Call) -> bool:
     return kind_of(call.args[0]) in ("list", "tuple") and bool(patterns.slice_bounds(call))
 
@@ -148,8 +154,8 @@ RULES = (
     Rule(
         name="array-to-number",
         reason=reasons.BuiltinFunctionBreak,
-        on=under("call", "bool int float complex round math.*"),
-        when=_has_tensor_operand,
+        on=under("call", "bool int float complex round map math.*"),
+        when=_converts_tensor,
         message="`{source}` needs the values of a tensor",
         help="keep it a tensor: use `astype` to convert, and Paddle's functions for `math`'s",
         before="return x / float(x.abs().max())",
@@ -214,8 +220,8 @@ RULES = (
     Rule(
         name="loop-over-dynamic-size",
         reason=reasons.DataDependencyDynamicShapeBreak,
-        on="statement.iterate",
-        when=lambda call: 0 in call.compilation.sizes.axes_of(call.args[0]),
+        on="statement.iterate call.zip call.enumerate",
+        when=lambda call: any(0 in call.compilation.sizes.axes_of(value) for value in call.args),
         message="how many rounds this loop has is not known until the graph runs",
         help="work on the whole tensor, or loop over a fixed range with a mask",
         before="total = x.sum() * 0\nfor value in x[x > 0]:\n    total = total + value\n"

@@ -29,7 +29,6 @@ _BY_BASE = {
     ("paddle", "DataType"): "dtype",
     ("paddle", "TensorSize"): "constant",
     ("paddle", "VarType"): "dtype",
-    ("paddle", "Place"): "place",
     ("paddle", "Sequential"): "layers",
     ("paddle", "LayerList"): "layers",
     ("paddle", "LayerDict"): "layers",
