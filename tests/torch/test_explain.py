@@ -231,3 +231,13 @@ def test_a_traced_function_that_is_called_keeps_its_report():
     inner = sot.trace(lambda x: x.sum().item())
     assert reasons(holds(lambda x: inner(x), tensor(3))) == [sot.DataDependencyOperationBreak]
     assert sot.report(inner).calls == sot.report().calls == 0
+
+
+def test_the_forward_of_a_module_is_examined():
+    class Noisy(nn.Module):
+        def forward(self, x):
+            print(x)
+            return x + 1
+
+    report = holds(nn.Sequential(Noisy()), tensor(2))
+    assert (reasons(report), report.ops) == ([sot.SideEffectBreak], 1)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from sot.arrays import torch_modules
 from sot.arrays.callees import Callee
 from sot.arrays.standins import (
     Answer,
@@ -125,7 +126,10 @@ def _grad_enabled() -> Any:
 
 class TorchStandIns(StandIns):
     has_python_composites = True
-    harmless_routes = (".compile_wrapper", ".checkpoint.checkpoint", "recursive_disable_wrapper")
+    harmless_routes = (
+        *(".compile_wrapper", ".checkpoint.checkpoint", "recursive_disable_wrapper"),
+        *torch_modules.ROUTES,
+    )
 
     def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
         found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
