@@ -20,9 +20,10 @@ from sot.records.places import Place
 from sot.records.recompiles import Recompile
 from sot.records.statistics import BreakpointHit, FunctionOps
 
-if TYPE_CHECKING:  # only runs with `numerics` or `profile` load these
+if TYPE_CHECKING:  # loaded by the runs and reports that need them
     from sot.records.numerics import NumericsFinding
     from sot.records.times import BreakTime, OpTime, Spans
+    from sot.reporting.ranks import Uneven
     from sot.reporting.tables import Table
 
 TOTALS = ("calls", "traces", "compiles", "instructions", "graphs", "ops")
@@ -91,6 +92,13 @@ class Report:
         return time_tables(self)
 
     @property
+    def uneven(self) -> list[Uneven]:
+        """In a report merged from several ranks, the findings that only some of them have."""
+        from sot.reporting.ranks import uneven
+
+        return list(uneven(self))
+
+    @property
     def by_reason(self) -> dict[str, int]:
         """The hits of breaks, by the name of their reason's own class."""
         return self._hits(lambda found: [type(found.reason).__name__])
@@ -130,7 +138,6 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form."""
-        from sot.reporting.ranks import uneven
         from sot.reporting.saved import to_plain
         from sot.reporting.sources import with_files
 
@@ -140,7 +147,7 @@ class Report:
             "complete": self.complete,
             **{name: getattr(self, name) for name in TOTALS + STATISTICS},
             **{name: to_plain(getattr(whole, name)) for name in TABLES},
-            "uneven": [difference.to_dict() for difference in uneven(whole)],
+            "uneven": [difference.to_dict() for difference in whole.uneven],
         }
 
     @classmethod
