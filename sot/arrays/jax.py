@@ -9,7 +9,7 @@ from jax._src.array import ArrayImpl
 from sot.arrays.adapter import Adapter, module_of
 from sot.graph.recorder import Metadata
 
-Jitted: Any = type(jax.jit(abs))
+Jitted: Any = jax._src.lib._jax.PjitFunction
 ARRAY_TYPES = (ArrayImpl, jax.Array, jax.core.Tracer)
 _AREAS = ("numpy", "lax", "nn", "random", "scipy", "ops", "image", "tree", "tree_util")
 _SUBAREAS = ("linalg", "fft", "special", "signal", "ndimage", "initializers")
@@ -54,7 +54,7 @@ class Jax(Adapter):
         if type(function) is not Jitted:
             return {}
         numbers, names = static_arguments(function)
-        numbers = tuple(number - is_bound for number in numbers if number >= is_bound)
+        numbers = tuple(n - (is_bound and n > 0) for n in numbers if n or not is_bound)
         return {"target": "jax", "static_argnums": numbers, "static_argnames": names}
 
     def public_name(self, name: str) -> str:
@@ -68,7 +68,7 @@ class Jax(Adapter):
 
     def original(self, function: Any) -> Any:
         if type(function) is MethodType and type(function.__func__) is Jitted:
-            return MethodType(function.__func__.__wrapped__, function.__self__)
+            return MethodType(self.original(function.__func__), function.__self__)
         if type(function) is Jitted or is_filtered(function):
             return function.__wrapped__
         return function

@@ -14,7 +14,7 @@ from jax import lax, tree_util
 from jax._src.array import ArrayImpl
 from jax._src.numpy.array_methods import _IndexUpdateRef
 
-from sot.arrays.adapter import library_of, module_of
+from sot.arrays.adapter import library_of
 from sot.arrays.jax import Jitted
 from sot.simulator import Keywords
 from sot.simulator.frame import cell_contents
@@ -108,6 +108,10 @@ def is_own(function: Any) -> bool:
 
 
 def _inner(function: Any) -> Any:
+    if is_own(function) and "fun" in function.__code__.co_freevars:
+        # JAX fails to set `__wrapped__` for some callable objects.
+        cell = function.__closure__[function.__code__.co_freevars.index("fun")]
+        return vars(function).get("__wrapped__", cell_contents(cell))
     if is_own(function) or type(function) is Jitted or type(function) in CUSTOM:
         return vars(function).get("__wrapped__")
     if issubclass(type(function), partial):
@@ -125,15 +129,14 @@ def layers(function: Any) -> Iterator[Any]:
 
 
 def wraps_users_code(function: Any) -> bool:
+    """Whether it is, or was made from, a function that is not JAX's."""
     *wrappers, core = layers(function)
-    if any(type(layer) is partial or type(layer) is MethodType for layer in wrappers):
-        return not str(getattr(function, "__module__", "")).startswith("jax.") or wraps_users_code(
-            core
-        )
-    if type(core) is FunctionType:
-        return not is_own(core)
-    is_native = module_of(type(core)).partition(".")[0] in ("jax", "jaxlib", "numpy", "builtins")
-    return not is_native
+    code = core if type(core) is FunctionType else getattr(type(core), "__call__", None)  # noqa: B004
+    if type(code) is FunctionType and not is_own(code):
+        return True
+    if str(getattr(function, "__module__", "")).partition(".")[0] in ("jax", "jaxlib"):
+        return False
+    return not is_own(core) or any(type(layer) in (partial, MethodType) for layer in wrappers)
 
 
 def differentiates_in_reverse(function: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -42,10 +43,9 @@ _EFFECTS = ("save", "savez", "load", "set_printoptions", "delete_buffer")
 _DECIDING = ("truth", "bool", "not_", "contains", "min", "max", "index", "count", "eq", "ne")
 
 
-class StandIn(jax.core.Tracer):  # type: ignore[type-arg]
+class StandIn(jax.core.Tracer):  # type: ignore[misc]
     """A tracer of no trace. Ops never get to see it: they are inferred from its sketch."""
 
-    __slots__ = ("example",)
     example: bytes | None
     """The values that it has in the call at hand, if they are known."""
 
@@ -57,7 +57,7 @@ class StandIn(jax.core.Tracer):  # type: ignore[type-arg]
         return f"spec({self.aval.str_short()})"
 
     # So that a path goes on after the break that each of these is.
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
     device = sharding = None
 
     def block_until_ready(self) -> StandIn:
@@ -78,7 +78,7 @@ def abstract_type(value: Any) -> tuple[tuple[int, ...], Any, bool]:
 
 
 def struct(shape: tuple[int, ...], dtype: Any, weak: bool) -> Any:
-    return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak)  # type: ignore[no-untyped-call]
+    return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak)
 
 
 def stand_in_for(value: Any) -> StandIn:
@@ -194,7 +194,7 @@ class JaxStandIns(StandIns):
                 )
             )
 
-        jax.eval_shape(call, *(_struct(s) for s in operands if s not in given))  # type: ignore[no-untyped-call]
+        jax.eval_shape(call, *(_struct(s) for s in operands if s not in given))
         return results[0]
 
     def _computed(self, question: Question) -> Any:
@@ -207,10 +207,9 @@ class JaxStandIns(StandIns):
             with jax.core.eval_context():
                 return self._call(question, fill)
         except NoInference:
-            try:
+            # Any other error is about shapes, and is the op's own.
+            with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
                 self._traced(question, [])
-            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-                pass  # but any other error is about shapes, and is the op's own
             raise
 
     def _call(self, question: Question, make: Callable[[Sketch], Any]) -> Any:
@@ -266,7 +265,7 @@ def abstractly(function: Any, args: Any, kwargs: Any) -> Any:
         callee, given, named = as_tracers((function, args, kwargs))
         results.append(as_stand_ins(callee(*given, **named)))
 
-    jax.eval_shape(call)  # type: ignore[no-untyped-call]
+    jax.eval_shape(call)
     return results[0]
 
 

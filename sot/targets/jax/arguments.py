@@ -27,7 +27,11 @@ def is_traceable(leaf: Any) -> bool:
 
 
 def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
-    for path, leaf in jax.tree.leaves_with_path(tree):
+    try:
+        pairs = jax.tree.leaves_with_path(tree)
+    except ValueError:  # the keys of a dictionary cannot be sorted
+        pairs = [((), tree)]
+    for path, leaf in pairs:
         if not is_traceable(leaf) and not hasattr(type(leaf), "sot_is_attribute"):
             yield jax.tree_util.keystr(path), leaf
 
@@ -49,7 +53,11 @@ class Arguments:
         """Note the tracers in an argument. Under `explain`, stand-ins take their place."""
         if name in self.static:
             return value, None
-        pairs, structure = jax.tree.flatten_with_path(value)
+        try:
+            pairs, structure = jax.tree.flatten_with_path(value)
+        except ValueError:  # the keys of a dictionary cannot be sorted
+            self.refused.append((name, value))
+            return value, None
         leaves, mark = [], None
         for path, leaf in pairs:
             source = name + jax.tree_util.keystr(path)

@@ -175,8 +175,7 @@ RULES = (
     Rule(
         name="numpy-on-tracer",
         reason=reasons.DataDependencyOperationBreak,
-        on="numpy.* operator.getitem operator.setitem operator.iadd operator.isub operator.imul"
-        " operator.itruediv",
+        on="numpy.* operator.getitem operator.setitem",
         when=_numpy_needs_values,
         message="`{source}` has NumPy read a tracer",
         help="use `jax.numpy`, and turn a NumPy table into `jnp.asarray(table)` before indexing it",

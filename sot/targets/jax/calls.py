@@ -101,7 +101,7 @@ class Calls:
             )
             return self._plumbing(frame, function, args, kwargs)
         if function is _JIT and frame.machine.writes_directly:
-            args, kwargs = functions.changed({0: "fun"}, self.body, args, kwargs)
+            args, kwargs = functions.changed({0: "fun"}, self.traced_body, args, kwargs)
         if function is _JIT or id(function) in functions.MAKERS:
             return run_native(frame, function, args, kwargs)
         if functions.wraps_users_code(function):
@@ -139,8 +139,13 @@ class Calls:
                 return _in_place_of_context(frame, last)
         elif last in _DEFINITIONS or (name.startswith(_PLUMBING) and "register" not in last):
             if last in ("all", "tree_all") and args:
-                return frame.machine.call(frame, all, [run_plain(frame, jax.tree.leaves, args[:1])])
+                leaves = self._plumbing(frame, jax.tree.leaves, args[:1], kwargs)
+                self.jit.host.safely(frame, self.jit.judge, frame, all, [leaves])
+                return frame.machine.call(frame, all, [leaves])
             return self._plumbing(frame, function, args, kwargs)
+        elif args and type(args[0]) is FunctionType and "register" not in last:  # like a solver
+            args = [self.traced_body(args[0]), *args[1:]]
+            return self._transform(frame, name, function, args, kwargs)
         return self._op(frame, name, function, args, kwargs)
 
     def _hand_over(
@@ -181,7 +186,8 @@ class Calls:
 
         def bodies(value: Any) -> Any:
             value = world.contents(value)
-            return list(map(self.body, value)) if type(value) in (list, tuple) else self.body(value)
+            is_one = type(value) is not list and type(value) is not tuple
+            return self.traced_body(value) if is_one else list(map(self.traced_body, value))
 
         name = _name_of(function)
         args, kwargs = functions.changed(functions.TRACE_BODIES[id(function)], bodies, args, kwargs)
@@ -194,7 +200,8 @@ class Calls:
         self, frame: Frame, function: Any, static: dict[int, str], args: list[Any], kwargs: Keywords
     ) -> tuple[list[Any], Keywords]:
         """Judge the arguments that must be static, and give them values to go on with."""
-        view, picked = self.jit.view_of(frame, args, kwargs), []
+        view = self.jit.view_of(frame, args, kwargs)
+        picked: list[Any] = []
         functions.changed(static, picked.append, view.args, view.kwargs)
         tracers = list(tracers_in(picked))
         if not tracers:
@@ -263,9 +270,13 @@ class Calls:
             if id(array) not in before:
                 self.jit.tracers.note(array, sources)
 
+    def traced_body(self, function: Any) -> Any:
+        """JAX knows some of its own functions when it is given them, like `lax.add`."""
+        return self.body(function) if functions.wraps_users_code(function) else function
+
     def body(self, function: Any) -> Any:
         """`function`, for JAX to call. During a run it is simulated; after it, it just runs."""
-        if not callable(function) or _is_body(function) or not functions.wraps_users_code(function):
+        if not callable(function) or _is_body(function):
             return function
         if id(function) not in self._bodies:
             self._bodies[id(function)] = _body(function)
@@ -283,14 +294,11 @@ class Calls:
             if isinstance(array, jax.core.Tracer):
                 self.jit.tracers.note(array, sources)
         marks = {id(value): mark for value, mark in numbers}
-        begun = begin_marked(
-            frame,
-            function,
-            [(value, marks.get(id(value))) for value in args],
-            {name: (value, marks.get(id(value))) for name, value in kwargs.items()},
-            self.jit.steps.heap,
-        )
-        result = machine.finish(begun)
+        operands = [(value, marks.get(id(value))) for value in args]
+        named = {name: (value, marks.get(id(value))) for name, value in kwargs.items()}
+        with self.jit.steps.calling(frame, function, operands, named) as doing:
+            result = machine.finish(begin_marked(frame, function, operands, named))
+        numbers += doing.returned
         return standins.as_tracers(world.contents(result)) if converts else result
 
 

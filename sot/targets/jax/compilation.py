@@ -84,7 +84,7 @@ class Jit(Compilation):
             return frame.machine.call(frame, function, args, kwargs)
         arguments, given, named = taken
         self.entry_numbers = [(v, mark) for v, mark in (*given, *named.values()) if mark]
-        begun = begin_marked(frame, function, given, named, self.steps.heap)
+        begun = begin_marked(frame, function, given, named)
         site = begun if type(begun) is Frame else frame
         for source, leaf in arguments.refused[:1]:
             self._refuse(python.UNTRACEABLE_ARGUMENT, site, source, leaf)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from functools import partial
+from itertools import islice
 from typing import Any, Final
 
 from sot.simulator import Frame
@@ -16,6 +16,7 @@ from sot.simulator.marks import Mark, pass_marks
 
 ANY: Final = object()
 """In place of a key that is not known."""
+_SOMEWHERE: Final = object()
 _NUMBERS = frozenset(map(id, (bool, int, float, complex)))
 _MAX_NESTING, _MAX_SOURCES = 8, 3
 _ARITHMETIC = frozenset(
@@ -49,6 +50,8 @@ class Number(Mark):
     def derive(
         self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
     ) -> Mark | None:
+        if function is operator.getitem and marks[0] is self and type(args[0]) is tuple:
+            return self
         if id(function) not in _ARITHMETIC or not all(map(is_number, args)):
             return None
         return Number(joined([mark.sources for mark in marks if type(mark) is Number]))
@@ -70,10 +73,11 @@ class Heap:
         if id(container) not in self.held:
             self._containers.append(container)  # keeps its id from being used again
         entries = self.held.setdefault(id(container), {})
-        key = key if type(key) is int or type(key) is str else (ANY, id(value))
+        is_exact = type(key) is int or type(key) is str
         if mark is not None:
-            entries[key] = value, mark
-        elif type(key) is not tuple:
+            entries[key if is_exact else (ANY, id(value))] = value, mark
+            entries[_SOMEWHERE, id(value)] = value, mark
+        elif is_exact:
             entries[key] = ANY, _PLAIN
 
     def get(self, container: Any, key: Any, value: Any) -> Number | None:
@@ -83,30 +87,51 @@ class Heap:
             return None
         if type(key) is str or (type(key) is int and (key >= 0 or type(container) is dict)):
             entry = entries.get(key) or entries.get((ANY, id(value)))
-            return entry[1] if entry is not None and entry[0] is value else None
-        return next((mark for held, mark in entries.values() if held is value), None)
+        else:
+            entry = entries.get((_SOMEWHERE, id(value)))
+        return entry[1] if entry is not None and entry[0] is value else None
 
     def shuffled(self, container: Any) -> None:
         """The items of a list have moved."""
-        entries = self.held.get(id(container))
-        if entries is not None:
-            self.held[id(container)] = {(ANY, id(e[0])): e for e in entries.values()}
+        if any(type(key) is int for key in islice(self.held.get(id(container), ()), 1)):
+            numbers = list(self.within(container))
+            self.held[id(container)].clear()
+            self.share(container, numbers)
+
+    def inherit(self, part: Any, whole: Any) -> None:
+        """`part` is a new sequence of items of `whole`, like a slice or a pair from `zip`."""
+        for value in parts_of(part):
+            if type(value) is tuple and id(value) not in self.held:
+                self.inherit(value, whole)
+            elif (mark := self.get(whole, ANY, value)) is not None:
+                self.put(part, ANY, value, mark)
 
     def share(self, container: Any, numbers: Sequence[Marked]) -> None:
         """Any of `numbers` may be in `container`."""
         for value, mark in numbers:
             self.put(container, ANY, value, mark)
 
+    def copy(self, source: Any, twin: Any) -> None:
+        """`twin` is a sequence with the items of `source`."""
+        fields = getattr(type(twin), "_fields", ()) if issubclass(type(twin), tuple) else ()
+        for index, value in enumerate(parts_of(twin) if id(source) in self.held else ()):
+            for key in (index, *fields[index : index + 1]):
+                self.put(twin, key, value, self.get(source, index, value))
+
     def spread(self, tree: Any, numbers: Sequence[Marked], nesting: int = _MAX_NESTING) -> None:
         """Like `share`, to any depth."""
-        parts = parts_of(tree)
-        present = set(map(id, parts))
-        self.share(tree, [entry for entry in numbers if id(entry[0]) in present])
-        for part in parts if nesting else ():
-            self.spread(part, numbers, nesting - 1)
+        marks = {id(value): mark for value, mark in numbers}
+        level = [tree]
+        for _ in range(nesting + 1):
+            pairs = [(node, part) for node in level for part in parts_of(node)]
+            for node, part in pairs:
+                if id(part) in marks:
+                    self.put(node, ANY, part, marks[id(part)])
+            level = list({id(part): part for _, part in pairs}.values())
 
     def within(self, value: Any) -> Iterator[Marked]:
-        return (entry for entry in self.held.get(id(value), {}).values() if entry[0] is not ANY)
+        entries = self.held.get(id(value), {}).items()
+        return (entry for key, entry in entries if type(key) is tuple and key[0] is _SOMEWHERE)
 
     def below(self, value: Any, nesting: int = _MAX_NESTING) -> Iterator[Marked]:
         """Like `within`, to any depth."""
@@ -136,14 +161,11 @@ def parts_of(value: Any) -> Sequence[Any]:
 
 
 def begin_marked(
-    frame: Frame, function: Any, given: list[Operand], named: dict[str, Operand], heap: Heap
+    frame: Frame, function: Any, given: list[Operand], named: dict[str, Operand]
 ) -> Any:
     """Begin a call with these arguments and their marks."""
     kwargs = {name: value for name, (value, _) in named.items()}
     begun = frame.machine.call(frame, function, [value for value, _ in given], kwargs)
-    if type(function) is partial:
-        given = [*((value, heap.get(function, ANY, value)) for value in function.args), *given]
-        named = {k: (v, heap.get(function, ANY, v)) for k, v in function.keywords.items()} | named
     if type(begun) is Frame:
         pass_marks(begun, given, dict(named))
     return begun

@@ -102,9 +102,8 @@ class Ops:
         name = callee.name.rpartition(".")[2]
         first = view.args[0] if view.args else None
         if callee.name.startswith(_METHODS) and ".at." not in callee.name:
-            if callee.adapter and callee.adapter.name == "numpy":
-                if type(first) is not Tracer or self.lacks(name):
-                    return ""
+            if callee.library == "numpy" and (type(first) is not Tracer or self.lacks(name)):
+                return ""
             function = member(name)
         elif function is operator.getitem:
             container = first.value if type(first) is Tracer else first

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
 from enum import Enum
 from types import EllipsisType
@@ -84,9 +83,7 @@ def _ask(function: Any, view: View) -> Need:
         function(*args, **dict(zip(view.kwargs, values, strict=True)))
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the real op gives them
-            jax.eval_shape(call, *(struct(*abstract_type(t.value)) for t in view.tracers))  # type: ignore[no-untyped-call]
+        jax.eval_shape(call, *(struct(*abstract_type(t.value)) for t in view.tracers))
     except Exception as error:
         return _need(error)
     return ""

@@ -72,11 +72,11 @@ def _compares_tracers(call: Call) -> bool:
 
 def _needs_comparing(lefts: Any, rights: Any, name: str) -> bool:
     for left, right in zip(lefts, rights, strict=False):
-        if type(left) is type(right) is Tracer and left.value is right.value:
-            if left.kind != "number" or left.sources == right.sources:
-                if name in ("contains", "index", "remove"):
-                    return False  # identity decides first
-                continue
+        is_same = type(left) is type(right) is Tracer and left.value is right.value
+        if is_same and (left.kind != "number" or left.sources == right.sources):
+            if name in ("contains", "index", "remove"):
+                return False  # identity decides first
+            continue
         comparable = not any(side is None or type(side) is str for side in (left, right))
         if comparable and holds_tracer([left, right]):
             return True
@@ -155,7 +155,8 @@ UNTRACEABLE_RESULT = Rule(
     message="{callee}, which a jitted function cannot return",
     help="return only pytrees of arrays and numbers, and add the rest outside the function",
     before='return {"name": "total", "value": x.sum()}',
-    after='def f(x):\n    return x.sum()\n\ndef main(x):\n    return {"name": "total", "value": f(x)}',
+    after="def f(x):\n    return x.sum()\n\n"
+    'def main(x):\n    return {"name": "total", "value": f(x)}',
 )
 
 RULES = (
@@ -242,7 +243,8 @@ RULES = (
         name="array-as-index",
         reason=reasons.DataDependencyOperationBreak,
         on=f"range hex oct bin chr enumerate round list.pop list.insert {_SUBSCRIPTS} "
-        + under("operator", "index mul imul"),
+        + under("operator", "index mul imul")
+        + " random.Random.randint random.Random.randrange",
         when=_is_used_as_index,
         message="`{source}` needs a Python integer, but jax.jit has only a tracer",
         help=f"loop with `lax.fori_loop`, index an array and not a list, or {MAKE_STATIC}",
@@ -309,13 +311,14 @@ RULES = (
     Rule(
         name="serialised-array",
         reason=reasons.UnsupportedOperationBreak,
-        on="json.dumps json.dump random.Random.seed statistics.*",
+        on="json.dumps json.dump _pickle.dumps _pickle.dump random.Random.seed statistics.*",
         when=lambda call: bool(view(call).tracers),
         message="`{callee}` needs Python values, but jax.jit has only tracers",
         help="return the values and use them outside, or pass them to `jax.debug.callback`",
         before="def f(x, step):\n    print(json.dumps([step]))\n    return x\n\n"
         "def main(x):\n    return f(x, 3)",
-        after="def f(x):\n    return x\n\ndef main(x):\n    print(json.dumps([3]))\n    return f(x)",
+        after="def f(x):\n    return x\n\n"
+        "def main(x):\n    print(json.dumps([3]))\n    return f(x)",
     ),
     UNTRACEABLE_ARGUMENT,
     UNTRACEABLE_RESULT,

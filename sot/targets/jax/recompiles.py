@@ -1,4 +1,4 @@
-"""When `jax.jit` traces a function again: for new types, shapes and static values, without limit."""
+"""When `jax.jit` traces a function again: for new types, shapes and static values."""
 
 import re
 

@@ -9,34 +9,33 @@ import copy
 import math
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from types import (
     BuiltinFunctionType,
     CellType,
-    FunctionType,
     MethodDescriptorType,
     MethodWrapperType,
     ModuleType,
     WrapperDescriptorType,
 )
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.arrays.adapter import module_of
 from sot.decode import NULL
 from sot.simulator import Frame
 from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, is_class
-from sot.simulator.marks import Holding, watch
+from sot.simulator.marks import Holding, pass_marks, watch
 from sot.simulator.program import HANDLERS, Blocks, Program, Stack, Step
-from sot.targets.jax.numbers import ANY, Heap, Number, Operand, is_number, joined
-
-if TYPE_CHECKING:
-    from sot.targets.jax.compilation import Jit
+from sot.targets.jax.doing import Doing, Tracker, mark_at, operands_of
+from sot.targets.jax.numbers import ANY, Marked, Number, Operand, joined
 
 _OPS = {handler: op for op, handler in HANDLERS.items()}
 _TAKERS = frozenset(("get", "pop", "popleft", "setdefault", "next", "getattr", "getitem"))
 _SETTERS = frozenset(("setattr", "__setattr__", "setitem", "__setitem__"))
 _ADDERS = frozenset(("append", "appendleft", "insert", "extend", "update", "setdefault"))
 _MOVERS = frozenset(("insert", "pop", "remove", "reverse", "sort"))
+_COMPARERS = (any, all, min, max, sorted)
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
 _CONTAINER_MODULES = ("builtins", "collections", "functools", "itertools", "types")
 
@@ -45,17 +44,6 @@ def _is_builtin(function: Any) -> bool:
     if is_class(function):
         return function is not type and module_of(function) in _CONTAINER_MODULES
     return type(function) in (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
-
-
-class Doing:
-    """The instruction that a frame is at."""
-
-    __slots__ = ("at", "broke", "function", "given", "named")
-
-    def __init__(self, at: int, function: Any, given: list[Operand]) -> None:
-        self.at, self.function, self.given = at, function, given
-        self.named: dict[str, Operand] = {}
-        self.broke = False
 
 
 def watched(program: Program) -> Program:
@@ -68,7 +56,7 @@ def watched(program: Program) -> Program:
 
 class _WatchedBlocks(Blocks):
     def __missing__(self, start: int) -> list[Step]:
-        steps: list[Step] = []
+        steps: list[Step] = [] if start else [(_watch, (Steps.started, None), 0)]
         for step in super().__missing__(start):
             before, after = _WATCHERS.get(_OPS[step[0]], (None, None))
             steps += [(_watch, (before, step[1]), step[2])] if before else []
@@ -86,84 +74,47 @@ def _watch(frame: Frame, stack: Stack, job: tuple[Any, Any]) -> None:
         world.safely(frame, job[0], steps, frame, stack, job[1])
 
 
-def _operands(frame: Frame, count: int) -> list[Operand]:
-    stack, marks = frame.stack, frame.watch
-    base = len(stack) - count
-    if marks is None:
-        return [(value, None) for value in stack[base:]]
-    pairs = [(value, marks.get(slot, value)) for slot, value in enumerate(stack[base:], base)]
-    return [(v, mark if type(mark) is Number and is_number(v) else None) for v, mark in pairs]
+class Steps(Tracker):
+    """Each method is a step to run before or after some instructions; see `_WATCHERS`."""
 
-
-def _mark(frame: Frame, depth: int, mark: Number | None) -> None:
-    if mark is not None:
-        watch(frame).put(len(frame.stack) - depth, frame.stack[-depth], mark)
-
-
-class Steps:
-    def __init__(self, jit: Jit) -> None:
-        self.jit = jit
-        self.heap = Heap()
-        self.outside: dict[int, Any] = {}
-        """By id, the objects that were reached from a global or a closure of the traced function."""
-        self._own_cells: set[int] = set()
-        self._doing: dict[int, Doing] = {}
-
-    def clear(self) -> None:
-        for table in (self.heap, self.outside, self._own_cells, self._doing):
-            table.clear()
-
-    def doing(self, frame: Frame) -> Doing | None:
-        found = self._doing.get(id(frame))
-        return found if found is not None and found.at == frame.at else None
-
-    def _start(self, frame: Frame, function: Any, given: list[Operand]) -> Doing:
-        doing = self._doing[id(frame)] = Doing(frame.at, function, given)
-        return doing
-
-    def _end(self, frame: Frame) -> Doing:
-        return self._doing.pop(id(frame), None) or Doing(frame.at, None, [(None, None)] * 3)
-
-    def _operate(self, frame: Frame, function: Any, given: list[Operand]) -> None:
-        """If a traced number is involved, the simulator may take a short cut past the rules."""
-        self._start(frame, function, given)
-        if any(mark or id(value) in self.heap.held for value, mark in given):
-            self.jit.judge(frame, function, [value for value, _ in given])
-
-    def _took(self, frame: Frame, container: Any, key: Any, depth: int = 1) -> None:
-        """The value at this depth of the stack has come out of `container`."""
-        value, heap = frame.stack[-depth], self.heap
-        if id(type(value)) in SCALARS:
-            _mark(frame, depth, heap.get(container, key, value))
+    def started(self, frame: Frame, stack: Stack, _: Any) -> None:
+        """What an operator, a builtin or a partial function passes on comes without marks."""
+        doing = frame.parent and self.doing(frame.parent)
+        if not doing:
             return
-        if id(container) in self.outside:
-            self._reached(value)
-        if id(container) in heap.held and id(value) not in heap.held:
-            numbers = list(heap.within(container))
-            if type(container) is enumerate and type(value) is tuple:
-                heap.put(value, 1, value[1], heap.get(container, ANY, value[1]))
-            elif type(key) is slice or (key is ANY and type(value) is tuple):
-                heap.share(value, numbers)
-        if key is ANY:
-            self.jit.tracers.inherit(value, container)
+        if frame.is_entry and doing.given:
+            pass_marks(frame, doing.given, dict(doing.named))
+        if issubclass(type(doing.function), partial):
+            holders = [doing.function]
+        elif doing.function is None or _is_builtin(doing.function):
+            holders = [value for value, _ in doing.given]
+        else:
+            return
+        program, latest = frame.program, doing.returned[-1:]
+        count = program.named + program.has_varargs + program.has_varkeywords
+        for slot, value in enumerate(frame.locals[:count]):
+            marks = [mark for returned, mark in latest if returned is value]
+            for holder in holders:
+                marks += filter(None, [self.heap.get(holder, ANY, value)])
+                if slot >= program.named:
+                    self.heap.inherit(value, holder)
+            if marks:
+                watch(frame).put(~slot, value, marks[0])
 
-    def _reached(self, value: Any) -> None:
-        cls = type(value)
-        if id(cls) not in SCALARS and cls is not FunctionType:
-            self.outside[id(value)] = value
-
-    def _wrote(self, frame: Frame, owner: Any, function: Any, args: list[Any]) -> None:
-        if id(owner) in self.outside:
-            self.jit.wrote_outside(frame, function, args)
+    def hand_back(self, frame: Frame, stack: Stack, _: Any) -> None:
+        if frame.watch is not None and frame.is_entry and frame.parent is not None:
+            ((value, mark),), doing = operands_of(frame, 1), self.doing(frame.parent)
+            if mark is not None and doing is not None:
+                doing.returned.append((value, mark))
 
     def test(self, frame: Frame, stack: Stack, _: Any) -> None:
-        given = _operands(frame, 1)
+        given = operands_of(frame, 1)
         if given[0][1] is not None:
             self._operate(frame, operator.truth, given)
         self._doing.pop(id(frame), None)
 
     def binary(self, frame: Frame, stack: Stack, function: Any) -> None:
-        self._operate(frame, function, _operands(frame, 2))
+        self._operate(frame, function, operands_of(frame, 2))
 
     def combined(self, frame: Frame, stack: Stack, function: Any) -> None:
         given = self._end(frame).given
@@ -171,30 +122,30 @@ class Steps:
             self.heap.share(stack[-1], [n for v, _ in given for n in self.heap.within(v)])
 
     def contains(self, frame: Frame, stack: Stack, _: Any) -> None:
-        self._operate(frame, operator.contains, _operands(frame, 2)[::-1])
+        self._operate(frame, operator.contains, operands_of(frame, 2)[::-1])
 
     def format(self, frame: Frame, stack: Stack, has_spec: bool) -> None:
-        self._operate(frame, format, _operands(frame, 1 + has_spec))
+        self._operate(frame, format, operands_of(frame, 1 + has_spec))
 
     def done(self, frame: Frame, stack: Stack, _: Any) -> None:
         self._end(frame)
 
     def get_item(self, frame: Frame, stack: Stack, _: Any) -> None:
-        self._operate(frame, operator.getitem, _operands(frame, 2))
+        self._operate(frame, operator.getitem, operands_of(frame, 2))
 
     def got_item(self, frame: Frame, stack: Stack, _: Any) -> None:
         (container, _), (key, _) = self._end(frame).given[:2]
         self._took(frame, container, key)
 
     def set_item(self, frame: Frame, stack: Stack, _: Any) -> None:
-        value, container, key = _operands(frame, 3)
+        value, container, key = operands_of(frame, 3)
         self._operate(frame, operator.setitem, [container, key, value])
         if not self.jit.host.arrays.adapter_of(container[0]):
             self.heap.put(container[0], key[0], *value)
         self._wrote(frame, container[0], operator.setitem, [container[0], key[0], value[0]])
 
     def get_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
-        ((owner, mark),) = given = _operands(frame, 1)
+        ((owner, mark),) = given = operands_of(frame, 1)
         self._start(frame, getattr, [*given, (name, None)])
         if self.jit.lacks(name) and (mark or self.jit.host.arrays.adapter_of(owner)):
             self.jit.judge(frame, getattr, [owner, name])
@@ -203,16 +154,16 @@ class Steps:
         self._took(frame, self._end(frame).given[0][0], name)
 
     def set_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
-        value, (owner, _) = _operands(frame, 2)
+        value, (owner, _) = operands_of(frame, 2)
         self.heap.put(owner, name, *value)
         self._wrote(frame, owner, setattr, [owner, name, value[0]])
 
     def got_global(self, frame: Frame, stack: Stack, name: str) -> None:
         self._reached(stack[-1])
-        _mark(frame, 1, self.heap.get(frame.globals, name, stack[-1]))
+        mark_at(frame, 1, self.heap.get(frame.globals, name, stack[-1]))
 
     def set_global(self, frame: Frame, stack: Stack, name: str) -> None:
-        self.heap.put(frame.globals, name, *_operands(frame, 1)[0])
+        self.heap.put(frame.globals, name, *operands_of(frame, 1)[0])
         self.jit.wrote_outside(frame, operator.setitem, [frame.globals, name, stack[-1]])
 
     def made_cell(self, frame: Frame, stack: Stack, slot: int) -> None:
@@ -226,19 +177,19 @@ class Steps:
         cell = frame.locals[slot]
         if id(cell) not in self._own_cells:
             self._reached(stack[-1])
-        _mark(frame, 1, self.heap.get(cell, 0, stack[-1]))
+        mark_at(frame, 1, self.heap.get(cell, 0, stack[-1]))
 
     def set_cell(self, frame: Frame, stack: Stack, slot: int) -> None:
         cell: CellType = frame.locals[slot]
-        self.heap.put(cell, 0, *_operands(frame, 1)[0])
+        self.heap.put(cell, 0, *operands_of(frame, 1)[0])
         if id(cell) not in self._own_cells:
             self.jit.wrote_outside(frame, setattr, [cell, "cell_contents", stack[-1]])
 
     def take_one(self, frame: Frame, stack: Stack, _: Any) -> None:
-        self._start(frame, None, _operands(frame, 1))
+        self._start(frame, None, operands_of(frame, 1))
 
     def take_several(self, frame: Frame, stack: Stack, count: int) -> None:
-        self._start(frame, None, _operands(frame, count))
+        self._start(frame, None, operands_of(frame, count))
 
     def converted(self, frame: Frame, stack: Stack, _: Any) -> None:
         source = self._end(frame).given[0][0]
@@ -247,6 +198,7 @@ class Steps:
             self.jit.tracers.inherit(stack[-1], source)
 
     def got_next(self, frame: Frame, stack: Stack, _: Any) -> None:
+        self._end(frame)
         self._took(frame, stack[-2], ANY)
 
     def unpacked(self, frame: Frame, stack: Stack, counts: Any) -> None:
@@ -263,12 +215,12 @@ class Steps:
             frame.watch.put(len(stack) - 1, None, None)
 
     def build_map(self, frame: Frame, stack: Stack, count: int) -> None:
-        given = _operands(frame, 2 * count)
+        given = operands_of(frame, 2 * count)
         self._hashes(frame, given[::2])
         self._start(frame, [key for key, _ in given[::2]], given[1::2])
 
     def build_keyed_map(self, frame: Frame, stack: Stack, count: int) -> None:
-        self._start(frame, stack[-1], _operands(frame, count + 1)[:-1])
+        self._start(frame, stack[-1], operands_of(frame, count + 1)[:-1])
 
     def built_map(self, frame: Frame, stack: Stack, count: int) -> None:
         doing = self._end(frame)
@@ -277,7 +229,7 @@ class Steps:
                 self.heap.put(stack[-1], key, value, mark)
 
     def build_set(self, frame: Frame, stack: Stack, count: int) -> None:
-        self._hashes(frame, _operands(frame, count))
+        self._hashes(frame, operands_of(frame, count))
 
     def _hashes(self, frame: Frame, keys: list[Operand]) -> None:
         for key in keys:
@@ -288,10 +240,10 @@ class Steps:
 
     def append(self, frame: Frame, stack: Stack, depth: int) -> None:
         items = stack[-1 - depth]
-        self.heap.put(items, len(items), *_operands(frame, 1)[0])
+        self.heap.put(items, len(items), *operands_of(frame, 1)[0])
 
     def add_entry(self, frame: Frame, stack: Stack, depth: int) -> None:
-        key, value = _operands(frame, 2)
+        key, value = operands_of(frame, 2)
         self._hashes(frame, [key])
         self.heap.put(stack[-2 - depth], key[0], *value)
 
@@ -311,12 +263,10 @@ class Steps:
             self.heap.put(whole, new_key, value, self.heap.get(source, key, value))
 
     def frozen(self, frame: Frame, stack: Stack, _: Any) -> None:
-        source = self._end(frame).given[0][0]
-        for index, value in enumerate(stack[-1]) if id(source) in self.heap.held else ():
-            self.heap.put(stack[-1], index, value, self.heap.get(source, index, value))
+        self.heap.copy(self._end(frame).given[0][0], stack[-1])
 
     def call(self, frame: Frame, stack: Stack, count: int, extra: int = 0) -> None:
-        operands = [pair for pair in _operands(frame, count + extra + 2) if pair[0] is not NULL]
+        operands = [pair for pair in operands_of(frame, count + extra + 2) if pair[0] is not NULL]
         doing = self._start(frame, operands[0][0], operands[1:])
         if extra:
             names = doing.given.pop()[0]
@@ -350,25 +300,34 @@ class Steps:
         elif not _is_builtin(function):
             return
         operands = [*given, *doing.named.values()]
-        numbers = [(v, mark) for v, mark in operands if mark]
-        numbers += [entry for value, _ in operands for entry in heap.within(value)]
-        if not numbers or doing.broke:
+        if doing.broke or not operands:
             return
         name, first = getattr(function, "__name__", ""), operands[0][0]
         if name in _SETTERS and len(given) == 3:
             heap.put(first, given[1][0], *given[2])
         elif name in _ADDERS:
-            heap.share(first, numbers)
+            heap.share(first, self._numbers_in(operands[1:], doing))
         if name in _TAKERS:
             key = given[1][0] if len(given) > 1 and name != "next" else ANY
             default = given[-1][1] if len(given) > 2 and given[-1][0] is result else None
-            _mark(frame, 1, heap.get(first, key, result) or default)
-        elif function is sum or function is math.prod:
-            _mark(frame, 1, Number(joined([mark.sources for _, mark in numbers])))
+            mark_at(frame, 1, heap.get(first, key, result) or default)
+        elif doing.returned and function in _COMPARERS:
+            items = [value for value, _ in doing.returned] * 2
+            heap.share(items, doing.returned)
+            self.jit.judge(frame, function, [items])
+        elif function is sum or function is math.prod or function is reduce:
+            sources = [mark.sources for _, mark in self._numbers_in(operands, doing)]
+            mark_at(frame, 1, Number(joined(sources)) if sources else None)
+        elif name in ("list", "tuple", "__new__") and type(operands[-1][0]) in (list, tuple):
+            heap.copy(operands[-1][0], result)
         elif id(type(result)) not in SCALARS and not self.jit.host.arrays.adapter_of(result):
-            heap.share(result, numbers)
+            heap.share(result, self._numbers_in(operands, doing))
         if name in _MOVERS and type(first) is list:
             heap.shuffled(first)
+
+    def _numbers_in(self, operands: list[Operand], doing: Doing) -> list[Marked]:
+        held = (entry for value, _ in operands for entry in self.heap.within(value))
+        return [*((value, mark) for value, mark in operands if mark), *held, *doing.returned]
 
     def got_local(self, frame: Frame, stack: Stack, slot: int) -> None:
         """The `*args` and `**kwargs` of a frame come with their marks in a bundle."""
@@ -403,7 +362,9 @@ _WATCHERS: dict[str, tuple[_Watcher, _Watcher]] = {
     "LOAD_DEREF": (None, Steps.got_cell),
     "STORE_DEREF": (Steps.set_cell, None),
     "GET_ITER": (Steps.take_one, Steps.converted),
-    "FOR_ITER": (None, Steps.got_next),
+    "RETURN_VALUE": (Steps.hand_back, None),
+    "YIELD_VALUE": (Steps.hand_back, None),
+    "FOR_ITER": (Steps.take_one, Steps.got_next),
     "BUILD_MAP": (Steps.build_map, Steps.built_map),
     "BUILD_CONST_KEY_MAP": (Steps.build_keyed_map, Steps.built_map),
     "BUILD_SET": (Steps.build_set, None),

@@ -1,0 +1,74 @@
+"""Predicted compiles against the number of times that the real jax.jit traces."""
+
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sot
+
+SCALE = 1
+
+
+def step(x, rate, state, heads=1):
+    return x * rate * SCALE * heads + sum(state.values())
+
+
+def counts(calls, **options):
+    traces = []
+
+    def counted(x, rate, state, heads=1):
+        traces.append(None)
+        return step(x, rate, state, heads)
+
+    jitted, traced = jax.jit(counted, **options), sot.trace(step, target="jax", **options)
+    for args in calls:
+        jitted.trace(*args)
+        traced(*args)
+    return sot.report(traced), len(traces)
+
+
+X, STATE = jnp.ones(2), {"a": 1.0}
+SEQUENCES = {
+    "values": [(X, rate, {"a": rate}) for rate in (0.1, 0.2, 0.3)],
+    "types of numbers": [(X, rate, STATE) for rate in (1, 1.0, True, 2)],
+    "shapes": [(jnp.ones(size), 1, STATE) for size in (2, 3, 4, 2)],
+    "dtypes": [(x, 1, STATE) for x in (X, X.astype("int32"), X)],
+    "keys": [(X, 1, state) for state in (STATE, {"a": 1.0, "b": 1.0}, STATE)],
+    "numpy": [(x, 1, STATE) for x in (np.ones(2, "float32"), np.ones(3, "float32"))],
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_compiles_are_predicted(name):
+    report, real = counts(SEQUENCES[name])
+    assert report.compiles == real
+
+
+def test_each_static_value_compiles_and_is_named():
+    report, real = counts([(X, 1, STATE, heads) for heads in (1, 2, 3, 1)], static_argnames="heads")
+    assert report.compiles == real == 3
+    assert [found.source for found in report.recompiles] == ["heads"]
+
+
+def test_a_changed_global_compiles_nothing(monkeypatch):
+    def calls():
+        for scale in (1, 2, 3):
+            monkeypatch.setitem(globals(), "SCALE", scale)
+            yield X, 1, STATE
+
+    report, real = counts(calls())
+    assert report.compiles == real == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_calls_compile_as_often_as_predicted(seed):
+    pick = random.Random(seed).choice
+    calls = [
+        (jnp.ones(pick([2, 3])), pick([1, 2, 0.5]), {"a": pick([1.0, 2.0])}, pick([1, 2]))
+        for _ in range(10)
+    ]
+    report, real = counts(calls, static_argnums=3)
+    assert report.compiles == real

@@ -1,0 +1,49 @@
+"""`sot run` on a program that uses jax.jit."""
+
+import subprocess
+import sys
+
+from sot import Report
+
+PROGRAM = """\
+import functools, equinox as eqx, jax, jax.numpy as jnp, numpy as np
+
+@functools.partial(jax.jit, static_argnames="rows")
+def fold(x, rows):
+    return x.at[0].set(1.0).reshape(rows, -1)
+
+@jax.jit(static_argnums=1)
+def total(x, rows):
+    return fold(x, rows).sum()
+
+@jax.jit
+def scaled(x, training):
+    y = x * 0.9 if training else x  # found
+    return y[y > 0]  # found
+
+class Model:
+    @functools.partial(jax.jit, static_argnums=0)
+    def apply(self, x):
+        return x.tolist()  # found
+
+assert fold(np.zeros(4), 2).shape == (2, 2) and fold.__name__ == "fold"
+assert [total(jnp.zeros(4), rows=rows) for rows in (1, 2, 4)] == [1, 1, 1]
+assert jax.grad(total)(jnp.ones(4), 2).tolist() == [0, 1, 1, 1]
+assert "module" in fold.lower(np.zeros(4), 2).as_text()
+assert eqx.filter_jit(lambda x, text: x + len(text))(jnp.ones(()), "ab") == 3
+assert scaled(jnp.ones(2), True).shape == (2,)
+assert Model().apply(1.0) == 1
+print("finished")
+"""
+
+
+def test_jit_is_replaced_and_the_program_runs_to_its_end(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "sot", "run", "-o", "report.json", "program.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert "finished" in done.stdout, done.stderr
+    report = Report.load(tmp_path / "report.json")
+    lines = [n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# found")]
+    assert sorted(found.line for found in report.breaks) == lines
+    assert report.complete
+    assert "rows" in [found.source for found in report.recompiles]
