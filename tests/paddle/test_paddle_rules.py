@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 import pytest
 from paddle.jit.sot import symbolic_translate
+from paddle.jit.sot.utils.exceptions import InnerError
 
 import sot
 from sot.targets import target_named
@@ -71,7 +72,7 @@ def test_the_example_breaks_where_and_why_sot_says(oracle, rule):
     predicted = {found.line for found in shown if found.rule == rule.name}
     assert predicted
     if "stops with an error" in rule.message:
-        with pytest.raises(AssertionError):
+        with pytest.raises((AssertionError, InnerError)):
             found_by_paddle(oracle, rule, "before")
         return
     real = found_by_paddle(oracle, rule, "before")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from typing import Any
 
@@ -36,6 +37,12 @@ def is_forced(callee: Any) -> bool:
 def _is_layer_class(call: Call) -> bool:
     layer = getattr(sys.modules.get("paddle.nn"), "Layer", None)
     return layer is not None and type(call.function) is type and issubclass(call.function, layer)
+
+
+def _makes_weights(call: Call) -> bool:
+    parameters = inspect.signature(call.function.__init__).parameters
+    takes_weights = any(name.startswith("weight") and "attr" in name for name in parameters)
+    return takes_weights and call.keyword("weight_attr") is not False
 
 
 def _has_tensor_for_a_constant(call: Call) -> bool:
@@ -128,6 +135,17 @@ RULES = (
         "def f(x):\n    return Twice()(x)",
         after="class Twice(nn.Layer):\n    def forward(self, x):\n        return x * 2\n\n"
         "TWICE = Twice()\n\ndef f(x):\n    return TWICE(x)",
+    ),
+    Rule(
+        name="new-weights",
+        reason=reasons.UnsupportedPaddleAPIBreak,
+        on="call.paddle.nn.layer.*",
+        when=lambda call: _is_layer_class(call) and _makes_weights(call),
+        message="Paddle SOT stops with an error at `{source}`, which builds a layer with weights",
+        help="build it once, in `__init__`",
+        changes="its weights then last from call to call",
+        before="return nn.LayerNorm(4)(x)",
+        after="NORM = nn.LayerNorm(4)\n\ndef f(x):\n    return NORM(x)",
     ),
     Rule(
         name="layer-management",

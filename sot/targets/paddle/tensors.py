@@ -327,6 +327,17 @@ RULES = (
         after="y = x * 2\ny[:] = 1.0\nreturn x + y",
     ),
     Rule(
+        name="no-static-form",
+        reason=reasons.DygraphInconsistentWithStaticBreak,
+        on=under("attribute", "view view_as uniform_ normal_"),
+        when=_on_tensor,
+        message="Paddle SOT stops with an error at `{source}`, which works on eager tensors only",
+        help="use `reshape` for `view`, and `paddle.uniform` or `paddle.normal` for a new draw",
+        changes="the result shares no memory with the tensor",
+        before="return x.view([2, 8]) * 2",
+        after="return x.reshape([2, 8]) * 2",
+    ),
+    Rule(
         name="eager-only-attribute",
         reason=reasons.UnsupportedPaddleAPIBreak,
         on="attribute.* call.getattr call.hasattr",
