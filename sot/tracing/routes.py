@@ -155,7 +155,7 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
                     if screen(compilation, args, kwargs):
                         break
                 else:
-                    screen = None  # type: ignore[assignment]
+                    screen = None
             except Exception as fault:
                 run.fault(frame, fault)
             if screen is None:

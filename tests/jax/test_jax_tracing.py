@@ -233,3 +233,16 @@ def test_a_transformer_traces_completely_and_gives_the_eager_result():
         for report in (sot.report(traced), sot.explain(function, **options)(*args)):
             assert report.clean and not report.effects, report
             assert report.ops > 50
+
+
+STACK = [None]
+
+
+def test_changing_what_the_call_made_is_no_effect(diagnose):
+    def function(x):
+        STACK[0] = {}
+        STACK[0]["x"] = x
+        return x
+
+    (effect,) = diagnose(function, X).effects
+    assert effect.source.strip() == "STACK[0] = {}"

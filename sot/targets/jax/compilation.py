@@ -176,7 +176,8 @@ class Jit(Compilation):
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
         if not rule.breaks:
-            return rule is not effects.SWALLOWED_ERROR and effects.is_routine(rule, call.frame)
+            is_routine = effects.is_routine(call.frame) or _is_framework(call.frame)
+            return is_routine and rule is not effects.SWALLOWED_ERROR
         doing = self.steps.doing(call.frame)
         if doing is not None and doing.broke:
             return True

@@ -52,11 +52,12 @@ class Tracker:
         self.heap = Heap()
         self.outside: dict[int, Any] = {}
         """By id, the objects reached from a global or from the traced function's closure."""
-        self._own_cells: set[int] = set()
+        self._own: set[int] = set()
+        """The ids of the cells, containers and instances that this call has made."""
         self._doing: dict[int, Doing] = {}
 
     def clear(self) -> None:
-        for table in (self.heap, self.outside, self._own_cells, self._doing):
+        for table in (self.heap, self.outside, self._own, self._doing):
             table.clear()
 
     def doing(self, frame: Frame) -> Doing | None:
@@ -113,7 +114,7 @@ class Tracker:
 
     def _reached(self, value: Any) -> None:
         cls = type(value)
-        if id(cls) not in SCALARS and cls is not FunctionType:
+        if id(cls) not in SCALARS and cls is not FunctionType and id(value) not in self._own:
             self.outside[id(value)] = value
 
     def _wrote(self, frame: Frame, owner: Any, function: Any, args: list[Any]) -> None:

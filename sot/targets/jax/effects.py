@@ -15,10 +15,11 @@ _effect = partial(Rule, reason=reasons.SideEffectBreak, breaks=False)
 _KEEPS_STATE = "pass the state in as an argument, and return the new state"
 
 
-def is_routine(rule: Rule, frame: Frame) -> bool:
+def is_routine(frame: Frame) -> bool:
     """Whether an effect is a library's own business, like a cache or a counter."""
     file = frame.code.co_filename
-    return library_of(file) is not None or f"-packages{os.sep}" in file
+    is_generated = file == "<string>" and frame.code.co_name == "__init__"
+    return is_generated or library_of(file) is not None or f"-packages{os.sep}" in file
 
 
 def _changes_outside(call: Call) -> bool:

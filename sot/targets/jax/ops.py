@@ -27,6 +27,7 @@ _NEEDS_A_BUFFER = frozenset(
     """
     block_until_ready copy_to_host_async device sharding flat is_ready addressable_shards committed
     is_fully_addressable is_fully_replicated global_shards devices is_deleted delete
+    unsafe_buffer_pointer
     """.split()  # noqa: SIM905
 )
 _OF_TRACERS = frozenset((*dir(jax.core.Tracer), *dir(jax.core.ShapedArray))) - _NEEDS_A_BUFFER

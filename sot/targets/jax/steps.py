@@ -79,6 +79,8 @@ class Steps(Tracker):
 
     def started(self, frame: Frame, stack: Stack, _: Any) -> None:
         """What an operator, a builtin or a partial function passes on comes without marks."""
+        if frame.code.co_name == "__init__" and frame.locals:
+            self._own.add(id(frame.locals[0]))
         doing = frame.parent and self.doing(frame.parent)
         if not doing:
             return
@@ -168,21 +170,21 @@ class Steps(Tracker):
 
     def made_cell(self, frame: Frame, stack: Stack, slot: int) -> None:
         cell = frame.locals[slot]
-        self._own_cells.add(id(cell))
+        self._own.add(id(cell))
         value = cell_contents(cell)
         mark = frame.watch and frame.watch.get(~slot, value)
         self.heap.put(cell, 0, value, mark if type(mark) is Number else None)
 
     def got_cell(self, frame: Frame, stack: Stack, slot: int) -> None:
         cell = frame.locals[slot]
-        if id(cell) not in self._own_cells:
+        if id(cell) not in self._own:
             self._reached(stack[-1])
         mark_at(frame, 1, self.heap.get(cell, 0, stack[-1]))
 
     def set_cell(self, frame: Frame, stack: Stack, slot: int) -> None:
         cell: CellType = frame.locals[slot]
         self.heap.put(cell, 0, *operands_of(frame, 1)[0])
-        if id(cell) not in self._own_cells:
+        if id(cell) not in self._own:
             self.jit.wrote_outside(frame, setattr, [cell, "cell_contents", stack[-1]])
 
     def take_one(self, frame: Frame, stack: Stack, _: Any) -> None:
@@ -208,6 +210,7 @@ class Steps(Tracker):
             self._took(frame, source, index if is_exact else ANY, index + 1)
 
     def built(self, frame: Frame, stack: Stack, count: int) -> None:
+        self._own.add(id(stack[-1]))
         for index, (value, mark) in enumerate(self._end(frame).given):
             if mark is not None:
                 self.heap.put(stack[-1], index, value, mark)
@@ -223,6 +226,7 @@ class Steps(Tracker):
         self._start(frame, stack[-1], operands_of(frame, count + 1)[:-1])
 
     def built_map(self, frame: Frame, stack: Stack, count: int) -> None:
+        self._own.add(id(stack[-1]))
         doing = self._end(frame)
         for key, (value, mark) in zip(doing.function or (), doing.given, strict=False):
             if mark is not None:
