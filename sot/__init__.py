@@ -47,6 +47,8 @@ from sot.errors.reasons import (
 from sot.gpu import GpuStatus, gpu_status
 from sot.reporting.report import Report
 from sot.simulator import pin_builtins as _pin_builtins
+from sot.targets.extending import add_rule, traceable
+from sot.targets.rules import Rule
 from sot.tracing.api import report, trace
 from sot.tracing.explain import explain, spec
 
@@ -78,6 +80,7 @@ __all__ = [
     "OtherInlineCallBreak",
     "PsdbBreakReason",
     "Report",
+    "Rule",
     "SideEffectBreak",
     "SotCapturedBaseException",
     "SotCapturedException",  # noqa: F405
@@ -90,6 +93,7 @@ __all__ = [
     "UnsupportedPaddleAPIBreak",
     "UnsupportedRandomAPIBreak",
     "UnsupportedTorchAPIBreak",
+    "add_rule",
     "breakpoint_on",
     "explain",
     "gpu_status",
@@ -98,6 +102,7 @@ __all__ = [
     "reset",
     "spec",
     "trace",
+    "traceable",
 ]
 
 if TYPE_CHECKING:

@@ -36,15 +36,19 @@ def is_wanted(code: CodeType) -> bool:
 
 def stepped(program: Program) -> Program:
     twin = copy.copy(program)
-    twin.blocks = _SteppedBlocks(program.listing)
+    twin.blocks = _SteppedBlocks(program.blocks)
     return twin
 
 
 class _SteppedBlocks(Blocks):
+    def __init__(self, plain: Blocks) -> None:
+        super().__init__(plain.listing)
+        self._plain = plain
+
     def __missing__(self, start: int) -> list[Step]:
         listing, unseen = self.listing, start
         steps: list[Step] = []
-        for step in super().__missing__(start):
+        for step in self._plain[start]:
             # Lines like `try:` and `pass` are only a NOP, which has no step. Others have several.
             for at in range(unseen, step[2] + 1):
                 line = listing.positions[at][0]
