@@ -2,12 +2,28 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable
+from typing import Any
 
 import click
 
 
+class Handover(BaseException):
+    """Leaves click, whose context and handling of Ctrl-C are not for the user's program."""
+
+    def __init__(self, action: Callable[[], int]) -> None:
+        self.action = action
+
+
 class _Subcommands(click.Group):
     """Imports only the subcommand that is asked for, so that each starts quickly."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except Handover as handover:
+            action = handover.action
+        raise SystemExit(action())
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         names = (module.name for module in pkgutil.iter_modules(__path__))

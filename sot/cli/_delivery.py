@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -105,7 +106,9 @@ class Delivery:
         if process.world_size > 1:  # all ranks write to one terminal
             text = text.partition("\n")[0] if self.outputs and not status else text
             text = f"[rank {process.rank}] {text}"
-        click.echo(text, stream, color=color)
-        for remark in remarks:
-            click.echo(printable(remark), stream, err=stream is None)
+        with suppress(BrokenPipeError):  # as after `| head`, which changes no verdict
+            click.echo(text, stream, color=color)
+        with suppress(BrokenPipeError):
+            for remark in remarks:
+                click.echo(printable(remark), stream, err=stream is None)
         return status

@@ -3,10 +3,12 @@
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
+from sot.cli import Handover
 from sot.cli._delivery import Delivery, Failure, delivery_options
 from sot.collect.conditions import condition_for
 from sot.numerics.ranges import NARROW
@@ -97,28 +99,38 @@ def command(
         if output.lower().endswith(OF_PROFILES) and not options["profile"]:
             raise click.UsageError(f"-o {output} needs --profile")
     delivery = Delivery.checked(outputs, fail_on_break, baseline)
-    stderr = sys.stderr
-
-    def deliver(report: Report, process: Process) -> int:
-        with suppress(OSError, ValueError):  # the program may have closed it
-            sys.stdout.flush()
-        unused = [choice for choice in session.choices if not choice.found]
-        failures = [f"{choice.module} was never imported" for choice in unused]
-        status = delivery.deliver(report, stderr, process, failures)
-        for choice in unused:
-            click.echo(f"sot: --trace {choice}: the program never imported that module", stderr)
-        if not report.calls and not process.ending and not chosen:
-            click.echo(_HOW_TO_CHOOSE, stderr)
-        return status
-
     _set_breakpoints(break_on)
     try:
-        program = Program(words[0], is_module, words[1:])
-        given = {name: value for name, value in options.items() if value}
-        session = Session(program, [Choice.parse(text) for text in chosen], given)
-        raise SystemExit(session.run(deliver))
-    except (ChoiceError, NoProgramError) as error:
+        choices = [Choice.parse(text) for text in chosen]
+    except ChoiceError as error:
         raise Failure(error) from error
+    given = {name: value for name, value in options.items() if value}
+    session = Session(Program(words[0], is_module, words[1:]), choices, given)
+    raise Handover(partial(_run, session, delivery))
+
+
+def _run(session: Session, delivery: Delivery) -> int:
+    def deliver(report: Report, process: Process) -> int:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # the program may have closed or replaced it
+                stream.flush()
+        unused = [choice for choice in session.choices if not choice.found]
+        failures = [f"{choice.module} was never imported" for choice in unused]
+        hints = [f"sot: --trace {c}: the program never imported that module" for c in unused]
+        if not report.calls and not process.ending and not session.choices:
+            hints.append(_HOW_TO_CHOOSE)
+        status = delivery.deliver(report, stderr, process, failures)
+        with suppress(OSError):
+            click.echo("".join(f"{hint}\n" for hint in hints), stderr, nl=False)
+        return status
+
+    # A stream of our own, which the program cannot close or detach.
+    stderr = open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    try:
+        return session.run(deliver)
+    except (ChoiceError, NoProgramError) as error:
+        Failure(error).show(stderr)
+        return Failure.exit_code
 
 
 def _set_breakpoints(names: tuple[str, ...]) -> None:

@@ -64,7 +64,7 @@ def test_the_report_comes_however_the_program_ends(project, last_line, ending):
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize(
     ("number", "status", "ending"),
-    [(signal.SIGINT, 130, "KeyboardInterrupt"), (signal.SIGTERM, -signal.SIGTERM, "SIGTERM")],
+    [(signal.SIGINT, -signal.SIGINT, "KeyboardInterrupt"), (signal.SIGTERM, -signal.SIGTERM, "SIGTERM")],
 )
 def test_a_signal_in_a_traced_call_keeps_what_it_had_found(project, number, status, ending):
     project.write(
@@ -226,3 +226,37 @@ def test_sot_report_saves_a_file_for_each_rank(project):
     source = "import model, sot; sot.trace(model.step)(model.X)"
     project.python("-c", source, SOT_REPORT="r.json", RANK="2", WORLD_SIZE="4")
     assert report(project, "r.rank2.json").processes[0].rank == 2
+
+
+@pytest.mark.parametrize(
+    "last_line",
+    [
+        "sys.excepthook = lambda *_: 1 / 0; raise ValueError",
+        "sys.excepthook = lambda *_: sys.exit(7); raise ValueError",
+        "raise type('Stop', (KeyboardInterrupt,), {})",
+        "print(1); raise KeyboardInterrupt",
+        "sys.stdout = None",
+        "import io; sys.stderr = io.TextIOWrapper(sys.stderr.detach())",
+        "import click; print(click.get_current_context(silent=True))",
+    ],
+)
+def test_whatever_a_program_does_to_the_interpreter_it_gets_its_report(project, last_line):
+    project.write("main.py", f"import model, sys\nmodel.step(model.X)\n{last_line}")
+    plain, traced = project.python("main.py"), project.run(*CHOSEN, "main.py")
+    assert (traced.returncode, traced.stdout) == (plain.returncode, plain.stdout)
+    assert "sot: 1 graph break" in traced.stderr
+    assert len(report(project).breaks) == 1
+
+
+def test_an_exit_status_that_the_system_reads_as_0_does_not_pass_the_gate(project):
+    project.write("main.py", "import model, sys\nmodel.step(model.X)\nsys.exit(256)")
+    assert project.run(*CHOSEN, "--fail-on-break", "main.py").returncode != 0
+
+
+def test_a_programs_modules_may_be_named_like_those_that_sot_uses(project):
+    project.write("app/html.py", "NAME = 'html'")
+    project.write("app/click.py", "NAME = 'click'")
+    project.write("app/main.py", "import click, html\nprint(click.NAME, html.NAME)")
+    traced = project.run("-o", "r.html", "app/main.py")
+    assert (traced.returncode, traced.stdout) == (0, "click html\n")
+    assert "nothing was traced" in (project.folder / "r.html").read_text()

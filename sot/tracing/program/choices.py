@@ -73,7 +73,9 @@ def compile_main(
     source: str | bytes, file: str, choices: list[Choice], options: dict[str, Any]
 ) -> CodeType:
     """The main program has not ended when its functions are called, so they get a decorator."""
-    tree = ast.parse(source, file)
+    for choice in choices:
+        choice.found = True
+    tree: Any = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     for choice in choices:
         nodes: list[Any] = [tree]
         for name in choice.name.split("."):
@@ -86,7 +88,6 @@ def compile_main(
             node.decorator_list.insert(
                 0, ast.copy_location(decorator, [*node.decorator_list, node][0])
             )
-        choice.found = True
     code = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
     return _with_decorator(code, lambda value: _traced(value, options))
 

@@ -7,9 +7,9 @@ import builtins
 import os
 import pkgutil
 import runpy
-import signal
 import sys
 import threading
+import traceback
 from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -17,6 +17,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from sot.simulator.mirror import strip_scaffolding
+from sot.tracing.program import shadowing
 from sot.tracing.program.choices import Choice, ChoiceError, compile_main
 
 
@@ -28,6 +29,13 @@ class Outcome(NamedTuple):
     status: int = 0
     ending: str = ""
     """What cut the program short."""
+
+    def exit_status(self, otherwise: int) -> int:
+        """After Ctrl-C there is none: a shell stops its own script only if we die of SIGINT."""
+        if self.ending == KeyboardInterrupt.__name__:
+            sys.excepthook = lambda *_: None  # it has been shown
+            raise KeyboardInterrupt
+        return self.status if self.status % 256 else otherwise or self.status
 
 
 class Program(NamedTuple):
@@ -70,6 +78,8 @@ class Program(NamedTuple):
             sys.path[0] = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(file))
         if is_folder:
             sys.path[: not sys.flags.safe_path] = [file]
+        if is_folder or not sys.flags.safe_path:
+            shadowing.give_way_to(sys.path[0])
         if self.is_module or is_folder:
             finder: Any = runpy
             if is_folder:
@@ -101,6 +111,10 @@ def _outcome_of(error: BaseException) -> Outcome:
             print(error.code, file=sys.stderr)
         return Outcome(status, f"exit status {status:d}" if status else "")
     strip_scaffolding(error)
-    sys.excepthook(type(error), error, error.__traceback__)
-    status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    return Outcome(status, type(error).__name__)
+    try:
+        sys.excepthook(type(error), error, error.__traceback__)
+    except SystemExit as leaving:
+        return _outcome_of(leaving)._replace(ending=type(error).__name__)
+    except Exception:
+        traceback.print_exc()
+    return Outcome(1, type(error).__name__)

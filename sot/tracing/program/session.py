@@ -24,6 +24,7 @@ from sot.tracing.program.compilers import replace_compilers
 from sot.tracing.program.endings import on_termination
 from sot.tracing.program.imports import after_import
 from sot.tracing.program.main import Program
+from sot.tracing.program.shadowing import imports_from
 
 Deliver = Callable[[Report, Process], int]
 """Shows and saves the report of a process, and returns an exit status."""
@@ -41,11 +42,11 @@ class Session:
 
     def run(self, deliver: Deliver) -> int:
         """Returns the program's exit status, or if that is 0, that of `deliver`."""
-        process, pid, folder, path = this_process(), os.getpid(), os.getcwd(), sys.path.copy()
+        process, pid, folder = this_process(), os.getpid(), os.getcwd()
         self._mailbox = tempfile.mkdtemp(prefix="sot-")
 
+        @imports_from(sys.path[not sys.flags.safe_path :])
         def finish(report: Report, ending: str) -> int:
-            sys.path[:] = path  # the program's own `html.py` is not the one that we need
             with suppress(OSError):
                 os.chdir(folder)
             own = evolve(process, ending=ending)
@@ -62,12 +63,12 @@ class Session:
             with on_termination(partial(finish, ending="SIGTERM")) as hold_signal:
                 outcome = self.program.run(self._in_main(), self.options)
                 if os.getpid() != pid:  # a fork of the program
-                    return outcome.status
+                    return outcome.exit_status(0)
                 if self._refusal is not None:
                     raise self._refusal
                 hold_signal()  # a launcher ends all ranks as soon as one fails the gate
                 status = finish(PROCESS.report(), outcome.ending)
-            return outcome.status or status
+            return outcome.exit_status(status)
         finally:
             if os.getpid() == pid:
                 shutil.rmtree(self._mailbox, ignore_errors=True)
