@@ -357,3 +357,65 @@ def test_a_spent_budget_stops_the_path_and_runs_nothing_natively():
 def test_it_adds_nothing_to_the_report_of_traced_code():
     sot.explain(lambda x: print(x))(np.ones(1))
     assert sot.report().calls == 0
+
+
+def test_numpy_opens_no_file(tmp_path):
+    file = tmp_path / "features.npy"
+    np.save(file, np.arange(3))
+    sot.explain(lambda: np.lib.format.open_memmap(str(file), mode="w+", shape=(2,)))()
+    assert np.load(file).tolist() == [0, 1, 2]
+
+
+def test_trials_on_made_up_data_warn_of_nothing():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        before = warnings.filters[:]
+        holds(lambda x: x[x > 100].mean(), np.full(3, 200.0))
+        assert warnings.filters == before
+
+
+def test_formatting_adds_no_key_to_a_dict_with_defaults():
+    fields = collections.defaultdict(lambda: "?")
+
+    def fill():
+        assert "%(a)s" % fields + "{b}".format_map(fields) == "??"  # noqa: UP031
+        assert list(fields) == ["a", "b"]
+
+    holds(fill)
+    assert not fields
+
+
+class Counted:
+    def __init__(self, value):
+        self.value, self.uses = value, 0
+
+    def __index__(self):
+        self.uses += 1
+        return self.value
+
+    def __lt__(self, other):
+        return self.__index__() < other.value
+
+    def __repr__(self):
+        return str(self.__index__())
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "list(range(two)) == [0, 1]",
+        "[5, 6, 7][two] == 7",
+        "'a' * two == 'aa'",
+        "np.ones((3, 4))[two].shape == (4,)",
+        "list(itertools.islice('abc', two)) == ['a', 'b']",
+        "(0, one) < (0, two) and not [two] < [one]",
+        "heapq.heappush(heap, one) is None and heap[0] is one and heapq.heappop(heap) is one",
+        "str(ValueError(two)) is not None",
+    ],
+)
+def test_builtins_do_not_really_call_special_methods(claim):
+    one, two = Counted(1), Counted(2)
+    names = {**globals(), "one": one, "two": two, "heap": [two]}
+    exec(f"def check():\n    assert {claim}", names)
+    holds(names["check"])
+    assert (one.uses, two.uses, names["heap"]) == (0, 0, [two])

@@ -241,3 +241,49 @@ def test_the_forward_of_a_module_is_examined():
 
     report = holds(nn.Sequential(Noisy()), tensor(2))
     assert (reasons(report), report.ops) == ([sot.SideEffectBreak], 1)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "ids.dtype.is_floating_point, x.dtype.is_complex, x.dtype.is_signed",
+        "(x + 1).type(), x.type(ids.type()).dtype",
+        "isinstance(ids + 1, torch.LongTensor), isinstance(x + 1, (int, torch.LongTensor))",
+        "x.new_zeros(2).index_add(0, torch.arange(2).repeat_interleave(ids), x).shape",
+        "torch.frombuffer(bytearray(8), dtype=torch.int32).shape",
+    ],
+)
+def test_answers_about_tensors_are_torchs(question):
+    ask = eval(f"lambda x, ids: ({question})", {"torch": torch})
+    arguments = torch.ones(5), torch.tensor([2, 3])
+    expected = ask(*arguments)
+
+    def check(x, ids):
+        if ask(x, ids) != expected:
+            raise ValueError
+
+    holds(check, *arguments)
+
+
+def test_backward_leaves_gradients_that_only_the_explained_code_sees():
+    layer = nn.Linear(4, 2)
+
+    def step(x):
+        layer.zero_grad()
+        layer(x).sum().backward()
+        assert layer.weight.grad.shape == (2, 4)
+        return layer.weight.grad.norm().item()
+
+    assert sot.DataDependencyOperationBreak in reasons(holds(step, tensor(4)))
+    assert layer.weight.grad is None
+
+
+def test_autocast_widens_for_ops_that_need_it_and_lets_errors_out():
+    def invert(x, y):
+        with torch.autocast("cpu"):
+            result = torch.linalg.inv(x @ x) @ y
+        return result
+
+    holds(invert, tensor(4, 4), tensor(4, 4))
+    report = sot.explain(invert)(tensor(4, 4), tensor(3, 4))
+    assert [error.type for error in report.exceptions] == ["SotCapturedRuntimeError"]

@@ -60,7 +60,7 @@ def is_foreign(value):
     """Code of the libraries, whose own caches fill as they are used."""
     if isinstance(value, type | types.FunctionType):
         return "cases" not in (value.__module__ or "")
-    if isinstance(value, torch._ops.OperatorBase):
+    if isinstance(value, torch._ops.OperatorBase) or type(value).__name__ == "_abc_data":
         return True
     if type(value) is dict and "__builtins__" in value:
         return "cases" not in value.get("__name__", "")

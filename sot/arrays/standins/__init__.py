@@ -95,6 +95,8 @@ class Host(Protocol):
     def contents(self, value: Any) -> Any: ...
     def unknown(self, frame: Frame, *examples: Any) -> Any: ...
     def adopt(self, made: Any) -> Any: ...
+    def arrays_met(self) -> list[Any]: ...
+    def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None: ...
 
 
 HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]
@@ -150,6 +152,10 @@ class StandIns:
     def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
         """A computed attribute that needs no inference, or NotImplemented."""
         return NotImplemented
+
+    def passes_for(self, sketch: Sketch, cls: Any) -> bool:
+        """Whether the real array is an instance of `cls`, although one from `make` is not."""
+        return False
 
     def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
         """The array after `array.name = value`, if that changes it. An array comes sketched."""
@@ -247,4 +253,6 @@ def attempt(
 
 def first_values(size: int, variant: int) -> list[int]:
     """Made-up data is these, then zeros. The variants differ in count, sum, maximum and range."""
-    return ([1, 1] if not variant else [2, 1, 1] if size > 2 else [2, 0])[:size]
+    return ([1, 1] if not variant else [2, 1, 1] if size > 2 else [3, 0] if size == 2 else [2])[
+        :size
+    ]

@@ -27,6 +27,7 @@ from sot.arrays.standins import (
     sketches_in,
     standins_for,
 )
+from sot.arrays.standins.silence import no_warnings
 
 _SMALL = 1 << 16
 """Elements up to which an op is tried at its true size."""
@@ -38,15 +39,18 @@ _PRIMES = ((37, 41, 43, 47, 53, 59), (61, 73, 67, 83, 71, 79))
 _EFFECTS = frozenset(
     """
     save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap tofile
-    dump info show_config show_runtime test seterr seterrcall setbufsize set_printoptions seed
-    set_state set_bit_generator shuffle setflags nditer frombuffer from_dlpack as_strided
-    frompyfunc __enter__ __exit__ __setstate__ __dlpack__ spawn advance
+    dump info show_config show_runtime test seterr seterrcall setbufsize seed shuffle setflags
+    nditer frombuffer from_dlpack as_strided frompyfunc __enter__ __exit__ __setstate__ __dlpack__
+    spawn advance add_docstring add_newdoc openfile fromtextfile
     """.split()  # noqa: SIM905
 )
+_ABOUT_FILES = ("format", "npyio", "datasource", "memmap", "f2py", "ctypeslib", "testing")
+"""Parts of the names of the modules that work on files, or on the process."""
 _VIEWS = frozenset(
     """
     reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split T mT
     shape ndim size len asarray asanyarray nbytes itemsize dtype real flip view setitem
+    isscalar iscomplexobj isrealobj result_type
     """.split()  # noqa: SIM905
 )
 _UNEQUAL = ("broadcast", "mismatch", "aligned", "must match")
@@ -121,7 +125,9 @@ class NumPyStandIns(StandIns):
 
     def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
         parts = callee.name.split(".")
-        if parts[-1] in _EFFECTS or "testing" in parts or "ctypeslib" in callee.module:
+        if parts[-1] in _EFFECTS or parts[-1].startswith(("set_", "_set_")):
+            return "skip"
+        if any(part in callee.module for part in _ABOUT_FILES):
             return "skip"
         if "vectorize" in callee.name and not callee.name.endswith("__init__"):
             return "skip"  # it calls the user's function, as does a ufunc from `frompyfunc`
@@ -145,7 +151,7 @@ class NumPyStandIns(StandIns):
         keep = None if from_data else _keep_values
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), no_warnings():
                 return function(*args, **kwargs)
 
         def fill(sketch: Sketch) -> Any:

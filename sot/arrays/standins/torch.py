@@ -31,6 +31,7 @@ from sot.arrays.standins import (
     standins_for,
     torch_routes,
 )
+from sot.arrays.standins.silence import no_warnings
 from sot.arrays.standins.torch_calls import (
     CPU,
     FILL_LIMIT,
@@ -44,12 +45,14 @@ from sot.arrays.standins.torch_calls import (
     indexed,
     is_random,
     large_sides,
+    legacy_name,
     moved,
     names,
 )
 
 _DEVICE = "_sot_device"
 _KNOWN = 64
+_LOW_PRECISIONS = (torch.float16, torch.bfloat16)
 _KERNELS = [torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C._fft]
 _KERNELS += (torch._C._special, torch._C._sparse)
 _FUNCTIONAL = ("torch.nn.functional", "torch.functional", "torch._tensor", "torch.nn.init")
@@ -66,6 +69,7 @@ _OWN_ATTRIBUTES = names("""
     retains_grad _cdata
 """)
 _WRITERS = names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
+_MOVERS = names("to cuda cpu as_tensor type_as")
 _DEVICE_FLAGS = names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
 _TEXT = names("str repr format ascii mod __repr__ __format__ __str__ data_ptr")
 _NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes", "fake impl")
@@ -74,6 +78,7 @@ _NEEDS_DATA = ("meta", "data-independent", "output_size", "num_classes", "fake i
 _AUTOCAST = names("""
     linear matmul __matmul__ __rmatmul__ mm bmm mv addmm addbmm baddbmm einsum prelu conv1d conv2d
     conv3d conv_transpose1d conv_transpose2d conv_transpose3d scaled_dot_product_attention
+    multi_head_attention_forward
 """)
 
 
@@ -237,6 +242,10 @@ class TorchStandIns(StandIns):
                 return None if has_none else getattr(array, name)
         return NotImplemented
 
+    def passes_for(self, sketch: Sketch, cls: Any) -> bool:
+        is_legacy = type(cls) is type(torch.FloatTensor)
+        return is_legacy and f"{cls.__module__}.{cls.__name__}" == legacy_name(sketch)
+
     def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
         if name == "data" and type(value) is Sketch:
             return value._replace(
@@ -248,12 +257,25 @@ class TorchStandIns(StandIns):
 
     def infer(self, question: Question) -> Answer:
         modes: Any = question.modes
+        try:
+            return self._infer(question)
+        except RuntimeError:
+            if not modes.autocast:
+                raise
+        # Autocast widens the operands of the ops that cannot work in a low precision.
+        args, kwargs = map_leaves(_widened, (question.args, question.kwargs))
+        return self._infer(question._replace(args=args, kwargs=kwargs))
+
+    def _infer(self, question: Question) -> Answer:
+        modes: Any = question.modes
         name = question.callee.name.rpartition(".")[2]
         operands = sketches_in((question.args, question.kwargs))
         tensors = [sketch for sketch in operands if sketch.library == "torch"]
         device = device_of(name, question, tensors)
         if name == "get_device":
             return Answer(-1 if device.index is None else device.index)
+        if name == "type" and len(question.args) == 1 and not question.kwargs:
+            return Answer(legacy_name(tensors[0]))
         lower = modes.autocast.get(device.type) if name in _AUTOCAST else None
         tracks = modes.grad or name in _ABOUT_GRAD
 
@@ -268,13 +290,7 @@ class TorchStandIns(StandIns):
         def placed(leaf: Any) -> Any:
             if type(leaf) is Operand:
                 before = operands[leaf.number]
-                if before.device != device and name in (
-                    "to",
-                    "cuda",
-                    "cpu",
-                    "as_tensor",
-                    "type_as",
-                ):
+                if before.device != device and name in _MOVERS:
                     return placed(leaf.sketch)
                 after = leaf.sketch._replace(device=before.device)
                 if before.library == "torch":
@@ -291,7 +307,7 @@ class TorchStandIns(StandIns):
 
         args, kwargs = map_leaves(prepared, (question.args, question.kwargs))
         kwargs.pop("generator", None)
-        with _grad_enabled() if modes.grad else contextlib.nullcontext():
+        with _grad_enabled() if modes.grad else contextlib.nullcontext(), no_warnings():
             answer = self._ask(name, question._replace(args=args, kwargs=kwargs), bool(tensors))
         writes = name in _WRITERS or "out" in kwargs or (name.endswith("_") and name[:2] != "__")
         writes |= name.startswith("__i") or bool(kwargs.get("inplace"))
@@ -367,6 +383,11 @@ class TorchStandIns(StandIns):
         answer = self._ask(name, question._replace(args=args, kwargs=kwargs), True)
         large = {prime: side for side, prime in small.items()}
         return answer._replace(result=map_leaves(partial(scale, large), answer.result))
+
+
+def _widened(leaf: Any) -> Any:
+    is_narrow = type(leaf) is Sketch and any(leaf.dtype is low for low in _LOW_PRECISIONS)
+    return leaf._replace(dtype=torch.float32) if is_narrow else leaf
 
 
 def _sketches_of(result: Any) -> list[Sketch]:

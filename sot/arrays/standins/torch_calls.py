@@ -58,6 +58,12 @@ def as_numbers(name: str, question: Question) -> tuple[int, ...]:
     )
 
 
+def legacy_name(sketch: Sketch) -> str:
+    """What `tensor.type()` says."""
+    name: str = torch.empty(0, dtype=sketch.dtype, device=CPU).type()
+    return name if sketch.device == CPU else name.replace(".", f".{sketch.device.type}.", 1)
+
+
 def indexed(device: Any) -> Any:
     has_no_index = device.index is None and device.type not in ("cpu", "meta")
     return torch.device(device.type, 0) if has_no_index else device
@@ -94,7 +100,7 @@ def moved(name: str, question: Question, on_tensors: bool, device: Any) -> tuple
         return (lambda tensor: tensor), question.args[:1], {}
     args = [device if _is_device(name, value) else value for value in question.args[:2]]
     kwargs.pop("pin_memory", None)
-    is_factory = not on_tensors and name not in LEGACY and name != "from_numpy"
+    is_factory = not on_tensors and name not in LEGACY and not name.startswith("from")
     is_factory &= question.callee.library == "torch" and _may_take(name, "device")
     if is_factory or kwargs.get("device") is not None:
         kwargs["device"] = device

@@ -84,6 +84,8 @@ def _set(name: str, host: Host, frame: Frame, setter: Any, args: Any, kwargs: Ke
 
 
 def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+    if getter.__name__ == "__get__":  # a flag of an object, like `dtype.is_floating_point`
+        return run_plain(frame, getter, args)
     if any(type(value) is not str for value in args):
         return NotImplemented
     keys = args or (["cuda"] if name == "autocast_enabled" else [])
@@ -110,13 +112,18 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
 
 
 @_imitates(
-    *("Tensor.backward", "autograd.backward", "Tensor.retain_grad", "Tensor.record_stream"),
+    *("Tensor.retain_grad", "Tensor.record_stream"),
     *("random.manual_seed", "random.set_rng_state", "_dynamo.decorators.graph_break"),
     *("_dynamo.decorators.mark_dynamic", "_dynamo.decorators.mark_static", "_assert_async"),
     *("autograd.profiler.record_function.__enter__", "autograd.profiler.record_function.__exit__"),
 )
 def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
     return None
+
+
+@_imitates("autocast_increment_nesting", "autocast_decrement_nesting")
+def _nesting(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> int:
+    return 1  # an unknown would leave it open whether `__exit__` swallows an exception
 
 
 @_imitates("Tensor.register_hook", "Tensor.register_post_accumulate_grad_hook", "random.seed")
@@ -166,6 +173,16 @@ def _second(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords
 @_imitates("Tensor.__deepcopy__", "autograd.variable.Variable")
 def _deep_copy(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return _like(host, args[0])
+
+
+@_imitates("Tensor.backward", "autograd.backward")
+def _backward(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+    """Every leaf that the call has used so far gets a gradient, whether or not it led here."""
+    for array in host.arrays_met():
+        sketch = host.sketch_of(array)
+        details = sketch.extra if sketch and sketch.library == "torch" else None
+        if details and details.requires_grad and details.is_leaf:
+            host.store(frame, array, "grad", _like(host, array, _with_grad(False)))
 
 
 @_imitates("autograd.grad")

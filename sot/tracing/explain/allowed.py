@@ -126,6 +126,10 @@ def has_code(value: Any) -> bool:
 
 def prints_itself(value: Any) -> bool:
     """Whether making text of `value` would run the user's code."""
+    if issubclass(type(value), BaseException):
+        parts = vars(BaseException)["args"].__get__(value)
+        if any(prints_itself(part) for part in parts if part is not value):
+            return True
     methods = (getattr(type(value), name) for name in ("__repr__", "__str__", "__format__"))
     return any(type(method) is FunctionType and has_code(method) for method in methods)
 

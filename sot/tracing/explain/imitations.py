@@ -179,7 +179,12 @@ def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs
         cls = run.overlay.written(args[0], "__class__")
         if cls is not NULL:
             return run_plain(frame, issubclass, [cls, args[1]])
-    return run_plain(frame, isinstance, args, kwargs)
+    if run_plain(frame, isinstance, args, kwargs):
+        return True
+    sketch = run.sketch_of(args[0])
+    return sketch is not None and any(
+        standins_for(sketch.library).passes_for(sketch, cls) for cls in leaves(args[1])
+    )
 
 
 @_imitates("type type.__new__ type.__call__")

@@ -18,7 +18,7 @@ from sot.simulator.iteration import callback
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import Returning
-from sot.tracing.explain import allowed, imitations, iterators
+from sot.tracing.explain import allowed, conversions, imitations, iterators
 from sot.tracing.explain.allowed import names
 from sot.tracing.explain.overlay import CONTAINERS
 from sot.tracing.explain.unknowns import derive, is_unknown, leaves, unknown
@@ -53,6 +53,7 @@ _SHALLOW = names("""
     __reduce__ __hash__ send throw close next __get__ __init_subclass__ __subclasshook__
 """)
 _KEYED = names("getitem __getitem__ get pop setitem __setitem__ delitem __delitem__ insert")
+_COUNTED = names("getitem setitem mul imul islice")
 _VIEWS = names("keys values items __iter__ __reversed__ reversed")
 _JOINS = names("add iadd mul imul or_ ior concat __add__ __mul__ __rmul__ __iadd__ __or__")
 _SPECIAL_NAMES = {"truth": "__bool__", "ascii": "__repr__", "getattr": "__getattribute__"}
@@ -109,6 +110,8 @@ class _Native:
         cls = type(first)
         if cls is Returning and is_unknown(first.result):
             return run.decide(frame, first.result) if function is bool else first.result
+        if self.method in _COUNTED and len(args) > 1 and self._takes_an_index(first):
+            args = [first, conversions.converted(frame, args[1], "__index__"), *args[2:]]
         if id(cls) not in SCALARS and cls is not dict and cls is not list and cls is not tuple:
             found = self._on_object(frame, function, args, kwargs)
             if found is not NULL:
@@ -145,6 +148,11 @@ class _Native:
         finds = (self.is_shallow and self.method not in _VIEWS) or self.name in _FOLDS
         is_new = self.makes or (not finds and iterators.is_native_iterator(frame, result))
         return overlay.adopt(result) if is_new else result
+
+    def _takes_an_index(self, first: Any) -> bool:
+        if self.method.endswith("mul"):
+            return type(first) in (str, bytes, list, tuple)
+        return self.method == "islice" or self.run.arrays.adapter_of(first) is not None
 
     def _on_object(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """The first argument is no plain value, so the function may not run natively on it."""
@@ -222,12 +230,18 @@ class _Native:
 
     def _on_contents(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """For a function that looks into its arguments, unless all in them is known."""
+        found = (
+            NULL if kwargs else conversions.ordered(self.run, frame, self.callee, function, args)
+        )
+        if found is not NULL:
+            return found
         position = _FOLDS.get(self.name, len(args))
         if position < len(args) and (self.name not in ("min", "max") or len(args) == 1):
             source = iterators.safe_to_consume(self.run, frame, args[position])
             args[position] = run_plain(frame, list, [source])
         for index, value in enumerate(args):
             if id(type(value)) not in SCALARS:
+                value = conversions.harmless(self.run, frame, self.callee, value)
                 args[index] = iterators.protected(self.run, frame, self.run.overlay.contents(value))
         is_symbolic = self.run.is_symbolic
         if self.method in _TEXT and any(map(allowed.prints_itself, leaves((args, kwargs)))):
@@ -254,8 +268,10 @@ class _Native:
         is_mapping = issubclass(type(container), dict)
 
         def number(key: Any) -> Any:
-            if is_mapping or run.arrays.adapter_of(key) is None:
+            if is_mapping:
                 return key
+            if run.arrays.adapter_of(key) is None:
+                return conversions.converted(frame, key, "__index__")
             return run.ops.infer(identify(operator.index), frame, operator.index, [key], None)
 
         key = args[1]

@@ -109,6 +109,12 @@ class SymbolicRun(ObservedRun):
     def adopt(self, made: Any) -> Any:
         return self.overlay.adopt(made)
 
+    def arrays_met(self) -> list[Any]:
+        return self.symbols.arrays_met()
+
+    def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
+        self.overlay.write(frame, owner, name, value)
+
     def unknown(self, frame: Frame, *examples: Any) -> Unknown:
         self._unknowns_met += 1
         return unknown(site_of(frame), examples)
@@ -156,9 +162,8 @@ class SymbolicRun(ObservedRun):
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
             self.ops.find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
         is_forced = self.choices.fails_assertion and type(error) is AssertionError
-        if not (
-            self.is_blind or is_forced or self._is_ahead
-        ):  # when blind, it may be the fault of a guess
+        # When blind, it may be the fault of a guess.
+        if not (self.is_blind or is_forced or self._is_ahead):
             super().raised(frame, error)
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:

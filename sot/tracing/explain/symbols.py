@@ -88,6 +88,9 @@ class Symbols:
                 found = self._known[id(array)] = _Known(array, sketch)
         return found
 
+    def arrays_met(self) -> list[Any]:
+        return [known.array for known in self._known.values()]
+
     def stand_in(self, sketch: Sketch, other_shape: tuple[int, ...] | None = None) -> Any:
         array = standins_for(sketch.library).make(sketch)
         self._remember(array, sketch, other_shape)

@@ -1,0 +1,101 @@
+"""Arguments through which a harmless native function would reach the user's code or state."""
+
+from __future__ import annotations
+
+import operator
+from functools import partialmethod
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.arrays.callees import Callee
+from sot.decode import NULL
+from sot.simulator import Frame
+from sot.simulator.iteration import reenter
+from sot.simulator.kinds import SCALARS
+from sot.simulator.native import run_plain
+from sot.tracing.explain.allowed import has_code, names
+from sot.tracing.explain.unknowns import leaves
+
+if TYPE_CHECKING:
+    from sot.tracing.explain.run import SymbolicRun
+
+_TAKE_INTEGERS = names("range hex oct bin chr")
+_LOOK_UP = names("operator.mod str.__mod__ str.format str.format_map str.translate")
+_ORDERINGS = names("lt le gt ge __lt__ __le__ __gt__ __ge__")
+_SORTED_LISTS = ("_heapq", "_bisect")
+
+
+def _users(frame: Frame, value: Any, *methods: str) -> Any:
+    """The first of these special methods of `value` that the user wrote."""
+    if id(type(value)) in SCALARS:
+        return None
+    found = map(frame.machine.kind(type(value)).lookup, methods)
+    return next((m for m in found if type(m) is FunctionType and has_code(m)), None)
+
+
+def converted(frame: Frame, value: Any, *methods: str) -> Any:
+    """`value`, converted by its own method if it has one of these."""
+    method = _users(frame, value, *methods)
+    return value if method is None else frame.machine.invoke(frame, method, [value])
+
+
+class _Asking(dict[Any, Any]):
+    """A copy of a dict that makes up missing items, which it leaves to the simulator."""
+
+    original: Any
+
+    def __missing__(self, key: Any) -> Any:
+        return reenter(operator.getitem, self.original, key)
+
+
+def harmless(run: SymbolicRun, frame: Frame, callee: Callee, value: Any) -> Any:
+    """What to give a function that looks into `value`."""
+    if callee.name in _TAKE_INTEGERS:
+        return converted(frame, value, "__index__")
+    if callee.module in ("math", "cmath"):
+        return converted(frame, value, "__float__", "__index__")
+    if callee.name == "os.fspath":
+        return converted(frame, value, "__fspath__")
+    looks_up = callee.name in _LOOK_UP and issubclass(type(value), dict)
+    if not looks_up or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
+        return value
+    copy = _Asking(dict.items(run.overlay.shadows.get(id(value), value)))
+    copy.original = value
+    return copy
+
+
+class _Compared:
+    """An item whose comparisons are simulated."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: Any) -> Any:
+        return self.item is other.item or self._compare(operator.eq, other)
+
+    def _compare(self, compare: Any, other: _Compared) -> Any:
+        return reenter(operator.truth, reenter(compare, self.item, other.item))
+
+    __lt__ = partialmethod(_compare, operator.lt)
+    __le__ = partialmethod(_compare, operator.le)
+    __gt__ = partialmethod(_compare, operator.gt)
+    __ge__ = partialmethod(_compare, operator.ge)
+
+
+def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args: list[Any]) -> Any:
+    """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
+    keeps_order = callee.module in _SORTED_LISTS
+    if not keeps_order and callee.name.rpartition(".")[2] not in _ORDERINGS:
+        return NULL
+    count = 1 if keeps_order else 2
+    given = [run.overlay.shadows.get(id(value), value) for value in args]
+    if not all(type(value) in (list, tuple) for value in given[:count]) or not any(
+        _users(frame, item, "__lt__", "__gt__") for item in leaves(given)
+    ):
+        return NULL
+    given[count:2] = map(_Compared, given[count:2])
+    given[:count] = [type(value)(map(_Compared, value)) for value in given[:count]]
+    result = run_plain(frame, function, given)
+    if keeps_order and ".bisect" not in callee.name:
+        run.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]
+    return result.item if type(result) is _Compared else result
