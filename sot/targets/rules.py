@@ -73,6 +73,12 @@ class Rule:
     """Whether a Python callee is still simulated after the rule has applied."""
     culprit: Callable[[Call], Any] | None = None
     """The array whose origin explains the break, if that is not the first among the arguments."""
+    on_numpy: Rule | None = None
+    """The rule with other advice and examples, for a call whose arrays are all NumPy's."""
+
+    def worded_for(self, call: Call) -> Rule:
+        libraries = {call.library(array) for array in call.arrays_in(call.operands, 3)}
+        return self.on_numpy if self.on_numpy and libraries == {"numpy"} else self
 
     @property
     def advice(self) -> str:

@@ -47,7 +47,7 @@ def describe_break(rule: Rule, call: Call, target: Target) -> Break:
         rule=rule.name,
         target=target.name,
         message=message,
-        help=rule.advice,
+        help=rule.worded_for(call).advice,
         notes=tuple(filter(None, notes)),
         called_from=called_from,
     )

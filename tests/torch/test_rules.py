@@ -17,7 +17,10 @@ from sot.targets.dynamo import settings
 CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
 TARGET = target_named("dynamo")
 RULES = [rule for rule in TARGET.rules if rule.since <= settings.release() <= rule.until]
-each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+ON_NUMPY = [rule.on_numpy for rule in RULES if rule.on_numpy]
+each_rule = pytest.mark.parametrize(
+    "rule", RULES + ON_NUMPY, ids=lambda rule: rule.name + "-numpy" * (rule in ON_NUMPY)
+)
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -92,6 +95,12 @@ def test_the_setting_that_a_rule_names_lifts_it(oracle, rule):
     with torch._dynamo.config.patch({rule.lifted_by: True}):
         assert not found_by_sot(rule, "before")
         assert not found_by_dynamo(oracle, rule, "before")[0]
+
+
+@pytest.mark.parametrize("rule", ON_NUMPY, ids=lambda rule: rule.name)
+def test_advice_on_numpy_arrays_does_not_send_you_to_torch(rule):
+    (advice,) = {found.help for found in found_by_sot(rule, "before") if found.rule == rule.name}
+    assert advice == rule.advice and "torch" not in advice
 
 
 def test_advice_that_changes_the_numbers_says_so():

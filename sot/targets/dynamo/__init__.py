@@ -4,6 +4,7 @@ from sot.targets.dynamo import (
     branches,
     models,
     numbers,
+    numpy_advice,
     numpy_api,
     python,
     randomness,
@@ -38,7 +39,7 @@ _TABLES = (
 TARGET = Target(
     name="dynamo",
     compiler="torch.compile",
-    rules=tuple(rule for table in _TABLES for rule in table.RULES),
+    rules=tuple(numpy_advice.added(rule) for table in _TABLES for rule in table.RULES),
     compilation=Dynamo,
     recompiling=RECOMPILING,
     answers=dict.fromkeys(_QUESTIONS, True),

@@ -34,6 +34,11 @@ def _is_random(call: Call) -> bool:
     return bool(sources) and not leaves and all("rand" in op.name for op in sources)
 
 
+def _checks_finiteness(call: Call) -> bool:
+    flags = patterns.ancestors(call.value(call.args[0]), lambda v: patterns.has_dtype(v, "bool"))
+    return any(op.name.endswith((".isnan", ".isinf", ".isfinite")) for op in flags)
+
+
 def _rule(**fields: Any) -> Rule:
     fields.setdefault("reason", DataDependencyControlFlowBreak)
     return Rule(on="operator.truth", screen=patterns.on_array, **fields)
@@ -78,6 +83,16 @@ RULES = (
         changes="every round then runs",
         before="for _ in range(4):\n    if x.norm() < 1:\n        break\n    x = x / 2\nreturn x",
         after="for _ in range(4):\n    x = torch.where(x.norm() < 1, x, x / 2)\nreturn x",
+    ),
+    _rule(
+        name="branch-on-nan",
+        when=lambda call: _branches(call) and _checks_finiteness(call),
+        message="this check for NaN or infinity needs the values in `{source}`",
+        help="to repair the values, call `nan_to_num` or `clamp` without the test; to learn of "
+        "them, use `torch._assert_async`, or return the flag and test it in the caller",
+        changes="the repair then always runs, and a failed assertion raises RuntimeError",
+        before="y = x.log()\nif y.isnan().any():\n    y = y.nan_to_num()\nreturn y",
+        after="return x.log().nan_to_num()",
     ),
     _rule(
         name="branch-on-random-array",

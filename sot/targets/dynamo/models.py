@@ -120,7 +120,10 @@ RULES = (
     Rule(
         name="packed-sequence",
         reason=UnsupportedTorchAPIBreak,
-        on=under("torch.nn.utils.rnn", "pack_padded_sequence pad_packed_sequence pack_sequence"),
+        on=under(
+            "torch.nn.utils.rnn",
+            "pack_padded_sequence pad_packed_sequence pack_sequence unpack_sequence unpad_sequence",
+        ),
         message="torch.compile cannot trace packed sequences",
         help="keep the batch padded, and mask by length",
         changes="the padding is then computed too",

@@ -16,6 +16,8 @@ from sot.targets.rules import Rule, under, words
 _SKIPPED = tuple(
     words(
         """
+        _C._functorch.is_functorch _C._functorch.is_gradtracking _C._functorch.is_legacy
+        _C._functorch.get_unwrapped _C._functorch.maybe_get_ autograd.functional.
         _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
         hub. jit._script. jit._trace.trace nested.nested_tensor multiprocessing.
         quasirandom. utils.data. utils.dlpack. utils.tensorboard. ao.quantization.quantize
@@ -111,6 +113,16 @@ def _was_pending(call: Call) -> bool:
     return bool(matches) and matches[-1][2] != call.frame.line
 
 
+def _is_new_pair(call: Call) -> bool:
+    """The search for the formula breaks, and its result is remembered."""
+    known = vars(sys.modules["torch.distributions.kl"]).get("_KL_MEMOIZE", ())
+    return (type(call.argument(0, "p")), type(call.argument(1, "q"))) not in known
+
+
+_PRIOR = (
+    "class Prior(torch.distributions.Normal):\n    pass\n\n"
+    "def f(x):\n    return torch.distributions.kl_divergence(Prior(x, 1), Prior(0, 1))"
+)
 _OUTSIDE = "call it outside the compiled function, and pass the result in"
 
 RULES = (
@@ -232,6 +244,16 @@ RULES = (
         help="use the tensor itself, with `detach()` if need be",
         before="return torch.autograd.Variable(x) * 2",
         after="return x.detach() * 2",
+    ),
+    Rule(
+        name="first-kl-divergence",
+        reason=reasons.BuiltinFunctionBreak,
+        on="torch.distributions.kl.kl_divergence",
+        when=_is_new_pair,
+        message="torch.compile cannot trace the first search for the formula of `{source}`",
+        help="call it once on distributions of the same classes, before the compiled function runs",
+        before=_PRIOR,
+        after=_PRIOR + "\n\ntorch.distributions.kl_divergence(Prior(0, 1), Prior(0, 1))",
     ),
     Rule(
         name="torch-object",
