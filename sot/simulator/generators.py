@@ -30,6 +30,8 @@ class Suspended:
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
+        self.world, self.context = frame.machine.world, frame.context
+        """Those in which it was made."""
         self.mail: list[Any] = [None]
         self.is_error = False
         self.handled: BaseException | None = None
@@ -46,8 +48,13 @@ class Suspended:
         # At shutdown weak references are dead, imports fail, and nobody will read a report.
         if finalizing := sys.is_finalizing():
             frame.program.listing.hold(frame.code)
-        if machine is None or machine.top is None:
-            world = World() if finalizing else frame.machine.world.resumed_outside()
+        # One that a pretended run left behind must not run its `finally` blocks for real.
+        if (
+            machine is None
+            or machine.top is None
+            or (machine.writes_directly and not self.world.writes_directly)
+        ):
+            world = World() if finalizing else self.world.resumed_outside()
             machine = Machine(world, frame.machine.budget)
             machine.simulating = not finalizing
             machine.run(self._resume_on, machine)
@@ -61,7 +68,9 @@ class Suspended:
         frame, caller = self.frame, machine.top
         frame.machine, frame.parent = machine, caller
         frame.depth = caller.depth + 1 if caller else machine.host_depth
-        frame.context = machine.world.resumed_context(frame, (caller or machine.world).context)
+        frame.context = context = resumers = (caller or machine.world).context
+        if resumers is not self.context:
+            frame.context = context = machine.world.resumed_context(frame, self.context)
         if frame.handling:
             set_handled(self.handled)
         self.handled = None
@@ -73,6 +82,8 @@ class Suspended:
         finally:
             frame.parent = None
             self.over = not frame.suspended
+            if context is not resumers:
+                machine.world.left_context(frame, context, resumers)
         if sys.exception() is not None:
             self.handled = sys.exception() if frame.handling else None
             set_handled(None)  # the shell's own; its resumer's shows through

@@ -90,6 +90,9 @@ class World:
         """The dictionary in which to find `name`, when the frame's globals are tracked."""
         return frame.globals
 
+    def imported(self, frame: Frame, module: Any) -> None:
+        """An `import` statement has given the frame this module."""
+
     def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
         """A shortcut has read `owner.__dict__[attribute][key]`."""
 
@@ -114,9 +117,12 @@ class World:
         """The world for a generator of this one that is resumed when no run is active."""
         return World()
 
-    def resumed_context(self, frame: Frame, resumers: Any) -> Any:
-        """The context in which a generator goes on. `frame.context` is still the one before."""
-        return resumers
+    def resumed_context(self, frame: Frame, makers: Any) -> Any:
+        """The context for a generator made in another. `frame.context` is its resumer's."""
+        return frame.context
+
+    def left_context(self, frame: Frame, context: Any, resumers: Any) -> None:
+        """The generator that `resumed_context` gave a context of its own has yielded or ended."""
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
         """The outermost frame has returned, yielded or raised `error`."""

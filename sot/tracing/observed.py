@@ -10,7 +10,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from attrs import fields_dict
+from attrs import evolve, fields_dict
 
 from sot.arrays.adapter import library_of
 from sot.collect.breakpoints import ACTIVE, ENVIRONMENT, active_breakpoints
@@ -148,6 +148,20 @@ class ObservedRun(PausableRun):
         for function in _ops_by_function(self.graph.graph, max(kept, 0)):
             tally.note("functions", function)
         return super().leave_scope(scope, instructions, error)
+
+    def resumed_context(self, frame: Frame, makers: Context | None) -> Any:
+        """What a generator does also belongs to the traced functions that made it."""
+        context = frame.context
+        for made_in in makers.scopes if makers and self.counts_for_process else ():
+            if all(scope.collector is not made_in.collector for scope in context.scopes):
+                scope = self.enter_scope(frame, made_in.collector)[1]
+                scope.findings.tally.totals.update(calls=0, traces=0)
+                context = evolve(context, scopes=(*context.scopes, scope))
+        return context
+
+    def left_context(self, frame: Frame, context: Context, resumers: Context) -> None:
+        for scope in context.scopes[len(resumers.scopes) :]:
+            self.leave_scope(scope, frame.machine.instructions, None)
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
         try:

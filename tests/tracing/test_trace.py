@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import functools
+import gc
 import inspect
 import json
 import os
@@ -237,3 +238,67 @@ def test_the_report_has_colour_on_a_terminal_only():
     shown = pexpect.spawn(sys.executable, ["-c", script], env=environment).read()
     assert b"1 graph break" in piped and b"\x1b[" not in piped
     assert b"1 graph break" in shown and b"\x1b[" in shown
+
+
+def test_a_generator_reports_to_its_maker_wherever_it_is_resumed():
+    @sot.trace
+    def make(x):
+        yield x + 1
+        yield x.tolist()
+        yield x.item()
+
+    advance = sot.trace(lambda items: (next(items), next(items)))
+    sot.reset()
+    items = make(np.ones(1))
+    advance(items)
+    next(items)
+    assert [len(sot.report(f).breaks) for f in (make, advance, None)] == [2, 1, 2]
+    assert [found.count for found in sot.report().breaks] == [1, 1]
+    assert (sot.report(make).calls, sot.report(make).ops) == (1, 1)
+
+
+def test_a_strict_generator_raises_inside_another_traced_call():
+    make = sot.trace(lambda x: (yield x.tolist()), strict=True)
+    with pytest.raises(sot.BreakGraphError):
+        sot.trace(lambda items: list(items))(make(np.ones(1)))
+
+
+def test_a_generator_that_was_only_examined_never_runs_for_real():
+    closed = []
+
+    def numbers():
+        try:
+            yield 1
+        finally:
+            closed.append(True)
+
+    @functools.lru_cache
+    def first():
+        held = [numbers()]
+        held.append(held)
+        return next(held[0])
+
+    def step():
+        first()
+        gc.collect()
+
+    sot.trace(step)()
+    gc.collect()
+    assert closed == [True]
+
+
+def test_an_attribute_that_native_code_gives_a_class_is_found():
+    class Lazy:
+        def __getattr__(self, name):
+            return "hook"
+
+    @functools.cache
+    def install():
+        Lazy.value = "class"
+
+    def read(lazy):
+        before = [lazy.value for _ in range(3)]
+        install()
+        return [*before, lazy.value]
+
+    assert sot.trace(read)(Lazy()) == ["hook"] * 3 + ["class"]

@@ -45,13 +45,17 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
                 stack.append(getattr(owner, name))
                 return None
             # Asking first is cheaper than an AttributeError.
-            if name not in kind.fallback_names or name in kind.dict_getter(owner):  # type: ignore[misc]
+            if (
+                name not in kind.fallback_names
+                or name in kind.dict_getter(owner)  # type: ignore[misc]
+                or kind.lookup(name) is not NULL  # native code may have changed the class
+            ):
                 stack.append(kind.getattribute(owner, name))
                 return None
         except AttributeError as error:
             if kind.fallback is NULL:
                 raise Thrown(error) from None
-            if kind.dict_getter and kind.lookup(name) is NULL:
+            if kind.dict_getter and name in kind.plain_names:
                 kind.fallback_names.add(name)
         except Exception as error:  # from a module's `__getattr__`
             raise Thrown(error) from None
