@@ -42,6 +42,8 @@ class Recompiling:
     """Whether, once this has changed, it compiles for any value."""
     stays_apart: Callable[[Fact], bool] = lambda fact: fact.cause == "size" and fact.value < 2
     """Whether a value gets a variant of its own even so."""
+    starts_general: bool = False
+    """Whether it generalises at once, taking sizes that are equal to stay equal."""
     ignores: Callable[[Fact], bool] = lambda fact: False
     """Whether it never compiles again for this."""
     abstracts: Callable[[Fact], bool] = lambda fact: False
@@ -63,6 +65,8 @@ class _Compiled:
     facts: Facts
     general: frozenset[Hashable]
     outline: Hashable
+    ties: list[list[Hashable]]
+    """Groups of sizes that must stay equal."""
 
 
 def differ(was: Fact, now: Fact) -> bool:
@@ -77,6 +81,7 @@ class Forecast:
     variants: list[_Compiled] = field(factory=list)
     general: set[Hashable] = field(factory=set)
     gave_up: bool = False
+    _varied: set[Hashable] = field(factory=set)
 
     def call(self, facts: Facts, outline: Hashable) -> list[Change] | None:
         """What makes this call compile, or give up; None if it needs nothing new.
@@ -94,10 +99,19 @@ class Forecast:
         )
         changes = [self._change(key, closest.facts[key], facts) for key in keys if closest]
         self.general.update(key for key, fact in facts.items() if fact.declared)
+        self._varied.update(keys)
+        ties: dict[int, list[Hashable]] = {}
+        for key, fact in facts.items() if self.policy.starts_general else ():
+            if self.policy.generalises(fact):
+                if fact.cause == "size" and key not in self._varied:
+                    ties.setdefault(fact.value, []).append(key)
+                self.general.add(key)
         if len(self.variants) == self.policy.limit:
             self.gave_up = True
         else:
-            self.variants.append(_Compiled(facts, frozenset(self.general), outline))
+            self.variants.append(
+                _Compiled(facts, frozenset(self.general), outline, [*ties.values()])
+            )
         return changes
 
     def _mismatches(self, variant: _Compiled, facts: Facts, outline: Hashable) -> list[Hashable]:
@@ -111,6 +125,9 @@ class Forecast:
             and not (self.policy.abstracts(now) and type(was.value) is type(now.value))
         ]
         fixed = [key for key in changed if not self._covers(variant, key, facts[key])]
+        for tie in variant.ties:
+            if len({facts[key].value for key in tie if key in facts}) > 1:
+                fixed += [key for key in changed if key in tie and key not in fixed]
         return fixed or (changed if outline != variant.outline else [])
 
     def _covers(self, variant: _Compiled, key: Hashable, now: Fact) -> bool:

@@ -18,6 +18,8 @@ from sot.targets import target_named
 class TraceOptions(TypedDict, total=False):
     target: str | None
     fullgraph: bool | None
+    dynamic: bool | None
+    recompile_limit: int | None
     static_argnums: int | Sequence[int] | None
     static_argnames: str | Sequence[str] | None
     arrays_only: bool | None
@@ -86,7 +88,9 @@ def _all_of(cls: type) -> Any:
 class Options:
     target: str | None = field(default=None, validator=_target)
     fullgraph: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
-    """By default as the function was compiled, if it was."""
+    dynamic: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
+    recompile_limit: int | None = field(default=None, validator=attrs.validators.optional(_limit))
+    """These three are by default as the function was compiled, if it was."""
     static_argnums: tuple[int, ...] | None = field(
         default=None, converter=_several, validator=_all_of(int)
     )

@@ -84,6 +84,7 @@ SCENARIOS = {
     "size from 0": lambda: (lambda x: x * 2, lambda n: (torch.ones(n),)),
     "size to 0": lambda: (lambda x: x * 2, lambda n: (torch.ones(max(0, 4 - n)),)),
     "two sizes": lambda: (lambda x: x * 2, lambda n: (torch.ones(2 + n, 20 + n // 3),)),
+    "equal sizes": lambda: (lambda x: x * 2, lambda n: (torch.ones(3 + n, 3 + n + n // 2),)),
     "rank": lambda: (lambda x: x * 2, lambda n: (torch.ones([2 + n] * (1 + n % 3)),)),
     "dtype": lambda: (lambda x: x * 2, lambda n: (X.double() if n % 2 else X,)),
     "requires grad": lambda: (lambda x: x * 2, lambda n: (X.clone().requires_grad_(n > 4),)),
@@ -119,23 +120,59 @@ FIXED = {
 }
 
 
-def real_counts(scenario, calls):
+def real_counts(scenario, calls, **options):
     torch._dynamo.reset()
     graphs = []
     function, arguments = scenario()
-    compiled = torch.compile(function, backend=lambda graph, _: graphs.append(0) or graph.forward)
+    compiled = torch.compile(
+        function, backend=lambda graph, _: graphs.append(0) or graph.forward, **options
+    )
     return [(compiled(*arguments(n)), len(graphs))[1] for n in range(calls)]
 
 
-def predicted_counts(scenario, calls):
+def predicted_counts(scenario, calls, trace=sot.trace, **options):
     function, arguments = scenario()
-    traced = sot.trace(function)
+    traced = trace(function, **options)
     return [(traced(*arguments(n)), sot.report(traced).compiles)[1] for n in range(calls)]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_predicted_count_is_the_real_one(name):
     assert predicted_counts(SCENARIOS[name], 11) == real_counts(SCENARIOS[name], 11)
+
+
+@pytest.mark.parametrize("dynamic", [True, False])
+@pytest.mark.parametrize("name", ["int", "size from 0", "equal sizes", "module counter"])
+def test_dynamic_is_honoured(name, dynamic):
+    real = real_counts(SCENARIOS[name], 5, dynamic=dynamic)
+    assert predicted_counts(SCENARIOS[name], 5, dynamic=dynamic) == real
+
+
+@pytest.mark.parametrize("limit", [2, 11])
+def test_the_limit_is_honoured_however_it_is_given(limit):
+    def trace_compiled(function, **options):
+        return sot.trace(torch.compile(function, backend="eager", **options))
+
+    scenario, options = SCENARIOS["size"], {"dynamic": False, "recompile_limit": limit}
+    real = real_counts(scenario, limit + 2, **options)
+    assert real[-1] == limit
+    assert predicted_counts(scenario, limit + 2, **options) == real
+    assert predicted_counts(scenario, limit + 2, trace_compiled, **options) == real
+    with torch._dynamo.config.patch(recompile_limit=limit, automatic_dynamic_shapes=False):
+        assert predicted_counts(scenario, limit + 2) == real_counts(scenario, limit + 2) == real
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_change_of_dynamos_settings_is_traced_again(first):
+    traced, raised = sot.trace(lambda x: x * x.sum().item(), strict=True), []
+    for captures in (first, first, not first, not first):
+        with torch._dynamo.config.patch(capture_scalar_outputs=captures):
+            try:
+                traced(X)
+            except sot.BreakGraphError:
+                raised.append(captures)
+    report = sot.report(traced)
+    assert raised == [False, False] and (report.traces, report.recompiles) == (2, [])
 
 
 @pytest.mark.parametrize("name", FIXED)

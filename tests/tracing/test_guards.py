@@ -1,7 +1,11 @@
 """A call like one already traced runs natively; any other is traced again."""
 
+import collections
+import enum
+import functools
 import gc
 import random
+import sys
 import threading
 import types
 import weakref
@@ -255,3 +259,83 @@ def test_after_a_reset_the_next_call_is_traced():
     sot.reset()
     traced(np.ones(1))
     assert len(sot.report(traced).breaks) == 1
+
+
+def breaks_if(condition):
+    return X.tolist() if condition else X
+
+
+class Text(str):
+    pass
+
+
+Mode = enum.Enum("Mode", "FAST")
+UNSET = object()
+# Each is a function, an argument with which it is clean, and one with which it breaks.
+LOOKALIKES = {
+    "NumPy function": (lambda f: f(X), np.sum, np.nonzero),
+    "C method": (lambda f: f(X), np.ndarray.sum, np.ndarray.tolist),
+    "bound C method": (lambda f: f(), X.sum, X.tolist),
+    "default": (lambda f: f(), *(lambda v=v: breaks_if(v) for v in (0, 1))),
+    "keyword default": (lambda f: f(), *(lambda *, v=v: breaks_if(v) for v in (0, 1))),
+    "partial": (lambda f: f(), *(functools.partial(breaks_if, condition=v) for v in (0, 1))),
+    "range": (breaks_if, range(0), range(1)),
+    "slice": (lambda s: breaks_if([1][s]), slice(0), slice(1)),
+    "member of a set": (lambda s: breaks_if("a" in s), {"b"}, {"a"}),
+    "deque": (breaks_if, collections.deque(), collections.deque([1])),
+    "view": (breaks_if, {}.keys(), {1: 1}.keys()),
+    "subclass of str": (lambda s: breaks_if(s == "a"), Text("b"), Text("a")),
+    "vars": (lambda o: breaks_if(vars(o)["a"]), *(types.SimpleNamespace(a=v) for v in (0, 1))),
+    "nested comparison": (lambda v: breaks_if(v == [[1]]), [[0]], [[1]]),
+    "sentinel": (lambda v: breaks_if(v is UNSET), object(), UNSET),
+    "enum as a key": (lambda d: breaks_if(d[Mode.FAST]), {Mode.FAST: 0}, {Mode.FAST: 1}),
+    "NaN": (lambda v: breaks_if(v == v), float("nan"), 1.0),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_an_argument_of_the_same_type_does_not_pass_for_another(name):
+    function, clean, breaking = LOOKALIKES[name]
+    traced = sot.trace(function)
+    traced(clean), traced(clean)
+    assert traces(traced) == 1 and not sot.report(traced).breaks
+    traced(breaking), traced(breaking)
+    assert traces(traced) == 2 and sot.report(traced).breaks and sot.report(traced).complete
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_whether_two_arguments_are_one_array_is_guarded(first):
+    traced = sot.trace(lambda query, key: query is key)
+    for same in (first, first, not first, not first):
+        traced(X, key=X if same else X.copy())
+    assert traces(traced) == 2
+
+
+def test_a_thread_local_and_a_name_imported_in_the_function_are_guarded(monkeypatch):
+    local, module = threading.local(), types.ModuleType("guarded_flags")
+    local.debug = module.DEBUG = False
+    monkeypatch.setitem(sys.modules, "guarded_flags", module)
+
+    @sot.trace
+    def step():
+        from guarded_flags import DEBUG
+
+        return DEBUG, local.debug
+
+    step(), step()
+    local.debug = True
+    step()
+    module.DEBUG = True
+    step(), step()
+    assert traces(step) == 3
+
+
+def test_a_dynamic_size_is_not_blamed_for_a_branch_on_data():
+    @sot.trace
+    def step(x):
+        y = x * 2
+        return y * 2 + 1 if y.sum() > 7 else y
+
+    for size in range(2, 8):
+        step(np.ones(size))
+    assert sot.report(step).compiles == 2

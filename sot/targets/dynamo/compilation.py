@@ -19,9 +19,11 @@ from sot.simulator import Frame, Route
 from sot.simulator.callables import then
 from sot.targets import flow
 from sot.targets.compilation import Compilation, Cost, Host, Outcome
-from sot.targets.dynamo import following, frames, models, python, settings, training
+from sot.targets.dynamo import following, frames, models, python, settings, training, watching
 from sot.targets.dynamo.frames import Ledger
+from sot.targets.dynamo.recompiles import policy
 from sot.targets.events import Call
+from sot.targets.recompiling import Recompiling
 from sot.targets.rules import Rule
 
 # Dynamo has its own version of these standard modules, or of the parts that need C.
@@ -74,8 +76,13 @@ class Dynamo(Compilation):
 
     @classmethod
     def settings(cls) -> Hashable:
-        logging = (settings.setting(name) or () for name in (settings.IGNORED, settings.REORDERED))
-        return frozenset(settings.switched_on()), *map(frozenset, logging)
+        return watching.current()
+
+    def recompiling(self) -> Recompiling:
+        return policy(self.host.options.dynamic, self.host.options.recompile_limit)
+
+    def finished(self) -> None:
+        self.examined.clear()  # their closures hold arrays
 
     def describe(self) -> Compiler:
         return settings.compiler(self.fullgraph, self.enabled)

@@ -1,9 +1,13 @@
 """When `torch.compile` compiles a function again."""
 
+import sys
 from collections.abc import Collection
 from typing import Any
 
+from attrs import evolve
+
 from sot.simulator.kinds import Kind
+from sot.targets.dynamo.settings import setting
 from sot.targets.recompiling import Fact, Recompiling
 
 
@@ -47,3 +51,18 @@ def _declared_axes(array: Any) -> Collection[int]:
 RECOMPILING = Recompiling(
     limit=8, generalises=_generalises, declared_axes=_declared_axes, advice=_advice
 )
+
+
+def policy(dynamic: bool | None, limit: int | None) -> Recompiling:
+    """For these arguments of `torch.compile`, and the settings that stand in for them."""
+    if dynamic is None and "torch._dynamo.config" in sys.modules:
+        if not setting("assume_static_by_default"):
+            dynamic = True
+        elif not setting("automatic_dynamic_shapes"):
+            dynamic = False
+    return evolve(
+        RECOMPILING,
+        limit=limit or setting("recompile_limit") or RECOMPILING.limit,
+        generalises=(lambda fact: False) if dynamic is False else _generalises,
+        starts_general=bool(dynamic),
+    )

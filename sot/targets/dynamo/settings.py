@@ -25,7 +25,7 @@ TRACED_SINCE: dict[str, Release] = dict.fromkeys(
 SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 RNNS, AUTOGRAD = "allow_rnn", "trace_autograd_ops"
 IGNORED, REORDERED = "ignore_logging_functions", "reorderable_logging_functions"
-_SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD)
+SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD)
 _VARIABLES = {name: f"TORCHDYNAMO_{name.upper()}" for name in (SCALARS, SHAPES)}
 
 
@@ -38,7 +38,7 @@ def setting(name: str) -> Any:
 
 
 def switched_on() -> set[str]:
-    return set(filter(setting, _SWITCHES))
+    return set(filter(setting, SWITCHES))
 
 
 def version() -> str:

@@ -6,7 +6,9 @@ the run's own temporaries cost one failed lookup each.
 
 from __future__ import annotations
 
+import math
 import sys
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable
@@ -30,12 +32,14 @@ from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, Kind, mro_of, namespace_of
 from sot.simulator.world import WHOLE
 from sot.targets.recompiling import Recompiling
+from sot.tracing.guards.traits import DEFAULTS, VALUES, Trait, traits_of
 from sot.tracing.sites import user_frame
 
 MAX_DEPTH = 64
 """How many steps from the call's arguments a value may be and still be guarded."""
 MAX_TEXT = 4096
 _EAGER_ITEMS = 256
+_MAX_UNNAMED_ITEMS = 64
 _ARGUMENT_DEPTH = 3  # an item of an argument
 
 # A leaf is (one of these, its payload).
@@ -47,6 +51,7 @@ Read = tuple["Node | Leaf", CodeType | None, int, bool]
 ABSENT_LEAF: Leaf = (ABSENT, None)
 _EMPTY: Leaf = (EMPTY, None)
 _ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple)
+_PER_THREAD = threading.local.__getattribute__
 _PARTS = {
     id(MethodType): ("__self__", "__func__"),
     id(partial): ("func", "args", "keywords"),
@@ -79,7 +84,12 @@ class Node:
         self.items: dict[Any, Read | None] = {}
         """None stands for an item that the run wrote before it read it."""
         self.parts: dict[Any, Read | None] = {}
-        """By attribute: `__dict__`, slots, a method's halves. By number: a function's cells."""
+        """By name: `__dict__`, slots, a method's halves. By number: cells. Or by `Trait`."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a container is of no subclass."""
+        return self.cls() is self.container
 
 
 def is_key(key: Any) -> bool:
@@ -95,6 +105,7 @@ class Reads:
         self._declared_axes = policy.declared_axes
         self._tracked: dict[int, Any] = tracked
         self._arrays = arrays
+        self._traits: dict[int, tuple[Trait, ...]] = {}
         self.containers: set[int] = set()
         """The ids of the dicts, lists and tuples of which not all is known yet."""
         self.nodes: dict[int, Node] = {}
@@ -121,6 +132,10 @@ class Reads:
         if cls is dict and depth <= MAX_DEPTH:
             return self._node(value, depth)
         if id(cls) in SCALARS:
+            if cls is float and value != value:
+                node = Node(value, depth)
+                node.test = math.isnan
+                return node
             too_long = (cls is str or cls is bytes) and len(value) > MAX_TEXT
             return (TYPE, weakref.ref(cls)) if too_long or value != value else (VALUE, value)
         if cls is OrderedDict and not value:  # each module has a handful, for its hooks
@@ -135,7 +150,7 @@ class Reads:
             if adapter is not None:
                 declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
                 return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), declared)
-            if id(cls) in self._arrays.constants:
+            if id(cls) in self._arrays.constants or cls is object:  # the latter, a sentinel
                 return VALUE, value
             if issubclass(cls, Enum) and value._name_ in cls._member_map_:
                 # a member may allow no weak reference
@@ -157,16 +172,31 @@ class Reads:
             node.code = value.__code__
             for number, cell in enumerate(value.__closure__ or ()):
                 node.parts[number] = self.read(None, cell, depth)
+            if "<" in node.code.co_qualname:  # one code object, for many functions
+                self._note_traits(value, node, DEFAULTS)
+                self.deep(None, value.__kwdefaults__, 1)
         elif id(cls) in _PARTS:
             for name in _PARTS[id(cls)]:
                 node.parts[name] = self.read(None, getattr(value, name), depth)
+            if cls is partial:
+                self.deep(None, value.keywords, 1)
         elif issubclass(cls, _CONTAINERS):
             node.container = next(base for base in _CONTAINERS if issubclass(cls, base))
             self.containers.add(id(value))
             # The simulator unpacks tuples without asking.
             if node.container is tuple and tuple.__len__(value) <= _EAGER_ITEMS:
                 self.whole(None, value, node)
+        elif not issubclass(cls, _ROOTS):
+            traits = self._traits.get(id(cls))
+            if traits is None:  # the run's `ArrayTypes` keeps the class, and so its id
+                traits = self._traits[id(cls)] = traits_of(value)
+            if traits:
+                self._note_traits(value, node, traits)
         return node
+
+    def _note_traits(self, value: Any, node: Node, traits: tuple[Trait, ...]) -> None:
+        for trait in traits:
+            node.parts[trait] = self.read(None, trait.of(value), node.depth)
 
     def _root(self, value: Any, name: Hashable) -> Node:
         if id(value) not in self.roots:
@@ -192,6 +222,10 @@ class Reads:
             return
         seen.add(name)
         kind = machine.kinds.get(id(cls)) or machine.kind(cls)
+        if kind.getattribute is _PER_THREAD:
+            if kind.lookup(name) is NULL and type(kind.lookup("__init__")) is not FunctionType:
+                node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
+            return
         own = node.own or self._own(owner, node, kind)
         if own is not None:
             if name == "__dict__":
@@ -296,6 +330,8 @@ class Reads:
             pairs = enumerate(node.container.__iter__(container))  # type: ignore[union-attr]
         elif not node.changed and all(map(is_key, dict.keys(container))):
             node.keys = list(dict.keys(container))
+        elif not node.changed and dict.__len__(container) <= _MAX_UNNAMED_ITEMS:
+            node.parts[VALUES] = self._values(frame, container, node.depth), None, 0, True
         for key, value in list(pairs):
             if is_key(key) and key not in node.items:
                 node.items[key] = self.read(frame, value, node.depth)
@@ -305,6 +341,26 @@ class Reads:
             seen.add(WHOLE)
         else:
             self._tracked.pop(id(container), None)
+
+    def deep(self, frame: Frame | None, value: Any, levels: int = MAX_DEPTH) -> None:
+        """`whole`, for a tracked container and for so many `levels` of those inside it."""
+        node = self.nodes.get(id(value))
+        if node is None or node.container is None or node.cls() is not type(value):
+            return
+        if id(value) in self.containers:
+            self.whole(frame, value, node)
+            base: Any = node.container
+            items = dict.values(value) if base is dict else base.__iter__(value)
+            for item in list(items) if levels > 1 else ():
+                self.deep(frame, item, levels - 1)
+
+    def _values(self, frame: Frame | None, mapping: Any, depth: int) -> Node:
+        """By position, for a dict with keys that cannot be kept, like classes and enums."""
+        node = Node((), depth)
+        node.container = tuple
+        for index, value in enumerate(list(dict.values(mapping))):
+            node.items[index] = (self.read(frame, value, depth)[0], None, 0, False)
+        return node
 
 
 def _member(enum: weakref.ref[Any], name: str) -> Any:
@@ -316,8 +372,11 @@ def _is_unbound(builtin: Any) -> bool:
 
 
 def slot_of(owner: Any, name: str) -> Any:
+    getter: Any = (
+        _PER_THREAD if issubclass(type(owner), threading.local) else object.__getattribute__
+    )
     try:
-        return object.__getattribute__(owner, name)
+        return getter(owner, name)
     except AttributeError:
         return NULL
 

@@ -10,7 +10,7 @@ from sot.graph.places import place_at
 from sot.records.places import Place, at
 from sot.records.recompiles import Recompile
 from sot.targets.recompiling import Change, Fact, Forecast
-from sot.tracing.guards.check import Named
+from sot.tracing.guards.paths import Named
 
 _MAX_EXCERPT = 40
 _SECRET = re.compile("environ|passw|secret|credential|api_?key|(auth|access|hf)_?token", re.I)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from itertools import chain
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sot.arrays.adapter import adapters_in_use
@@ -25,7 +26,8 @@ def _methods(*names: str) -> list[Any]:
 
 
 # What a builtin does with a container that is its first argument. Any other may read it all.
-_IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE, _READS_ALL = range(7)
+_IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE = range(6)
+_READS_NAMESPACE, _COMPARES, _READS_ALL = range(6, 9)
 _USES = {
     id(function): use
     for use, functions in {
@@ -34,6 +36,8 @@ _USES = {
         _READS_ITEM: [operator.getitem, dict.get, *_methods("__getitem__")],
         _SEEKS: [operator.contains, dict.__contains__],
         _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
+        _COMPARES: [operator.eq, operator.ne],
+        _READS_NAMESPACE: [vars],
         _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
     }.items()
     for function in functions
@@ -46,6 +50,9 @@ class GuardedRun(ObservedRun):
     roots: tuple[Read, ...] = ()
     """The function, its arguments and its keywords."""
     modes: Sequence[tuple[Any, tuple[Any, ...]]] = ()
+    settings: Any = None
+    aliases: Sequence[list[int | str]] = ()
+    """For each array among the arguments, the positions and keywords that it was passed as."""
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
         self.aim_at(function, args, kwargs)
@@ -58,7 +65,12 @@ class GuardedRun(ObservedRun):
         for container in (args, kwargs):
             reads.whole(None, container, reads.nodes[id(container)])
         self.modes = [(adapter, adapter.modes()) for adapter in adapters_in_use()]
-        self.roots = roots
+        self.settings = self.target.compilation.settings()
+        aliases = defaultdict(list)
+        for key, value in chain(enumerate(args), kwargs.items()):
+            if self.arrays.adapter_of(value):
+                aliases[id(value)].append(key)
+        self.aliases, self.roots = list(aliases.values()), roots
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         if self.reads is not None:
@@ -79,6 +91,10 @@ class GuardedRun(ObservedRun):
         if self.reads is not None and id(owner) in self.tracked:
             self.reads.nodes[id(owner)].test = test
 
+    def imported(self, frame: Frame, module: Any) -> None:
+        if self.reads is not None and type(module) is ModuleType:
+            self.safely(frame, self.reads.read, None, module, 0)
+
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         namespace = frame.globals
         node = self.reads.nodes[id(namespace)] if self.reads else None
@@ -98,7 +114,8 @@ class GuardedRun(ObservedRun):
         use = _USES.get(id(function), _READS_ALL)
         if route is None or use == _IGNORES:
             return route
-        tracked = self.tracked if use == _WRITES_ATTRIBUTE else self.reads.containers
+        on_objects = use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE)
+        tracked = self.tracked if on_objects else self.reads.containers
 
         def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
             for value in args:
@@ -116,6 +133,9 @@ class GuardedRun(ObservedRun):
         reads = self.reads
         assert reads is not None
         node = reads.nodes[id(value)]
+        if use == _COMPARES:
+            reads.deep(frame, value)
+            return
         if value is not args[0]:
             if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE):
                 return  # it is only stored
@@ -124,6 +144,9 @@ class GuardedRun(ObservedRun):
         if use == _WRITES_ATTRIBUTE:
             if type(key) is str:
                 reads.write_attribute(frame, value, key)
+            return
+        if use == _READS_NAMESPACE:
+            reads.attribute(frame, value, "__dict__")
             return
         if node.container is None or node.cls() is not type(value):
             return

@@ -19,11 +19,17 @@ from sot.tracing.guards.recompiles import explain_changes, place_of
 from sot.tracing.guards.run import GuardedRun
 
 MAX_VALUES = 8
-"""Past this many different values, one input no longer causes a trace."""
+"""Past this many different values, or the compiler's limit, one input no longer causes a trace."""
 MAX_VARIANTS = 24
 """Past this many traces, no input that has had three values does."""
 MAX_TRACES = 48
 """Past this many, only every second, fourth, eighth... call that misses the guards is traced."""
+
+
+def _outline(run: GuardedRun) -> Hashable:
+    """Sums up the first graph. What follows a break can vary with data, and compiles apart."""
+    segments = run.graph.graph.segments
+    return len(segments[0].ops) if run.report.breaks and segments else run.report.ops
 
 
 class Variants:
@@ -68,22 +74,22 @@ class Variants:
     def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
         signature = Signature(function)
         guard = Guard(run, signature, self._loose)
-        if self._loosen(guard.facts):
+        self._forecast = forecast = self._forecast or Forecast(run.compilation.recompiling())
+        if self._loosen(guard.facts, max(MAX_VALUES, forecast.policy.limit or 0)):
             guard = Guard(run, signature, self._loose)
         self.guards = [(guard.check, refusal), *self.guards[:MAX_TRACES]]
-        self._forecast = forecast = self._forecast or Forecast(run.target.recompiling)
-        changes = forecast.call(guard.facts, (run.report.ops, run.report.graphs))
+        changes = forecast.call(guard.facts, _outline(run))
         if changes is None:
             return Report()
         recompiles = explain_changes(changes, self._values, forecast, run.target.compiler)
         return Report(compiles=int(not forecast.gave_up), recompiles=recompiles)
 
-    def _loosen(self, facts: dict[Hashable, Fact]) -> bool:
+    def _loosen(self, facts: dict[Hashable, Fact], kept: int) -> bool:
         before = len(self._loose)
-        most = MAX_VALUES if self.traces <= MAX_VARIANTS else 2
+        most = kept if self.traces <= MAX_VARIANTS else 2
         for key, fact in facts.items():
             values = self._values[key]
-            if len(values) <= MAX_VALUES and fact.value not in values:
+            if len(values) <= kept and fact.value not in values:
                 values.append(fact.value)
             if len(values) > most:
                 self._loose.setdefault(key, fact)
