@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
@@ -56,5 +57,31 @@ def test_no_tensor_outlives_the_call():
         references = [weakref.ref(traced(x)), weakref.ref(x)]
         del x
         assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+class _Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x: _Double.apply(x), lambda x: (x * 2).register_hook(lambda grad: grad * x)]
+)
+def test_examining_the_backward_pass_keeps_no_tensor_alive(step):
+    traced, x = sot.trace(step), torch.ones(3, requires_grad=True) * 2
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        traced(x)
+        del x
+        assert reference() is None
     finally:
         gc.enable()

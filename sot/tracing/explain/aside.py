@@ -37,6 +37,13 @@ class _Aside(SymbolicRun):
     def finished(self, instructions: int, error: BaseException | None) -> None:
         self.overlay.close()
 
+    def discard(self) -> None:
+        """Its parts refer to each other, and would hold the user's arrays until a collection."""
+        parts = [vars(self.overlay), vars(self.symbols), vars(self)]
+        self.__dict__ = {"options": self.options}  # for the generators that it left unfinished
+        for part in parts:
+            part.clear()
+
 
 def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
@@ -50,3 +57,5 @@ def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keyw
     except BaseException as error:
         if aside.interrupted or not ends_only_the_path(error):
             raise
+    finally:
+        aside.discard()
