@@ -1,12 +1,14 @@
 """PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
 
 import functools
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling, is_exporting
 
-from sot.arrays import torch_modules
+from sot.arrays import capturing, torch_modules
 from sot.arrays.adapter import Adapter
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords
@@ -43,6 +45,7 @@ _NOT_RECURSIVE = "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable
 _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
+_is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 _is_autocasting = torch._C._is_any_autocast_enabled
 
 
@@ -101,7 +104,13 @@ class Torch(Adapter):
         elif _is_compiled_function(function):
             cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
             context = cells["self"].cell_contents
-        return {"fullgraph": True} if getattr(context, "fullgraph", False) else {}
+        converter = getattr(context, "callback", None)
+        options = {
+            "fullgraph": getattr(context, "fullgraph", None) or None,
+            "dynamic": getattr(context, "_dynamic", None),
+            "recompile_limit": getattr(converter, "_recompile_limit", None),
+        }
+        return {name: value for name, value in options.items() if value is not None}
 
     def public_name(self, name: str) -> str:
         for private, public in _ALIASES.items():
@@ -147,6 +156,13 @@ def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keyword
     return frame.machine.call(frame, compiled._torchdynamo_orig_callable, args, kwargs)
 
 
+class _Unannounced:
+    """As the first base, it keeps a subclass out of the user's `__init_subclass__`."""
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
 def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
     """`autograd.Function.apply`, whose C++ calls `forward`: give it a subclass to call."""
     if args and is_class(args[0]):
@@ -158,8 +174,13 @@ def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
 
         # Without the metaclass's `__init__`, the autograd node stays that of the user's class.
         namespace = {"forward": staticmethod(forward), "__module__": cls.__module__}
-        args[0] = type.__new__(type(cls), cls.__name__, (cls,), namespace)
+        args[0] = type.__new__(type(cls), cls.__name__, (_Unannounced, cls), namespace)
     return run_native(frame, apply, args, kwargs)
 
 
+def _is_capturing() -> bool:
+    return is_dynamo_compiling() or _is_jit_tracing() or is_exporting()
+
+
+capturing.QUESTIONS.append(_is_capturing)
 ADAPTER = Torch()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as plumbing
 
-from sot.simulator import Frame, Keywords, Route
+from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.handlers.objects import load_attr, push
 from sot.simulator.native import run_native
 from sot.simulator.program import Stack
@@ -91,8 +91,17 @@ def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
             else:
                 for registry in _REGISTRIES:
                     machine.world.read_member(frame, module, registry, name)
-                return run_native(frame, function, args)  # to raise
+                return _raise_missing(frame, function, module, name)
     return machine.inline(frame, function, args, kwargs)
+
+
+def _raise_missing(frame: Frame, function: Any, module: Any, name: str) -> Any:
+    try:
+        return run_native(frame, function, (module, name))
+    except Thrown as thrown:
+        if type(thrown.error) is AttributeError:  # as `getattr` does, for "Did you mean"
+            thrown.error.name, thrown.error.obj = name, module
+        raise
 
 
 def _names(method: str) -> tuple[str, ...]:

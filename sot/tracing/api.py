@@ -41,6 +41,12 @@ def _trace(function: Any, options: Options) -> Any:
     if not callable(function):
         given = f"the {type(function).__name__} {function!r:.60}"
         raise TypeError(f"sot.trace needs a function or a model, but {given} is not callable")
+    models = tuple(filter(None, (adapter.model_type for adapter in adapters_in_use())))
+    if isinstance(function, type) and issubclass(function, models):
+        raise TypeError(
+            f"{function.__name__} is a class of models, and calling it only builds one:"
+            " trace an instance, or decorate its `forward`"
+        )
     return wrap(Tracer(as_compiled(options, function)), original_of(function))
 
 

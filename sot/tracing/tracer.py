@@ -7,6 +7,7 @@ from collections.abc import Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
+from sot.arrays.capturing import QUESTIONS
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
 from sot.errors.exceptions import (
@@ -41,6 +42,7 @@ class Tracer:
     def __init__(self, options: Options, parent: Tracer | None = None) -> None:
         self.options = options
         self.collector: Collector = parent.collector if parent else Collector()
+        self._is_method = parent is not None
         self._is_probed = bool(options.numerics) or options.profile
         self._every_call = options.every_call or self._is_probed
         self._variants = Variants(self.collector.generation)
@@ -53,6 +55,9 @@ class Tracer:
         return self._methods[name]
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for is_capturing in QUESTIONS:
+            if is_capturing():
+                return function(*args, **kwargs)
         machine = this_thread.machine
         if machine is not None and machine.top is not None and machine.simulating:
             return reenter(self.call, function, args, kwargs)
@@ -179,7 +184,8 @@ class Tracer:
         if any(scope.collector is self.collector for scope in outer.scopes):
             self.collector.add(_ONE_CALL)
             # Natively, each level of the recursion would take the wrapper's frames too.
-            run.always_simulate = True
+            if not self._is_method or _is_running(function, frame):
+                run.always_simulate = True
             return machine.call(frame, function, args, kwargs)
 
         def close(result: Any, error: BaseException | None) -> Any:
@@ -197,6 +203,11 @@ class Tracer:
         finally:
             frame.context = outer
         return then(begun, close)
+
+
+def _is_running(method: Any, frame: Frame) -> bool:
+    code = getattr(method, "__code__", None)
+    return code is None or any(caller.code is code for caller in frame.callers())
 
 
 def _fallback(function: Any, error: str, message: str) -> Fallback:

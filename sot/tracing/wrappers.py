@@ -23,6 +23,17 @@ _PASSED_ON = (
     "__len__", "__iter__", "__reversed__", "__contains__", "__getitem__", "__setitem__",
     "__delitem__", "__bool__", "__enter__", "__exit__", "__add__", "__mul__", "__rmul__",
 )  # fmt: skip
+_OWN = frozenset(
+    (
+        "__call__",
+        "__reduce_ex__",
+        "__deepcopy__",
+        "__copy__",
+        "__get__",
+        "_sot_original",
+        "_sot_tracer",
+    )
+)
 
 
 def _wrap_call(tracer: Tracer, function: Any) -> Callable[..., Any]:
@@ -45,7 +56,7 @@ def parts_of(traced: Any) -> tuple[Tracer, Any] | None:
         cells = dict(zip(_TRACED_CODE.co_freevars, traced.__closure__ or (), strict=True))
         return cells["tracer"].cell_contents, cells["function"].cell_contents
     if issubclass(type(traced), Proxy):
-        return _tracer(traced), _original(traced)
+        return traced._sot_tracer, traced._sot_original
     return None
 
 
@@ -56,27 +67,29 @@ def wrap(tracer: Tracer, original: Any) -> Any:
     cls = type(original)
     passed_on = tuple(name for name in _PASSED_ON if hasattr(cls, name))
     proxy = object.__new__(_proxy_class(passed_on, cls is FunctionType))
-    _TRACER.__set__(proxy, tracer)
-    _ORIGINAL.__set__(proxy, original)
+    object.__setattr__(proxy, "_sot_tracer", tracer)
+    object.__setattr__(proxy, "_sot_original", original)
     return proxy
 
 
 class Proxy:
     """Stands for a model or another callable object, and has no state of its own."""
 
-    __slots__ = ("__weakref__", "original", "tracer")
+    __slots__ = ("__weakref__", "_sot_original", "_sot_tracer")
+    _sot_original: Any
+    _sot_tracer: Tracer
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return _tracer(self).call(_original(self), args, kwargs)
+            return self._sot_tracer.call(self._sot_original, args, kwargs)
         except BaseException as error:
             strip_scaffolding(error)
             raise
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("__call__", "__reduce_ex__", "__deepcopy__", "__copy__", "__get__"):
-            return object.__getattribute__(self, name)
-        original = _original(self)
+        if name in _OWN:
+            return super().__getattribute__(name)  # the one spelling that Dynamo can follow
+        original = self._sot_original
         if name == "__wrapped__" and not hasattr(original, name):
             return original
         value = getattr(original, name)
@@ -84,37 +97,32 @@ class Proxy:
             return value
         if _manages_model(original, name):
             return _keeping_proxy(self, value)
-        return functools.wraps(value)(_wrap_call(_tracer(self).for_method(name), value))
+        return functools.wraps(value)(_wrap_call(self._sot_tracer.for_method(name), value))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_original(self), name, value)
+        setattr(self._sot_original, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(_original(self), name)
+        delattr(self._sot_original, name)
 
     def __dir__(self) -> list[str]:
-        return dir(_original(self))
+        return dir(self._sot_original)
 
     def __repr__(self) -> str:
-        return repr(_original(self))
+        return repr(self._sot_original)
 
     def __copy__(self) -> Any:
-        return _rewrap(_tracer(self).options, copy.copy(_original(self)))
+        return _rewrap(self._sot_tracer.options, copy.copy(self._sot_original))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return _rewrap(_tracer(self).options, copy.deepcopy(_original(self), memo))
+        return _rewrap(self._sot_tracer.options, copy.deepcopy(self._sot_original, memo))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        original = _original(self)
+        original = self._sot_original
         module = inspect.getmodule(original) if type(original) is FunctionType else None
         if module is not None and vars(module).get(original.__qualname__) is self:
             return original.__qualname__  # a decorated function: the name is the proxy's now
-        return _rewrap, (_tracer(self).options, original)
-
-
-_TRACER, _ORIGINAL = vars(Proxy)["tracer"], vars(Proxy)["original"]
-_tracer: Callable[[Any], Tracer] = _TRACER.__get__
-_original: Callable[[Any], Any] = _ORIGINAL.__get__
+        return _rewrap, (self._sot_tracer.options, original)
 
 
 def _rewrap(options: Options, original: Any) -> Any:
@@ -137,18 +145,18 @@ def _manages_model(original: Any, name: str) -> bool:
 def _keeping_proxy(proxy: Proxy, method: Any) -> Any:
     """So that `model = sot.trace(model).eval()` is still traced."""
 
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    @functools.wraps(method.__func__)
+    def call(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs)
-        return proxy if result is _original(proxy) else result
+        return self if result is self._sot_original else result
 
-    return call
+    return MethodType(call, proxy)
 
 
 @functools.cache
 def _proxy_class(passed_on: tuple[str, ...], binds: bool) -> type[Proxy]:
     def passing_on(name: str) -> Any:
-        return lambda self, *args: getattr(_original(self), name)(*args)
+        return lambda self, *args: getattr(self._sot_original, name)(*args)
 
     namespace: dict[str, Any] = {name: passing_on(name) for name in passed_on}
     if binds:
