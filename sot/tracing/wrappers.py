@@ -22,6 +22,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 _PASSED_ON = (
     "__len__", "__iter__", "__reversed__", "__contains__", "__getitem__", "__setitem__",
     "__delitem__", "__bool__", "__enter__", "__exit__", "__add__", "__mul__", "__rmul__",
+    "__next__",
 )  # fmt: skip
 _OWN = frozenset(
     (
@@ -110,6 +111,9 @@ class Proxy:
 
     def __repr__(self) -> str:
         return repr(self._sot_original)
+
+    def __str__(self) -> str:
+        return str(self._sot_original)
 
     def __copy__(self) -> Any:
         return _rewrap(self._sot_tracer.options, copy.copy(self._sot_original))

@@ -339,3 +339,13 @@ def test_a_dynamic_size_is_not_blamed_for_a_branch_on_data():
     for size in range(2, 8):
         step(np.ones(size))
     assert sot.report(step).compiles == 2
+
+
+@pytest.mark.parametrize("make", [list, dict.fromkeys])
+def test_a_large_container_is_guarded_by_its_length_and_first_items(make):
+    traced, numbers = sot.trace(lambda items: sum(items)), list(range(50_000))
+    for items in (numbers, [*numbers[:-1], -1]):
+        assert traced(make(items)) == sum(items)
+    assert traces(traced) == 1
+    traced(make(numbers[:-1])), traced(make([-1, *numbers[1:]]))
+    assert traces(traced) == 3

@@ -302,3 +302,14 @@ def test_an_attribute_that_native_code_gives_a_class_is_found():
         return [*before, lazy.value]
 
     assert sot.trace(read)(Lazy()) == ["hook"] * 3 + ["class"]
+
+
+def test_a_traced_object_prints_as_itself():
+    class Scale:
+        def __call__(self, x):
+            return x
+
+        def __str__(self):
+            return "scale"
+
+    assert f"{sot.trace(Scale())}" == "scale"

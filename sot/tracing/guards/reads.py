@@ -14,6 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable
 from enum import Enum
 from functools import partial
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -38,6 +39,8 @@ from sot.tracing.sites import user_frame
 MAX_DEPTH = 64
 """How many steps from the call's arguments a value may be and still be guarded."""
 MAX_TEXT = 4096
+MAX_ITEMS = 2048
+"""How many items of one container are guarded. Each costs a line of generated code."""
 _EAGER_ITEMS = 256
 _MAX_UNNAMED_ITEMS = 64
 _ARGUMENT_DEPTH = 3  # an item of an argument
@@ -283,6 +286,8 @@ class Reads:
                 self.write_item(kind.instance_dict(owner), own, name)
 
     def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
+        if len(node.items) >= MAX_ITEMS:
+            return
         if node.container is dict:
             if key not in node.items:
                 node.items[key] = self.read(frame, dict.get(container, key, NULL), node.depth)
@@ -328,11 +333,13 @@ class Reads:
         pairs: Any = dict.items(container) if node.container is dict else None
         if pairs is None:
             pairs = enumerate(node.container.__iter__(container))  # type: ignore[union-attr]
-        elif not node.changed and all(map(is_key, dict.keys(container))):
+        elif node.changed or dict.__len__(container) > MAX_ITEMS:
+            pass
+        elif all(map(is_key, dict.keys(container))):
             node.keys = list(dict.keys(container))
-        elif not node.changed and dict.__len__(container) <= _MAX_UNNAMED_ITEMS:
+        elif dict.__len__(container) <= _MAX_UNNAMED_ITEMS:
             node.parts[VALUES] = self._values(frame, container, node.depth), None, 0, True
-        for key, value in list(pairs):
+        for key, value in list(islice(pairs, MAX_ITEMS)):
             if is_key(key) and key not in node.items:
                 node.items[key] = self.read(frame, value, node.depth)
         self.containers.discard(id(container))
@@ -351,7 +358,7 @@ class Reads:
             self.whole(frame, value, node)
             base: Any = node.container
             items = dict.values(value) if base is dict else base.__iter__(value)
-            for item in list(items) if levels > 1 else ():
+            for item in list(islice(items, MAX_ITEMS)) if levels > 1 else ():
                 self.deep(frame, item, levels - 1)
 
     def _values(self, frame: Frame | None, mapping: Any, depth: int) -> Node:

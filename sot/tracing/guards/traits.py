@@ -28,7 +28,8 @@ def _members(base: Any, members: Any) -> int | None:
     """A digest of the numbers and texts in a set."""
     if base.__len__(members) > _MAX_MEMBERS:
         return None
-    return hash(frozenset([m for m in base.__iter__(members) if id(type(m)) in SCALARS]))
+    snapshot = list(base.__iter__(members))  # in one step, since another thread may add to it
+    return hash(frozenset([member for member in snapshot if id(type(member)) in SCALARS]))
 
 
 def _name(function: Any) -> Any:
