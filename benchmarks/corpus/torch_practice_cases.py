@@ -493,11 +493,11 @@ def case_categorical_policy():
 
 
 def case_divergence_between_gaussians():
-    class Posterior(distributions.Independent):
+    class Posterior(distributions.Normal):
         """A new class each time, because the formula for a pair of classes is remembered."""
 
     def regulariser(mean, scale):
-        posterior = Posterior(distributions.Normal(mean, scale), 1)
+        posterior = distributions.Independent(Posterior(mean, scale), 1)
         prior = distributions.Independent(distributions.Normal(torch.zeros_like(mean), 1.0), 1)
         return distributions.kl_divergence(posterior, prior)  # break: BuiltinFunctionBreak
 
@@ -1041,3 +1041,36 @@ def case_averaged_over_ranks_if_distributed():
         return loss / 2
 
     return reduce, (torch.randn(()),)
+
+
+def case_deprecated_autocast_switched_off():
+    def rotate(x):
+        with torch.cuda.amp.autocast(enabled=False):
+            return x.float().cos()
+
+    return rotate, (torch.randn(2),)
+
+
+def case_kernel_chosen_by_build():
+    def run(x):
+        fused = torch.backends.cuda.is_built()  # break: UnsupportedOperationBreak
+        return x.relu() if fused else x.clamp(min=0)
+
+    return run, (torch.randn(2),)
+
+
+def case_module_copied_shallowly():
+    layer = nn.Linear(2, 2)
+
+    def run(x):
+        return copy.copy(layer)(x)  # break: InlineCallBreak
+
+    return run, (torch.randn(2),)
+
+
+def case_transform_detected():
+    def run(x):
+        inside = torch._C._functorch.is_functorch_wrapped_tensor(x)  # break: UnsupportedTorchAPIBreak
+        return x.sin() if inside else x.cos()
+
+    return run, (torch.randn(2),)

@@ -100,7 +100,7 @@ class Target:
     imports: Mapping[str, str] = field(factory=dict)
     """For the rules' examples: the statement that binds each name that `import NAME` does not."""
     _index: dict[str, list[int]] = field(init=False, factory=dict)
-    _tests: dict[Callable[[Callee], bool], list[int]] = field(init=False, factory=dict)
+    _tests: dict[Callable[[Callee], object], list[int]] = field(init=False, factory=dict)
     _known: dict[Callee, tuple[Rule, ...]] = field(init=False, factory=dict)
 
     def add(self, rule: Rule) -> None:

@@ -214,3 +214,18 @@ def test_arrays_larger_than_memory_are_explained():
 def test_bad_input_gets_an_error_that_names_the_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: np.eye(10**6), (10**6, 10**6)),
+        (lambda: np.diag(np.ones(60_000)), (60_000, 60_000)),
+        (lambda: np.repeat(np.ones(3), 10**12), (3 * 10**12,)),
+        (lambda: np.tile(np.ones(3), (10**6, 10**7)), (10**6, 3 * 10**7)),
+    ],
+)
+def test_small_arguments_may_make_an_array_that_would_not_fit(make, shape):
+    report = sot.explain(make)()
+    assert report.complete
+    assert tuple(report.graph.ops[-1].outputs[0].shape) == shape

@@ -126,8 +126,20 @@ def prints(x):
     return x + 1
 
 
+def looks_up_a_number(x):
+    return x * {0: 2, 1: 3}[int((x.sum() > 0).long())]
+
+
 @pytest.mark.parametrize(
-    "function", [breaks_once, branches_on_a_number, branches_on_a_size, sums_a_selection, prints]
+    "function",
+    [
+        breaks_once,
+        branches_on_a_number,
+        branches_on_a_size,
+        sums_a_selection,
+        prints,
+        looks_up_a_number,
+    ],
 )
 def test_fullgraph_fails_when_the_compiler_does(function):
     torch._dynamo.reset()

@@ -53,6 +53,10 @@ _VIEWS = frozenset(
     isscalar iscomplexobj isrealobj result_type
     """.split()  # noqa: SIM905
 )
+_GROWING = ("repeat", "tile", "pad", "resize")
+_SQUARING = frozenset(
+    "eye identity tri tril_indices triu_indices diag diagflat vander cov corrcoef".split()  # noqa: SIM905
+)
 _UNEQUAL = ("broadcast", "mismatch", "aligned", "must match")
 _ABOUT_SHAPES = (*_UNEQUAL, "shape", "dimension", "axis", "size", "indices", "square")
 # The classes whose methods may be tried with no array; a random generator is swapped first.
@@ -162,7 +166,7 @@ class NumPyStandIns(StandIns):
 
         if _is_view(name, args):
             result, from_data = attempt(call, args, kwargs, hollow, keep), False
-        elif sides := _large_sides(args, kwargs, operands):
+        elif sides := _large_sides(name, args, kwargs, operands):
             result, from_data = _at_full_size(call, args, kwargs, fill, sides), True
         else:
             try:
@@ -209,16 +213,18 @@ def _keep_values(sketch: Sketch, real: Any) -> Sketch:
     return sketch._replace(extra=(sketch.extra[0], real.tobytes())) if keeps else sketch
 
 
-def _large_sides(args: Any, kwargs: Any, operands: list[Sketch]) -> list[int]:
+def _large_sides(name: str, args: Any, kwargs: Any, operands: list[Sketch]) -> list[int]:
     """The sizes to shrink for the trial; none if the op is cheap as it is."""
     numbers = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) is int]
     sides = [side for sketch in operands for side in sketch.shape]
     largest = max((math.prod(sketch.shape) for sketch in operands), default=0)
     # Broadcasting and outer products multiply the sizes of the operands.
     worst = math.prod(sorted(math.prod(sketch.shape) for sketch in operands)[-2:])
-    if not operands and len(numbers) <= len(_PRIMES[0]):
-        worst = math.prod(abs(number) or 1 for number in numbers)
-        sides = numbers
+    if (not operands or name in _GROWING) and len(numbers) <= len(_PRIMES[0]):
+        worst *= math.prod(abs(number) or 1 for number in numbers)
+        sides += numbers
+    if name in _SQUARING:
+        worst = max([worst, *(side * side for side in sides)])
     if largest <= _SMALL and worst <= _TRIAL_LIMIT:
         return []
     return sorted({side for side in sides if side > _LARGE_SIDE})

@@ -112,7 +112,7 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
 
 
 @_imitates(
-    *("Tensor.retain_grad", "Tensor.record_stream"),
+    *("Tensor.retain_grad", "Tensor.record_stream", "testing._comparison.assert_close"),
     *("random.manual_seed", "random.set_rng_state", "_dynamo.decorators.graph_break"),
     *("_dynamo.decorators.mark_dynamic", "_dynamo.decorators.mark_static", "_assert_async"),
     *("autograd.profiler.record_function.__enter__", "autograd.profiler.record_function.__exit__"),

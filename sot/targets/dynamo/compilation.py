@@ -53,6 +53,13 @@ def _is_in_logger(frame: Frame) -> bool:
     return module_of(type(method)) == "functools"
 
 
+def _deprecates_autocast(frame: Frame) -> bool:
+    """Dynamo has its own model of `torch.cuda.amp.autocast`, which does not warn."""
+    if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
+        return False
+    return module_of(frame.locals[0]).endswith(".amp.autocast_mode")
+
+
 class Dynamo(Compilation):
     def __init__(self, host: Host, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
@@ -103,7 +110,8 @@ class Dynamo(Compilation):
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
             if library is None:
-                return _is_in_logger(frame) or self._is_allowed_in_graph(rule, frame)
+                is_unseen = _is_in_logger(frame) or _deprecates_autocast(frame)
+                return is_unseen or self._is_allowed_in_graph(rule, frame)
             module = str(dict.get(frame.globals, "__name__"))
             if library == "torch":
                 if module.startswith(_PASSES_THROUGH):

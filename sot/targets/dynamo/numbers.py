@@ -40,7 +40,7 @@ def _branches_undecided(call: Call) -> bool:
 
 def _needs_the_value(call: Call) -> bool:
     if call.name == "getitem":
-        return type(call.args[0]) in (list, tuple) and type(call.args[1]) is not slice
+        return type(call.args[0]) in (list, tuple, dict) and type(call.args[1]) is not slice
     return call.callee.name in ("range", "str", "math.isnan", "math.isinf", "math.isfinite")
 
 

@@ -42,6 +42,7 @@ _MODELLED_FUNCTIONS = frozenset(
 _UNMODELLED = frozenset(
     words("""
     bytes bytearray memoryview dir exec object input breakpoint compile sys.getsizeof
+    sys.getrefcount
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource
     traceback.format_stack traceback.extract_stack json.dumps json.loads
@@ -302,7 +303,9 @@ RULES = (
         on="copy.deepcopy dataclasses.asdict dataclasses.astuple copy.copy",
         screen=lambda compilation, args, kwargs: not args or id(type(args[0])) not in SCALARS,
         when=lambda call: (
-            patterns.reads_contents(call) if call.name == "copy" else _copies_arrays(call)
+            patterns.reads_contents(call) or frames.is_module(call.argument(0))
+            if call.name == "copy"
+            else _copies_arrays(call)
         ),
         message="torch.compile cannot trace `{callee}` on tensors",
         help="copy the tensors with `clone()`, and modules before the compiled function runs",

@@ -8,7 +8,7 @@ from typing import Any
 from sot.arrays.callees import Callee
 from sot.errors import reasons
 from sot.targets import patterns
-from sot.targets.dynamo import values
+from sot.targets.dynamo import frames, values
 from sot.targets.dynamo.training import requires_grad
 from sot.targets.events import Call
 from sot.targets.rules import Rule, under, words
@@ -29,7 +29,8 @@ _SKIPPED_FUNCTIONS = frozenset(
     words(
         """
         typename set_num_threads _C._to_dlpack jit.isinstance compiler.disable
-        utils.checkpoint.checkpoint_sequential
+        utils.checkpoint.checkpoint_sequential compiler.cudagraph_mark_step_begin mps.is_available
+        backends.mkldnn.MkldnnModule.is_available
         """,
         "torch.",
     )
@@ -50,6 +51,9 @@ _QUERIES = " ".join(
             result_type can_cast get_default_device get_num_threads get_float32_matmul_precision
             is_inference_mode_enabled cuda.device_count cuda.memory.memory_allocated
             cuda.memory.max_memory_allocated backends.mps.is_available backends.cudnn.is_available
+            backends.cuda.is_built backends.mps.is_built is_anomaly_enabled
+            backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
+            backends.cuda.math_sdp_enabled
             """,
         ),
     )
@@ -114,9 +118,17 @@ def _was_pending(call: Call) -> bool:
 
 
 def _is_new_pair(call: Call) -> bool:
-    """The search for the formula breaks, and its result is remembered."""
-    known = vars(sys.modules["torch.distributions.kl"]).get("_KL_MEMOIZE", ())
-    return (type(call.argument(0, "p")), type(call.argument(1, "q"))) not in known
+    """Choosing between formulas breaks, and the choice is remembered."""
+    tables = vars(sys.modules["torch.distributions.kl"])
+    p, q = call.argument(0, "p"), call.argument(1, "q")
+    while all(
+        frames.is_instance(d, "torch.distributions.independent", "Independent") for d in (p, q)
+    ):
+        p, q = vars(p)["base_dist"], vars(q)["base_dist"]
+    if (type(p), type(q)) in tables.get("_KL_MEMOIZE", ()):
+        return False
+    formulas = tables.get("_KL_REGISTRY", ())
+    return sum(issubclass(type(p), a) and issubclass(type(q), b) for a, b in formulas) > 1
 
 
 _PRIOR = (
