@@ -33,6 +33,7 @@ class Jax(Adapter):
     name = "jax"
     target = "jax"
     array_types = ARRAY_TYPES
+    constant_types = (type(jax.numpy.float32),)
     signature_names = ("shape", "dtype", "weak_type")
 
     def __init__(self) -> None:

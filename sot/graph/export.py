@@ -8,6 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ def run(op, /, *args, **kwargs):
     parts = result if isinstance(result, (tuple, list)) else [result]
     return [part for part in parts if hasattr(part, "shape") and hasattr(part, "dtype")]
 '''
+_JAX_TRANSFORMED = ("jax.jit", "jax.transformed")
 _LITERALS = (bool, int, str, bytes, type(None), type(...))
 
 
@@ -113,8 +115,11 @@ class _Writer:
         self.modules: set[str] = set()
 
     def statement(self, op: Op) -> str:
+        name, is_update = op.name.rpartition(".")[2], op.name.startswith("jax.Array.at.")
         try:
-            owner, function = self._resolve(op.name)
+            if op.name in _JAX_TRANSFORMED:
+                raise ExportError("it calls a function that the graph does not keep")
+            owner, function = self._resolve(op.name.partition(".at.")[0] if is_update else op.name)
             arguments = self._arguments(op)
             if isinstance(owner, type) and not (op.args and type(op.args[0]) is Value):
                 raise ExportError("it is a method of an object that the graph does not keep")
@@ -124,8 +129,14 @@ class _Writer:
             self.names[value] = f"v{len(self.names)}"
         results = ", ".join(self.names[value] for value in op.outputs)
         if inspect.isdatadescriptor(function):
-            return f"{results} = {arguments[0]}.{op.name.rpartition('.')[2]}"
-        return f"[{results}] = run({', '.join([op.name, *arguments])})"
+            return f"{results} = {arguments[0]}.{name}"
+        if is_update:
+            arguments[:2] = [f"{arguments[0]}.at[{arguments[1]}].{name}"]
+        elif op.name.startswith("jax.Array."):  # the class has only abstract methods
+            arguments[0] += f".{name}"
+        else:
+            arguments.insert(0, op.name)
+        return f"[{results}] = run({', '.join(arguments)})"
 
     def _arguments(self, op: Op) -> list[str]:
         arguments = [self.literal(arg) for arg in op.args]
@@ -170,13 +181,12 @@ class _Writer:
         return self._constant(value)
 
     def _constant(self, value: Any) -> str:
-        """A dtype, a device or the like, whose `repr` is the way to write it."""
+        """A dtype, a device or the like, whose `repr` or `str` is the way to write it."""
         package = type(value).__module__.partition(".")[0]
-        text = f"{package}.{repr(value).removeprefix(package + '.')}"
-        try:
-            if eval(text, {package: sys.modules[package]}) == value:
-                self.modules.add(package)
-                return text
-        except Exception:  # whatever went wrong, that is not the way
-            pass
+        for shown in (repr(value), str(value)):
+            text = f"{package}.{shown.removeprefix(package + '.')}"
+            with suppress(Exception):  # whatever went wrong, that is not the way
+                if eval(text, {package: sys.modules[package]}) == value:
+                    self.modules.add(package)
+                    return text
         raise ExportError(f"{value!r:.60} cannot be written as source")
