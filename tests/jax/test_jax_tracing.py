@@ -246,3 +246,19 @@ def test_changing_what_the_call_made_is_no_effect(diagnose):
 
     (effect,) = diagnose(function, X).effects
     assert effect.source.strip() == "STACK[0] = {}"
+
+
+@pytest.mark.parametrize(
+    ("function", "rule"),
+    [
+        (lambda x, n: 1 in X, "comparison-in-python"),
+        (lambda x, n: jnp.mgrid[:n], "traced-shape"),
+        (lambda x, n: jnp.ogrid[:n, :2], "traced-shape"),
+        (lambda x, n: lax.fori_loop(0, 4, lambda _, h: h, x, unroll=n), "traced-static-argument"),
+    ],
+)
+def test_errors_that_no_plain_op_raises(diagnose, function, rule):
+    assert fails_under_jit(function, X, 2)
+    report = diagnose(function, X, 2)
+    assert [found.rule for found in report.breaks] == [rule]
+    assert report.complete and not report.exceptions

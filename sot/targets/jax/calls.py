@@ -133,6 +133,8 @@ class Calls:
         if args and type(args[0]) is functions.Update and not last.startswith("_"):
             args = [args[0].array, args[0].index, *args[1:]]
             return self._op(frame, f"jax.Array.at.{last}", functions.update(last), args, kwargs)
+        if last == "<genexpr>" and not frame.machine.writes_directly:
+            return frame.machine.inline(frame, function, args, kwargs)
         if inspect.isgeneratorfunction(function):  # the body of a context manager
             self.jit.may_fold |= last == "ensure_compile_time_eval"
             if not frame.machine.writes_directly:
@@ -180,6 +182,7 @@ class Calls:
             args, kwargs = self._static(frame, function, _SCAN_STATICS, args, kwargs)
         is_open_ended = function is lax.while_loop
         if function is lax.fori_loop:
+            args, kwargs = self._static(frame, function, {-1: "unroll"}, args, kwargs)
             view = self.jit.view_of(frame, args, kwargs)
             bounds = [*view.args[:2], view.kwargs.get("lower"), view.kwargs.get("upper")]
             is_open_ended = any(True for _ in tracers_in(bounds))

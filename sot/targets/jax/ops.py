@@ -15,7 +15,7 @@ from sot.simulator import Frame, Keywords, Route
 from sot.targets import flow
 from sot.targets.jax import arrays
 from sot.targets.jax.numbers import joined
-from sot.targets.jax.probe import Need, need_of
+from sot.targets.jax.probe import GRIDS, Need, need_of
 from sot.targets.jax.tracers import Tracer, View, tracers_in
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Ops:
             function = member(name)
         elif function is operator.getitem:
             container = first.value if type(first) is Tracer else first
-            if self.jit.host.arrays.adapter_of(container) is None:
+            if self.jit.host.arrays.adapter_of(container) is None and type(container) not in GRIDS:
                 return ""
         elif callee.library == "numpy":
             if not view.tracers or name not in arrays.NUMPY_DELEGATES:

@@ -20,6 +20,7 @@ from sot.targets.jax.tracers import Tracer, View
 Need = Literal["", "mask", "slice", "shape", "integer", "truth", "other"]
 """What the op wanted a concrete value for. With `other`, it may fail on concrete values too."""
 
+GRIDS = (type(jax.numpy.mgrid), type(jax.numpy.ogrid))
 _MAX_KNOWN = 10_000
 _known: dict[Hashable, Need] = {}
 
@@ -44,7 +45,7 @@ def _is_constant(value: Any) -> bool:
     is_function = jax_functions.is_own(value) or type(value) in (Jitted, jax.numpy.ufunc)
     if is_function:
         return not jax_functions.wraps_users_code(value)
-    return issubclass(type(value), np.dtype | Enum | range)
+    return issubclass(type(value), np.dtype | Enum | range) or type(value) in GRIDS
 
 
 def need_of(function: Any, name: str, view: View) -> Need:

@@ -61,6 +61,8 @@ def _compares_tracers(call: Call) -> bool:
         return is_plain and len(items) > 1 and holds_tracer(items)
     left, right = args[:2]
     if name in ("contains", "index", "count", "remove"):
+        if call.library(call.args[0]) == "jax":  # even the items of a constant are traced
+            return name == "contains"
         if type(left) is Tracer or type(left) is range:
             return name == "contains" and holds_tracer(args)
         return type(left) in (list, tuple) and _needs_comparing(left, [right] * len(left), name)
