@@ -27,7 +27,7 @@ _ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | _wor
     silu sin sinh softplus sqrt square tan tanh to_tensor true_divide trunc xlogy
 """)
 _VIEWS = _words("""
-    H T broadcast_to chunk contiguous data detach expand expand_as expand_dims flatten getitem grad
+    H T broadcast_to chunk contiguous data detach expand expand_as expand_dims flatten getitem
     mT moveaxis movedim narrow permute ravel requires_grad reshape split squeeze stop_gradient
     swapaxes t transpose unbind unflatten unsqueeze view view_as
 """)
@@ -69,6 +69,7 @@ def traits_of(name: str) -> Traits:
         or (last in _WRITE and owner.startswith("numpy"))
     )
     is_view = word in _VIEWS or (word == "select" and owner.startswith("torch"))
+    is_view |= word == "grad" and "Tensor" in owner  # the attribute, and not `autograd.grad`
     return Traits(
         word=word,
         is_blind=word in _BLIND,

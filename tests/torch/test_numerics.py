@@ -198,3 +198,9 @@ def test_a_gpu_error_is_explained_with_its_op_and_line():
         assert raised.gpu.name == "cudaErrorIllegalAddress"
         for text in ("raised by `torch.matmul`", "surface late", raised.gpu.advice[:30]):
             assert text in str(report)
+
+
+def test_the_result_of_autograd_grad_is_checked():
+    x = torch.zeros(2, requires_grad=True)
+    [found] = check(lambda x: torch.autograd.grad(x.sqrt().sum(), x), x)
+    assert (found.kind, found.op) == ("overflow", "torch.autograd.grad")
