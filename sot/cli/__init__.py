@@ -1,7 +1,9 @@
 """The `sot` command. Each public module of this package is one subcommand, named `command`."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -39,5 +41,9 @@ class _Subcommands(click.Group):
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sot-trace")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Find graph breaks, overflows and slow ops in array programs."""
+    # Under `run`, standard output is the program's.
+    if ctx.invoked_subcommand != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

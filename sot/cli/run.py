@@ -137,9 +137,9 @@ def _set_breakpoints(names: tuple[str, ...]) -> None:
     """They are set at the first traced call, by when the program's own classes exist."""
     for name in names:
         try:
-            if name.isidentifier():
+            if name.isidentifier() or ":" in name:
                 condition_for(name)
         except ValueError as error:
-            raise Failure(f"--break-on: {error}. Give your own as module.Class") from error
+            raise Failure(f"--break-on: {error}. Or give module.Class, or file.py:12") from error
     if names:
         os.environ["SOT_BREAK_ON"] = ",".join([os.environ.get("SOT_BREAK_ON", ""), *names])

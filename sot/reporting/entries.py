@@ -61,9 +61,8 @@ def verdict(report: Report) -> str:
         found += f", {counted(len(report.effects), 'silent effect')}"
     if report.recompiles:
         found += f", {counted(len(report.recompiles), 'cause')} of recompiles"
-    compilers = (f"{c.name} {c.version}".strip() + f" ({c.mode})" for c in report.compilers)
     if report.compilers:
-        found += f" under {printable(' and '.join(compilers))}"
+        found += f" under {printable(' and '.join(_compilers(report)))}"
     if report.numerics:
         found = f"{counted(len(report.numerics), 'numerics finding')}, {found}"
     if not report.complete:
@@ -73,6 +72,14 @@ def verdict(report: Report) -> str:
     ending = f"; {counted(escaped, 'unhandled exception')}" if escaped else ""
     where = f" on {len(report.processes):,} ranks" if len(report.processes) > 1 else ""
     return f"sot: {found}; {size}; {counted(report.calls, 'call')}{where}{ending}"
+
+
+def _compilers(report: Report) -> Iterator[str]:
+    modes: dict[str, list[str]] = {}
+    for compiler in report.compilers:
+        modes.setdefault(f"{compiler.name} {compiler.version}".strip(), []).append(compiler.mode)
+    for name, found in modes.items():
+        yield f"{name} ({' and '.join(found) if len(found) <= 2 else f'{len(found)} modes'})"
 
 
 def tone(report: Report) -> Tone:

@@ -40,7 +40,11 @@ def this_process() -> Process:
 def path_for(path: str | os.PathLike[str], process: Process) -> Path:
     """`report.json` becomes `report.rank3.json` in a job of several ranks."""
     path = Path(path)
-    return path.with_stem(f"{path.stem}.rank{process.rank}") if process.world_size > 1 else path
+    if process.world_size <= 1:
+        return path
+    parts = 2 if path.name.lower().endswith((".trace.json", ".sarif.json")) else 1
+    stem, *ending = path.name.rsplit(".", parts)
+    return path.with_name(".".join([stem, f"rank{process.rank}", *ending]))
 
 
 def _labelled(report: Report) -> Iterator[tuple[str, Break | Recompile]]:

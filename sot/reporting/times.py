@@ -21,6 +21,9 @@ from sot.reporting.tables import Row, Table, time_table
 if TYPE_CHECKING:
     from sot.reporting.report import Report
 
+_TICK = 125
+"""Nanoseconds. Its multiples are exact as floats of microseconds, so slices nest exactly."""
+
 
 def _is_host_time(report: Report) -> bool:
     return any(time.queued_on for time in report.op_times)
@@ -97,7 +100,7 @@ def _events(process: Spans, is_host_time: bool) -> Iterator[dict[str, Any]]:
     for is_start, found in groupby(process.spans, lambda span: span[1] == CALL):
         if is_start:
             continue
-        call = list(found)
+        call = [(*span[:3], round(span[3] / _TICK) * _TICK) for span in found]
         yield event("traced call", CALL, clock, call)
         for graph, members in groupby(call, lambda span: span[1]):
             spans = list(members)

@@ -64,7 +64,10 @@ def test_the_report_comes_however_the_program_ends(project, last_line, ending):
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize(
     ("number", "status", "ending"),
-    [(signal.SIGINT, -signal.SIGINT, "KeyboardInterrupt"), (signal.SIGTERM, -signal.SIGTERM, "SIGTERM")],
+    [
+        (signal.SIGINT, -signal.SIGINT, "KeyboardInterrupt"),
+        (signal.SIGTERM, -signal.SIGTERM, "SIGTERM"),
+    ],
 )
 def test_a_signal_in_a_traced_call_keeps_what_it_had_found(project, number, status, ending):
     project.write(
@@ -260,3 +263,27 @@ def test_a_programs_modules_may_be_named_like_those_that_sot_uses(project):
     traced = project.run("-o", "r.html", "app/main.py")
     assert (traced.returncode, traced.stdout) == (0, "click html\n")
     assert "nothing was traced" in (project.folder / "r.html").read_text()
+
+
+def test_a_line_breakpoint_without_a_number_is_refused_before_the_program_starts(project):
+    project.write("main.py", "print('started')")
+    done = project.run("--break-on", "main.py:x", "main.py")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_a_ranks_file_keeps_an_ending_of_two_parts(project):
+    project.write("main.py", "import model\nmodel.step(model.X)")
+    outputs = ("-o", "r.trace.json", "-o", "r.sarif.json")
+    project.run(*CHOSEN, "--profile", *outputs, "main.py", RANK="1", WORLD_SIZE="2")
+    assert "traceEvents" in (project.folder / "r.rank1.trace.json").read_text()
+    assert "$schema" in (project.folder / "r.rank1.sarif.json").read_text()
+    assert report(project, "r.rank1.json").breaks
+
+
+def test_text_that_the_terminal_cannot_encode_is_spelt_out(project):
+    project.write("main.py", "import model\nmodel.step(model.X)")
+    project.run(*CHOSEN, "main.py")
+    saved = project.folder / "r.json"
+    saved.write_text(saved.read_text().replace('"step"', '"\\u6b65"'))
+    done = project.python("-m", "sot", "report", "r.json", PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0 and "in \\u6b65" in done.stdout

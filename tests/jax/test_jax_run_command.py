@@ -21,6 +21,14 @@ def scaled(x, training):
     y = x * 0.9 if training else x  # found
     return y[y > 0]  # found
 
+@jax.jit
+def inner(x, flag):
+    return x.at[0].set(2.0) if flag else x  # found
+
+@jax.jit
+def outer(x):
+    return inner(np.ones(2), True) + x
+
 class Model:
     @functools.partial(jax.jit, static_argnums=0)
     def apply(self, x):
@@ -33,6 +41,7 @@ assert "module" in fold.lower(np.zeros(4), 2).as_text()
 assert eqx.filter_jit(lambda x, text: x + len(text))(jnp.ones(()), "ab") == 3
 assert scaled(jnp.ones(2), True).shape == (2,)
 assert Model().apply(1.0) == 1
+assert outer(0.0).tolist() == [2, 1]
 print("finished")
 """
 

@@ -93,6 +93,19 @@ def test_the_trace_nests_ops_in_graphs_in_calls(report, tmp_path):
     assert spans("op")[:5] == [(0, 2), (2, 2), (4, 2), (6, 10), (16, 1)]
 
 
+def test_slices_nest_exactly_when_a_viewer_turns_them_into_nanoseconds(report, tmp_path):
+    [process] = report.spans
+    odd = [(*span[:3], 1001 + 7919 * number) for number, span in enumerate(process.spans * 20)]
+    evolve(report, spans=[evolve(process, spans=odd)]).save(tmp_path / "r.trace.json")
+    ends = []
+    for event in json.loads((tmp_path / "r.trace.json").read_text())["traceEvents"][1:]:
+        start = int(event["ts"] * 1000)
+        end = start + int(event["dur"] * 1000)
+        ends = [each for each in ends if each > start]
+        assert all(end <= each for each in ends)
+        ends.append(end)
+
+
 def test_times_on_an_accelerator_are_called_host_times(report):
     assert "host times" not in str(report)
     queued = [evolve(time, queued_on="cuda:0") for time in report.op_times]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from attrs import evolve
 from markdown_it import MarkdownIt
 
 from sot import Report
@@ -147,3 +148,10 @@ def test_every_rule_is_listed_and_explained(cli, target):
 def test_an_unknown_rule_gets_the_nearest(cli):
     result = cli("rules", "branch-on-aray")
     assert (result.exit_code, "nearest are branch-on-array" in result.output) == (2, True)
+
+
+def test_the_verdict_names_a_compiler_once_whatever_its_modes(traced):
+    report = traced()
+    modes = [evolve(report.compilers[0], mode=f"static: {name}") for name in "abc"]
+    verdict = str(evolve(report, compilers=modes)).splitlines()[0]
+    assert verdict.count("torch.compile") == 1 and "(3 modes)" in verdict

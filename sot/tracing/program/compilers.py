@@ -18,7 +18,9 @@ from typing import Any
 import attrs
 
 from sot.simulator import Frame, Keywords
+from sot.simulator.callables import then
 from sot.simulator.mirror import run_mirrored, strip_scaffolding
+from sot.simulator.native import run_native
 from sot.tracing.api import trace
 from sot.tracing.options import Options
 from sot.tracing.program.imports import after_import
@@ -143,19 +145,22 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
         numbers, names = jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
         inner = traced(fun, static_argnums=numbers or None, static_argnames=names or None)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def converted(*args: Any, **kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
             static = {number + len(args) * (number < 0) for number in numbers}
             given = [arg if at in static else as_arrays(arg) for at, arg in enumerate(args)]
-            named = {name: v if name in names else as_arrays(v) for name, v in kwargs.items()}
+            return given, {k: v if k in names else as_arrays(v) for k, v in kwargs.items()}
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given, named = converted(*args, **kwargs)
             try:
                 return as_arrays(inner(*given, **named))
             except BaseException as error:
                 strip_scaffolding(error)
                 raise
 
-        for name in ("lower", "trace", "eval_shape", "clear_cache"):
+        for name in ("lower", "trace", "eval_shape", "clear_cache", "_cache_size"):
             setattr(call, name, getattr(jitted, name))
-        vars(call)["_sot_traced"] = inner
+        vars(call)["_sot_parts"] = converted, inner, as_arrays
         SPECIAL_ROUTES[id(call.__code__)] = _call_traced
         return functools.update_wrapper(call, fun, updated=())
 
@@ -164,4 +169,9 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
 
 
 def _call_traced(run: Run, frame: Frame, call: Any, args: list[Any], kwargs: Keywords) -> Any:
-    return frame.machine.call(frame, call._sot_traced, args, kwargs)
+    """The route of a jitted function that another one calls."""
+    converted, inner, as_arrays = call._sot_parts
+    if not frame.machine.writes_directly:
+        return frame.machine.call(frame, inner, args, kwargs)
+    begun = frame.machine.call(frame, inner, *run_native(frame, converted, args, kwargs))
+    return then(begun, lambda result, error: as_arrays(result) if error is None else result)

@@ -15,9 +15,10 @@ def _take_out(folder: str, *, from_there: bool) -> dict[str, ModuleType]:
     names = set()
     for _, name, _ in pkgutil.iter_modules([folder]):
         spec = getattr(sys.modules.get(name), "__spec__", None)
-        if spec is not None and spec.has_location and name not in ("sot", "__main__"):
-            if spec.origin.startswith(os.path.join(folder, name)) == from_there:
-                names.add(name)
+        if spec is None or not spec.has_location or name in ("sot", "__main__"):
+            continue
+        if spec.origin.startswith(os.path.join(folder, name)) == from_there:
+            names.add(name)
     taken = [name for name in [*sys.modules] if name.partition(".")[0] in names]
     return {name: sys.modules.pop(name) for name in taken}
 
