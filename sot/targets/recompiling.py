@@ -44,6 +44,8 @@ class Recompiling:
     """Whether a value gets a variant of its own even so."""
     starts_general: bool = False
     """Whether it generalises at once, taking sizes that are equal to stay equal."""
+    sees_unused: bool = False
+    """Whether it looks at all of the arguments, used or not."""
     ignores: Callable[[Fact], bool] = lambda fact: False
     """Whether it never compiles again for this."""
     abstracts: Callable[[Fact], bool] = lambda fact: False

@@ -41,6 +41,16 @@ class Preallocated(nn.Module):
         return self.cache.index_copy_(0, positions, x) * 2
 
 
+class Forgetful(nn.Module):
+    def forward(self, x, name):
+        return x * 2
+
+
+def unpack(batch):
+    x, mode, _name = batch
+    return x * len(mode)
+
+
 def repeat(x, times):
     for _ in range(times):
         x = x + 1
@@ -79,6 +89,10 @@ SCENARIOS = {
     "bool": lambda: (lambda x, n: x * n, lambda n: (X, n % 2 == 0)),
     "text": lambda: (lambda x, n: x * len(n), lambda n: (X, "a" * n)),
     "unused": lambda: (lambda x, n: x * 2, lambda n: (X, str(n))),
+    "unused by a model": lambda: (Forgetful(), lambda n: (X, str(n))),
+    "name in a tuple": lambda: (lambda batch: batch[0] * 2, lambda n: ((X, str(n)),)),
+    "name in an unpacked tuple": lambda: (unpack, lambda n: ((X, "a" * (n // 6), str(n)),)),
+    "name in an unpacked list": lambda: (unpack, lambda n: ([X, "a" * (n // 6), (str(n),)],)),
     "loop count": lambda: (repeat, lambda n: (X, n + 2)),
     "size": lambda: (lambda x: x * 2, lambda n: (torch.ones(n + 2),)),
     "size from 0": lambda: (lambda x: x * 2, lambda n: (torch.ones(n),)),

@@ -153,7 +153,8 @@ def dict_merge(frame: Frame, stack: Stack, depth: int) -> None:
 def unpack_sequence(frame: Frame, stack: Stack, count: int) -> None:
     """(iterable -- its items, the first on top)"""
     iterable = stack.pop()
-    if type(iterable) is tuple and len(iterable) == count:
+    is_plain = type(iterable) is tuple and id(iterable) not in frame.machine.tracked
+    if is_plain and len(iterable) == count:
         stack += iterable[::-1]
     else:
         stack += iteration.unpack(frame, iterable, count)

@@ -5,6 +5,7 @@ import re
 from sot.targets.recompiling import Fact, Recompiling
 
 _ARGUMENT = re.compile(r"(?:len\(|type\(|the keys of )*(\w+)")
+_ARRAY_CLASS = re.compile(r"Tracer\b|\bArrayImpl\b")
 _ADVICE = {
     "value": "expect one compile for each static value; if there are many, let it be traced",
     "size": "pad this dimension to a few fixed sizes, and mask the padding",
@@ -13,6 +14,11 @@ _ADVICE = {
     "object": "pass the same kind of object on every call",
     "mode": "expect one compile for each mode",
 }
+
+
+def _is_class_of_array(fact: Fact) -> bool:
+    """An array and the tracers of `grad`, `vmap` or `scan` are all one to `jit`."""
+    return fact.cause == "object" and _ARRAY_CLASS.search(str(fact.value)) is not None
 
 
 def policy(static: frozenset[str] = frozenset(), arrays_only: bool = False) -> Recompiling:
@@ -30,7 +36,8 @@ def policy(static: frozenset[str] = frozenset(), arrays_only: bool = False) -> R
     return Recompiling(
         limit=None,
         generalises=lambda fact: False,
-        ignores=lambda fact: fact.origin != "argument",
+        ignores=lambda fact: fact.origin != "argument" or _is_class_of_array(fact),
+        sees_unused=True,
         abstracts=is_traced,
         advice=advice,
     )

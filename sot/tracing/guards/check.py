@@ -34,6 +34,7 @@ class Guard:
         self.facts: dict[Hashable, Fact] = {}
         self._signature, self._loose = signature, loose
         self._models = tuple(a.model_type for a in adapters_in_use() if a.model_type)
+        self._sees_unused = run.target.recompiling.sees_unused
         self._numbers: dict[Node, int] = {}
         """For each node met so far, its key in the check's `seen`."""
         self._shared = _reached_twice(run)
@@ -68,8 +69,9 @@ class Guard:
         for variable, node in (("args", args), ("kwargs", kwargs)):
             for key, read in node.items.items():
                 name, site, used = self._signature.parameter(key)
-                if read is not None and used:
-                    path = Path("call", name, "argument", site)
+                used |= self._sees_unused
+                if read is not None and (used or not self._signature.is_direct):
+                    path = Path("call", name, "argument", site, used)
                     self._value(out, f"{variable}[{key!r}]", read[0], path)
         self._aliases(out, run.aliases)
         self._value(out, "function", function, start._replace(root="function", text="self"))
@@ -160,7 +162,9 @@ class Guard:
             return
         for key, read in node.items.items():
             if read is not None:
-                self._item(out, variable, node, key, read, path.item(node, key, read))
+                item = path.item(node, key, read)
+                is_used = self._sees_unused or node.used is None or key in node.used
+                self._item(out, variable, node, key, read, item if is_used else item.unclaimed())
 
     def _part(
         self, out: Source, variable: str, node: Node, part: Any, read: Read, path: Path

@@ -33,6 +33,7 @@ from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, Kind, mro_of, namespace_of
 from sot.simulator.world import WHOLE
 from sot.targets.recompiling import Recompiling
+from sot.tracing.guards.names import unpacked_in_vain
 from sot.tracing.guards.traits import DEFAULTS, VALUES, Trait, traits_of
 from sot.tracing.sites import user_frame
 
@@ -75,6 +76,8 @@ class Node:
     changed = False
     """Whether the run has added or removed items, so that the length is no longer the caller's."""
     size_read: Read | None = None
+    used: set[int] | None = None
+    """Of a sequence that is an argument, the items known to be used, if any use was seen."""
     own: Node | None = None
     """The node of its `__dict__`."""
     test: Callable[[Any], bool] | None = None
@@ -186,9 +189,11 @@ class Reads:
         elif issubclass(cls, _CONTAINERS):
             node.container = next(base for base in _CONTAINERS if issubclass(cls, base))
             self.containers.add(id(value))
-            # The simulator unpacks tuples without asking.
+            # The simulator reads tuples in several ways without asking.
             if node.container is tuple and tuple.__len__(value) <= _EAGER_ITEMS:
                 self.whole(None, value, node)
+                if depth <= _ARGUMENT_DEPTH:
+                    self.containers.add(id(value))  # to hear of `use`
         elif not issubclass(cls, _ROOTS):
             traits = self._traits.get(id(cls))
             if traits is None:  # the run's `ArrayTypes` keeps the class, and so its id
@@ -298,6 +303,17 @@ class Reads:
             key %= node.length
             if key not in node.items:
                 node.items[key] = self.read(frame, base.__getitem__(container, key), node.depth)
+
+    def use(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
+        """A batch often has names or ids beside its arrays, which compilers do not look at."""
+        if node.depth > _ARGUMENT_DEPTH or node.container is dict or node.changed:
+            return
+        length = node.container.__len__(container)  # type: ignore[union-attr]
+        if type(key) is int and length:
+            used = {key % length}
+        else:
+            used = set(range(min(length, MAX_ITEMS))) - unpacked_in_vain(frame)
+        node.used = used | (node.used or set())
 
     def write_item(self, container: Any, node: Node, key: Any) -> None:
         node.items.setdefault(key, None)

@@ -133,10 +133,7 @@ class GuardedRun(ObservedRun):
         reads = self.reads
         assert reads is not None
         node = reads.nodes[id(value)]
-        if use == _COMPARES:
-            reads.deep(frame, value)
-            return
-        if value is not args[0]:
+        if value is not args[0] and use != _COMPARES:
             if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE):
                 return  # it is only stored
             use = _READS_ALL
@@ -152,8 +149,12 @@ class GuardedRun(ObservedRun):
             return
         if id(value) not in reads.containers:
             return
+        if use != _MEASURES:
+            reads.use(frame, value, node, key if use == _READS_ITEM else NULL)
         if use == _MEASURES:
             reads.size(frame, value, node)
+        elif use == _COMPARES:
+            reads.deep(frame, value)
         elif use == _READS_ALL or not is_key(key):
             reads.whole(frame, value, node)
         elif node.container is dict and use == _WRITES_ITEM:
