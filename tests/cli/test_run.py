@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shlex
 import signal
@@ -287,3 +288,25 @@ def test_text_that_the_terminal_cannot_encode_is_spelt_out(project):
     saved.write_text(saved.read_text().replace('"step"', '"\\u6b65"'))
     done = project.python("-m", "sot", "report", "r.json", PYTHONIOENCODING="cp1252")
     assert done.returncode == 0 and "in \\u6b65" in done.stdout
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.parametrize("target", ["step", "work"])
+def test_a_function_of_the_script_is_traced_in_its_workers(project, method, target):
+    project.write(
+        "main.py",
+        f"""
+        import model, multiprocessing
+
+        def step(x):
+            return x[x > 0]
+
+        def work(x):
+            step(x)
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("{method}").Process(target={target}, args=[model.X]).start()
+        """,
+    )
+    done = project.run("--trace", "main:step", "--fail-on-break", "main.py")
+    assert "gate failed: 1 break" in done.stderr

@@ -29,12 +29,13 @@ class Outcome(NamedTuple):
     status: int = 0
     ending: str = ""
     """What cut the program short."""
+    interruption: KeyboardInterrupt | None = None
 
     def exit_status(self, otherwise: int) -> int:
         """After Ctrl-C there is none: a shell stops its own script only if we die of SIGINT."""
-        if self.ending == KeyboardInterrupt.__name__:
+        if self.interruption is not None:
             sys.excepthook = lambda *_: None  # it has been shown
-            raise KeyboardInterrupt
+            raise self.interruption
         return self.status if self.status % 256 else otherwise or self.status
 
 
@@ -117,4 +118,4 @@ def _outcome_of(error: BaseException) -> Outcome:
         return _outcome_of(leaving)._replace(ending=type(error).__name__)
     except Exception:
         traceback.print_exc()
-    return Outcome(1, type(error).__name__)
+    return Outcome(1, type(error).__name__, error if isinstance(error, KeyboardInterrupt) else None)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from attrs import define, evolve, field
@@ -96,10 +97,6 @@ class Session:
 
         def work(worker: Any, *args: Any, **kwargs: Any) -> Any:
             reset()  # a fork starts with its parent's findings
-            for choice in self._in_main():
-                if "__mp_main__" in sys.modules and not choice.found:
-                    with suppress(ChoiceError):  # it is under `if __name__ == "__main__"`
-                        choice.apply(self.options, sys.modules["__mp_main__"])
             with on_termination(self._post) as hold_signal:
                 try:
                     return bootstrap(worker, *args, **kwargs)
@@ -119,12 +116,38 @@ class Session:
 
     def _follow_spawning(self, module: Any) -> None:
         """A spawned worker is a new interpreter, which gets this before it imports the program."""
-        prepare = module.get_preparation_data
-        module.get_preparation_data = lambda name: {**prepare(name), "sot": self}
+        data_for, prepare = module.get_preparation_data, module.prepare
+
+        def prepare_and_choose(data: Any) -> None:
+            prepare(data)
+            self._choose_in_worker(sys.modules["__main__"])
+
+        module.get_preparation_data = lambda name: {**data_for(name), "sot": self}
+        module.prepare = prepare_and_choose
+
+    def _choose_in_worker(self, main: ModuleType) -> None:
+        """A worker's main module is a copy: its functions still look into the original."""
+        for choice in self._in_main():
+            name = choice.name.partition(".")[0]
+            original = vars(main).get(name)
+            with suppress(ChoiceError):  # it is under `if __name__ == "__main__"`
+                choice.apply(self.options, main)
+                for namespace in _namespaces_behind(main):
+                    if namespace.get(name) is original:
+                        namespace[name] = vars(main)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         choices = [evolve(choice, found=False) for choice in self.choices]
         return _join, (self.program, choices, self.options, self._mailbox)
+
+
+def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
+    for value in [*vars(module).values()]:
+        for member in vars(value).values() if isinstance(value, type) else [value]:
+            function = inspect.unwrap(member) if type(member) is FunctionType else None
+            namespace = getattr(function, "__globals__", {})
+            if namespace.get("__name__") == module.__name__:
+                yield namespace
 
 
 def _join(program: Program, choices: list[Choice], options: dict[str, Any], mailbox: str) -> None:
