@@ -72,3 +72,14 @@ def test_random_calls_compile_as_often_as_predicted(seed):
     ]
     report, real = counts(calls, static_argnums=3)
     assert report.compiles == real
+
+
+def test_a_tracer_in_place_of_an_array_is_no_recompile():
+    def count_traces(wrap):
+        traces, x = [], jnp.ones(3)
+        function = wrap(lambda x: traces.append(1) or x.sum())
+        function(x), jax.grad(function)(x), jax.vmap(function)(x[None])
+        return function, len(traces)
+
+    assert count_traces(jax.jit)[1] == 1
+    assert not sot.report(count_traces(sot.trace)[0]).recompiles
