@@ -19,6 +19,8 @@ from sot.simulator import Frame
 from sot.tracing.sites import user_frame, user_place
 
 MAX_MESSAGE = 200
+_MAX_RANK = 8
+_ARRAYS = ("tensor(", "Tensor(shape", "array([", "Array([")
 _SIGNALS = (StopIteration, StopAsyncIteration, GeneratorExit)
 _EXCEPT_OPS = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
 _WORDS_OF_FAILURE = ("error", "status", "fail", "memory")
@@ -39,7 +41,28 @@ def excerpt(error: BaseException) -> str:
     texts = [arg for arg in args if type(arg) is str]
     numbers = [str(arg) for arg in args if type(arg) is int and arg.bit_length() <= 64]
     text: str = next(iter(texts + numbers), "")[: 2 * MAX_MESSAGE].strip().partition("\n")[0]
+    if "[" in text or "(" in text:
+        text = _without_contents(text)
     return text if len(text) <= MAX_MESSAGE else text[: MAX_MESSAGE - 3] + "..."
+
+
+def _without_contents(text: str) -> str:
+    """Cut a message where it starts to print an array. A few whole numbers are a shape."""
+    starts = [text.find(opening) for opening in _ARRAYS if opening in text]
+    offset, *parts = text.split("[")
+    start = len(offset)
+    for part in parts:
+        items = [item.split() for item in part.partition("]")[0].split(",")]
+        words = [word.removeprefix("-") for item in items for word in item]
+        is_shape = len(words) <= min(len(items), _MAX_RANK) and all(map(str.isdigit, words))
+        if words and not is_shape and all(map(_is_element, words[:-1] or words)):
+            starts.append(start)
+        start += len(part) + 1
+    return f"{text[: min(starts)].rstrip('[')}<array>" if starts else text
+
+
+def _is_element(word: str) -> bool:
+    return word.strip("0123456789.e+-") == "" or word in ("nan", "inf", "True", "False", "...")
 
 
 def gpu_error(error: BaseException, routine: bool = False) -> GpuError | None:

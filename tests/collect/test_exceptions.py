@@ -157,3 +157,26 @@ def test_a_gpu_error_is_explained_with_its_op_and_line(handled):
         assert part in repr(report)
     assert f"raised by `{raised.op}`" in repr(report)
     assert "apply_along_axis" in raised.op
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        (f"bad {np.full((2, 300), 1.5)}", "bad <array>"),
+        (f"bad {np.arange(3)} ids", "bad <array>"),
+        (f"bad {np.arange(3)!r}", "bad <array>"),
+        (f"bad {[0.5, float('nan')]}", "bad <array>"),
+        (f"bad {list(range(20))}", "bad <array>"),
+        ("bad tensor(0.25)", "bad <array>"),
+        ("shape '[2, -1]' is invalid for x[i] and (3, 4)", None),
+        ("[Errno 2] float32[2,3] []", None),
+    ],
+)
+def test_a_message_keeps_shapes_but_no_array_contents(text, kept):
+    @sot.trace
+    def fail():
+        raise ValueError(text)
+
+    with pytest.raises(ValueError):
+        fail()
+    assert sot.report(fail).exceptions[0].message == (kept or text)

@@ -229,3 +229,13 @@ def test_small_arguments_may_make_an_array_that_would_not_fit(make, shape):
     report = sot.explain(make)()
     assert report.complete
     assert tuple(report.graph.ops[-1].outputs[0].shape) == shape
+
+
+def test_an_installed_packages_check_on_a_guessed_arm_is_no_exception(tmp_path):
+    file = tmp_path / "site-packages" / "checks.py"
+    file.parent.mkdir()
+    file.write_text("def check(x):\n    if x.any():\n        raise ValueError\n    return x\n")
+    names = {}
+    exec(compile(file.read_text(), str(file), "exec"), names)
+    check = names["check"]
+    assert not sot.explain(lambda x: check(x))(np.ones(2)).exceptions

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, deque
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -96,9 +97,16 @@ def _join(paths: list[Path]) -> Report:
             for record in getattr(path.report, table):
                 found.setdefault(record.key, []).append((path, record))
         tables[table] = [_with_notes(paths, hits) for hits in found.values()]
+    if longest.returned:  # a library's own check failed only because its branch was guessed
+        tables["exceptions"] = [error for error in tables["exceptions"] if not _is_check(error)]
     tables["breaks"].sort(key=lambda found: found.cost, reverse=True)
     instructions = sum(path.report.instructions for path in paths)
     return evolve(longest.report, instructions=instructions, **tables)
+
+
+def _is_check(error: Any) -> bool:
+    is_installed = f"-packages{os.sep}" in error.file
+    return is_installed and not error.handled and error.source.lstrip().startswith("raise ")
 
 
 def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
