@@ -22,6 +22,8 @@ class Collector:
         """Increased by `reset`, after which no earlier trace may vouch for a call."""
         self.unexamined: list[UnexaminedArm] = []
         """Arms that no trace has taken. They are reported once calls have run natively."""
+        self.witnesses: list[Tally] = []
+        """These get all that is added too, and `reset` does not empty them."""
         self._counted = 0
         self._ran_natively = False
         self._tally = Tally()
@@ -30,7 +32,8 @@ class Collector:
 
     def add(self, report: Report) -> None:
         with _lock:
-            self._tally.add(report)
+            for tally in (self._tally, *self.witnesses):
+                tally.add(report)
 
     def report(self) -> Report:
         with _lock:
@@ -62,10 +65,25 @@ class Collector:
 
 
 PROCESS = Collector()
+_forgotten: Tally | None = None
+
+
+def remember_across_resets() -> None:
+    """From now on, `lifetime_report` also has what `reset` forgets."""
+    global _forgotten
+    _forgotten = Tally()
+
+
+def lifetime_report() -> Report:
+    with _lock:
+        report = PROCESS.report()
+        return _forgotten.report() + report if _forgotten and _forgotten.totals["calls"] else report
 
 
 def reset() -> None:
     """Forget all that has been traced. Breakpoints stay."""
     with _lock:
+        if _forgotten is not None:
+            _forgotten.add(PROCESS.report())
         for collector in [*_collectors, PROCESS]:
             collector.clear()

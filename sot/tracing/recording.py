@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS
-from sot.reporting.report import Report, Tally
+from sot.reporting.report import Tally
 
 
 @contextmanager
 def recording() -> Iterator[Tally]:
     """Every call in the block is simulated: one that passed the guards would show no breaks."""
-    tally, lock, add = Tally(), threading.RLock(), PROCESS.add
-
-    def add_to_both(report: Report) -> None:
-        with lock:
-            tally.add(report)
-        add(report)
-
+    tally = Tally()
     ACTIVE.append(tally)
+    PROCESS.witnesses.append(tally)
     try:
-        with mock.patch.object(PROCESS, "add", add_to_both):
-            yield tally
+        yield tally
     finally:
+        PROCESS.witnesses.remove(tally)
         ACTIVE.remove(tally)

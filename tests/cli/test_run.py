@@ -310,3 +310,18 @@ def test_a_function_of_the_script_is_traced_in_its_workers(project, method, targ
     )
     done = project.run("--trace", "main:step", "--fail-on-break", "main.py")
     assert "gate failed: 1 break" in done.stderr
+
+
+def test_a_programs_own_reset_does_not_open_the_gate(project):
+    program = """
+        import sot
+
+        sot.trace(lambda: print("a break"))()
+        sot.reset()
+        sot.trace(lambda: 1)()
+        assert sot.report().clean
+    """
+    project.write("main.py", program)
+    done = project.run("--fail-on-break", "-o", "r.json", "main.py")
+    assert done.returncode == 1 and "AssertionError" not in done.stderr
+    assert (report(project).calls, len(report(project).breaks)) == (2, 1)

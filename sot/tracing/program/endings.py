@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sot.collect.collector import PROCESS
+from sot.collect.collector import lifetime_report
 from sot.reporting.report import Report
 from sot.simulator import this_thread
 
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 1
 
 def report_so_far(thread_state: dict[str, Any]) -> Report:
     """The process's report, with the call that a thread is in the middle of."""
-    report, machine = PROCESS.report(), thread_state.get("machine")
+    report, machine = lifetime_report(), thread_state.get("machine")
     while machine is not None:
         if machine.world.counts_for_process:
             report += machine.world.scope.close(machine.world, machine.instructions)

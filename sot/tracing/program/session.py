@@ -16,7 +16,7 @@ from typing import Any
 
 from attrs import define, evolve, field
 
-from sot.collect.collector import PROCESS, reset
+from sot.collect.collector import lifetime_report, remember_across_resets, reset
 from sot.records.origins import Process
 from sot.reporting.ranks import signed, this_process
 from sot.reporting.report import Report, Tally
@@ -68,7 +68,7 @@ class Session:
                 if self._refusal is not None:
                     raise self._refusal
                 hold_signal()  # a launcher ends all ranks as soon as one fails the gate
-                status = finish(PROCESS.report(), outcome.ending)
+                status = finish(lifetime_report(), outcome.ending)
             return outcome.exit_status(status)
         finally:
             if os.getpid() == pid:
@@ -78,6 +78,7 @@ class Session:
         return [choice for choice in self.choices if self.program.is_called(choice.module)]
 
     def _install(self) -> None:
+        remember_across_resets()  # or a program's own `sot.reset()` would open the gate
         replace_compilers(self.options)
         for choice in self.choices:
             if choice.module != "__main__":
@@ -97,12 +98,13 @@ class Session:
 
         def work(worker: Any, *args: Any, **kwargs: Any) -> Any:
             reset()  # a fork starts with its parent's findings
+            remember_across_resets()
             with on_termination(self._post) as hold_signal:
                 try:
                     return bootstrap(worker, *args, **kwargs)
                 finally:
                     hold_signal()
-                    self._post(PROCESS.report())
+                    self._post(lifetime_report())
 
         module.BaseProcess._bootstrap = work
 
