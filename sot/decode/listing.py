@@ -3,9 +3,11 @@
 import ctypes
 import dis
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
 from opcode import opname
+from operator import attrgetter
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -16,6 +18,8 @@ from sot.decode.translate import Instruction, read_block
 _line_at: Callable[[Any, int], int] = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.py_object, ctypes.c_int
 )(("PyCode_Addr2Line", ctypes.pythonapi))
+_START = attrgetter("start_offset")
+_SCANNED_WORDS = 1024  # that function scans from the start each time
 
 
 class Span(NamedTuple):
@@ -67,7 +71,7 @@ class Listing:
 
     def line(self, at: int) -> int:
         """`span(at).line`, without working out every position."""
-        line = _line_at(self._code(), 2 * at)
+        line = _line_at(self._code(), 2 * at) if at < _SCANNED_WORDS else -1
         return line if line >= 0 else self.span(at).line
 
     def span(self, at: int) -> Span:
@@ -81,6 +85,8 @@ class Listing:
     @cached_property
     def exception_table(self) -> list[ExceptionTableEntry]:
         # Unlike `bytecode`, `dis` reads the table without reading the instructions.
+        if not self.code.co_exceptiontable:
+            return []
         entries = dis.Bytecode(self.code).exception_entries  # type: ignore[attr-defined]
         return [
             ExceptionTableEntry(e.start // 2, e.end // 2 - 1, e.target // 2, e.depth, e.lasti)
@@ -88,7 +94,6 @@ class Listing:
         ]
 
     def handler_at(self, at: int) -> ExceptionTableEntry | None:
-        for entry in self.exception_table:
-            if entry.start_offset <= at <= entry.stop_offset:
-                return entry
-        return None
+        table = self.exception_table
+        index = bisect_right(table, at, key=_START) - 1
+        return table[index] if index >= 0 and at <= table[index].stop_offset else None

@@ -134,15 +134,9 @@ def resumes_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
 
 
 def _loop_is_ahead(frame: Frame) -> bool:
-    key = _loop_is_ahead, frame.at
-    if key not in frame.program.derived:
-        found = False
-        for op, arg, _ in flow.ahead(frame):
-            found = any(target < frame.at for target in flow.jump_targets(op, arg))
-            if found or op == "RETURN_VALUE":
-                break
-        frame.program.derived[key] = found
-    return bool(frame.program.derived[key])
+    outline, here = flow.outline(frame), frame.at
+    end = outline.next_return(here)
+    return any(target < here < at < end for target, at in outline.loops)
 
 
 def _is_native_manager(manager: Any) -> bool:

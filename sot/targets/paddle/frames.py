@@ -10,10 +10,12 @@ from __future__ import annotations
 import os
 import sys
 from inspect import CO_OPTIMIZED
+from itertools import islice
 from types import CodeType
 from typing import Any
 
 from sot.arrays.adapter import library_of, module_of
+from sot.decode.outline import jump_targets
 from sot.graph.places import Site
 from sot.simulator import Frame
 from sot.simulator.kinds import Kind
@@ -134,13 +136,15 @@ def has_cells(code: CodeType) -> bool:
 
 def loop_ahead(frame: Frame) -> tuple[int, int] | None:
     """The start and end of the `for` whose iterable the current instruction takes."""
-    block = frame.program.listing.block(frame.at)
-    return (block[1][2], block[1][1]) if block[1][0] == "FOR_ITER" else None
+    _, (op, end, start) = islice(flow.outline(frame).starting(frame.at), 2)
+    return (start, end) if op == "FOR_ITER" else None
 
 
 def is_in_loop(frame: Frame) -> bool:
     """The test of a `while` that decides on array data is not in it: there SOT resumes."""
     here, code, listing = frame.at, flow.instructions(frame), frame.program.listing
+    if not flow.outline(frame).loops and not flow.outline(frame).has_for:
+        return False
     # CPython compiles the test of a `while` twice, and the first copy is before the loop.
     branch = flow.branch(frame)
     if branch is not None:
@@ -149,7 +153,7 @@ def is_in_loop(frame: Frame) -> bool:
     for op, arg, at in code:
         if op == "FOR_ITER" and at <= here < arg:
             return True
-        if here <= at and any(target <= here for target in flow.jump_targets(op, arg)):
+        if here <= at and any(target <= here for target in jump_targets(op, arg)):
             return True
     return "GET_ITER" in flow.operations_at(frame) and loop_ahead(frame) is not None
 

@@ -9,11 +9,16 @@ from types import CodeType
 from typing import Any
 
 from sot.decode import Listing, flow
+from sot.decode.outline import Outline
+from sot.decode.translate import ENDS_BLOCK
 from sot.graph.places import place_at
 from sot.records.coverage import UnexaminedArm
 from sot.records.places import at
 from sot.simulator import Frame
+from sot.targets.flow import ahead
 from sot.tracing.sites import user_frame
+
+_ENDS_EXPRESSION = {*ENDS_BLOCK, "STORE_FAST", "POP_TOP"}
 
 
 class _Visits:
@@ -42,31 +47,32 @@ class Arms:
             sources.add(current.at)
             if type(current.blocks) is not _Visits:
                 current.blocks = _Visits(current, jumps)
-            ops = [op for op, _, _ in listing.block(current.at)]
-            returns = ops[-1] == "RETURN_VALUE" and not {"STORE_FAST", "POP_TOP"} & set(ops)
+            returns = _is_returned(current)
             current = user_frame(current.parent) if returns and current.parent else None
 
     def unexamined(self) -> list[UnexaminedArm]:
         arms = {}
         for code, listing, sources, jumps in list(self._codes.values()):
-            for source in list(sources):
-                for branch, targets in _dependent_branches(listing, source):
-                    missed = [target not in jumps for target in targets]
-                    if missed[0] != missed[1]:
-                        why = (
-                            f"no traced call found this {'true' if missed[0] else 'false'},"
-                            " and later calls ran natively: use every_call=True"
-                        )
-                        arms[id(code), branch] = UnexaminedArm(
-                            **at(place_at(code, branch)), why=why
-                        )
+            for branch, targets in _dependent_branches(listing, set(sources)):
+                missed = [target not in jumps for target in targets]
+                if missed[0] != missed[1]:
+                    why = (
+                        f"no traced call found this {'true' if missed[0] else 'false'},"
+                        " and later calls ran natively: use every_call=True"
+                    )
+                    arms[id(code), branch] = UnexaminedArm(**at(place_at(code, branch)), why=why)
         return list(arms.values())
 
 
-def _dependent_branches(listing: Listing, source: int) -> list[tuple[int, tuple[int, int]]]:
-    """The branches on lines that use the result at `source`, directly or through locals."""
-    lines, variables, branches = {listing.span(source).line}, set(), []
-    for op, arg, offset in sorted(flow.reachable(listing, source), key=lambda step: step[2]):
+def _is_returned(frame: Frame) -> bool:
+    ends = (op for op, _, _ in ahead(frame) if op in _ENDS_EXPRESSION)
+    return next(ends, None) == "RETURN_VALUE"
+
+
+def _dependent_branches(listing: Listing, sources: set[int]) -> list[tuple[int, tuple[int, int]]]:
+    """The branches on lines that use a result at `sources`, directly or through locals."""
+    lines, variables, branches = {listing.span(source).line for source in sources}, set(), []
+    for op, arg, offset in Outline(listing).starting(min(sources)):
         line = listing.span(offset).line
         if op == "LOAD_FAST" and arg in variables:
             lines.add(line)
