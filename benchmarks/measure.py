@@ -149,6 +149,7 @@ def growth(what, size):
     trace_and_render(*job(2))
     jobs = [job(int(size)) for _ in range(6)]
     taken = min(seconds(lambda job=job: trace_and_render(*job)) for job in jobs[1:])
+    gc.collect()  # empties the free lists, whose objects would not be counted
     tracemalloc.start()
     trace_and_render(*jobs[0])
     return {"seconds": taken, "bytes": tracemalloc.get_traced_memory()[1]}

@@ -23,6 +23,7 @@ _READ_BEFORE_FORWARD = {
 }
 _is_jit_tracing = torch._C._get_tracing_state
 _generic_getattribute: Any = object.__getattribute__
+_class_attribute: Any = type.__getattribute__
 
 
 def _goes_straight_to_forward(module: Any) -> bool:
@@ -62,8 +63,9 @@ def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any
         kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
         if (
             kind.getattribute is _generic_getattribute
-            and kind.lookup("_call_impl") is _CALL_IMPL.function
-            and kind.lookup("_compiled_call_impl") is None
+            and issubclass(kind.cls, torch.nn.Module)
+            and _class_attribute(kind.cls, "_call_impl") is _CALL_IMPL.function
+            and _class_attribute(kind.cls, "_compiled_call_impl") is None
             and "_forward_pre_hooks" in module.__dict__
             and "self" not in (kwargs or ())
             and frame.depth + 3 < machine.depth_limit

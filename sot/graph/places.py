@@ -13,9 +13,28 @@ MAX_SOURCE = 400
 """Characters of a line that a report keeps."""
 
 
+def line_at(code: CodeType, at: int) -> Place:
+    """A place with no columns or text, for what is not worth reading the file for."""
+    line = program_for(code).listing.line(at)
+    return Place(file=code.co_filename, line=line, function=_short_name(code))
+
+
+def _short_name(code: CodeType) -> str:
+    return code.co_qualname.rpartition("<locals>.")[2]
+
+
+def _source_line(code: CodeType, line: int) -> str:
+    # Looking for a file that is not there is slow, and `linecache` looks again each time.
+    derived = program_for(code).derived
+    lines = [] if _source_line in derived else linecache.getlines(code.co_filename)
+    if not lines:
+        derived[_source_line] = None
+    return lines[line - 1].rstrip() if 0 < line <= len(lines) else ""
+
+
 def place_at(code: CodeType, at: int) -> Place:
     line, end_line, start, end = narrowest_span(program_for(code).listing, at)
-    source = linecache.getline(code.co_filename, line).rstrip()
+    source = _source_line(code, line)
     column = end_column = 0
     if source and start is not None and end is not None:
         raw = source.encode()
@@ -26,6 +45,6 @@ def place_at(code: CodeType, at: int) -> Place:
         line=line,
         column=column,
         end_column=end_column,
-        function=code.co_qualname.rpartition("<locals>.")[2],
+        function=_short_name(code),
         source=source[:MAX_SOURCE],
     )

@@ -1,7 +1,6 @@
 """What the simulator has learnt about a class during one run."""
 
 from collections.abc import Callable
-from functools import cached_property
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -28,6 +27,8 @@ class Kind:
         """Whether it is certain that no method is written in Python."""
         self.getattribute = self.lookup("__getattribute__")
         self.fallback = self.lookup("__getattr__")
+        self.dict_getter = self._find_dict_getter()
+        self.shows_its_dict = type(self.lookup("__dict__")) is not property
         self.stored_names: set[str] = set()
         """The attributes found to be read with no Python code or computation."""
         self.fallback_names: set[str] = set()
@@ -38,6 +39,8 @@ class Kind:
         """The instances, by id, and names for which its `__getattribute__` did nothing of note."""
         self.computed_names: dict[str, Any] = {}
         """The attributes that a C function of the class computes, with their descriptors."""
+        self.native_operations: set[tuple[Any, Kind]] = set()
+        """The operators, with the kind on their right, that enter no Python code."""
         self.settable_names: set[str] = set()
         self.fixed_methods: dict[str, Any] = {}
         """The methods of a builtin type whose instances cannot shadow them."""
@@ -56,8 +59,7 @@ class Kind:
         found = self.dict_getter(instance) if self.dict_getter else None
         return found if isinstance(found, dict) else None
 
-    @cached_property
-    def dict_getter(self) -> Callable[[Any], Any] | None:
+    def _find_dict_getter(self) -> Callable[[Any], Any] | None:
         for namespace in self.namespaces:
             getter = namespace.get("__dict__")
             if type(getter) is GetSetDescriptorType or type(getter) is MemberDescriptorType:

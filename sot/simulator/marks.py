@@ -62,6 +62,8 @@ class Watch:
         self.marks: dict[int, tuple[Any, Mark]] = {}
         """Each with its value, which shows a mark that an unwatched change has outdated."""
         self.before_step: Callable[[Frame, str, Any], None] | None = None
+        self.is_idle: Callable[[], bool] | None = None
+        """Whether `before_step` has nothing left to do once the marks are gone."""
         self._blocks = frame.program.blocks
 
     def __getitem__(self, start: int) -> list[Step]:
@@ -91,6 +93,12 @@ def watch(frame: Frame) -> Watch:
     return found
 
 
+def _end_watch(frame: Frame) -> None:
+    if frame.blocks is frame.watch:
+        frame.watch, frame.blocks = None, frame.program.blocks
+        frame.cursor = iter([step[1] if step[0] is _step else step for step in frame.cursor])
+
+
 def marked(frame: Frame, result: Any, mark: Mark) -> Any:
     """For a route to return: `result`, with `mark` on the slot where it will land."""
     watch(frame).put(len(frame.stack), result, mark)
@@ -104,9 +112,12 @@ def _step(frame: Frame, stack: Stack, step: Step) -> Any:
     if state.before_step is not None:
         state.before_step(frame, op, arg)
     if not state.marks:
+        if state.is_idle is not None and state.is_idle():
+            _end_watch(frame)
         return handler(frame, stack, arg)
-    signal = _TRANSFERS.get(op, _no_transfer)(frame, stack, handler, arg)
-    if signal is not RETURN:
+    transfer = _TRANSFERS.get(op)
+    signal = transfer(frame, stack, handler, arg) if transfer else handler(frame, stack, arg)
+    if signal is not RETURN and state.marks and max(state.marks) >= len(stack):
         pending = len(stack) + (type(signal) is Frame)
         for slot in [slot for slot in state.marks if slot >= pending]:
             del state.marks[slot]
@@ -120,10 +131,6 @@ def _marks_from(frame: Frame, base: int) -> list[Mark | None]:
     for slot in range(base, len(stack)):
         state.marks.pop(slot, None)
     return marks
-
-
-def _no_transfer(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
-    return handler(frame, stack, arg)
 
 
 def _load(frame: Frame, stack: Stack, handler: Handler, slot: int) -> None:

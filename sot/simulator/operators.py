@@ -55,7 +55,9 @@ def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     kinds = machine.kinds
     left_kind = kinds.get(id(type(left))) or machine.kind(type(left))
     right_kind = kinds.get(id(type(right))) or machine.kind(type(right))
-    if left_kind.is_builtin and right_kind.is_builtin:
+    if (left_kind.is_builtin and right_kind.is_builtin) or (
+        (function, right_kind) in left_kind.native_operations
+    ):
         return machine.native(frame, function, [left, right])
     in_place, name, reflected_name, symbol = _METHODS[function]
     compares = function in _COMPARISONS
@@ -69,6 +71,7 @@ def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     else:
         candidates = [first, forward, reflected]
     if not any(map(machine.inlines, candidates)):
+        left_kind.native_operations.add((function, right_kind))
         return machine.native(frame, function, [left, right])
 
     attempts = [(forward, left, right), (reflected, right, left)]

@@ -11,8 +11,6 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
-
 from sot.decode import NULL, Listing, flow
 from sot.simulator import Frame
 from sot.simulator.marks import Mark, marked, watch
@@ -73,7 +71,8 @@ def answer(run: Run, frame: Frame, real: Any, compiled: Any) -> Any:
 def _follower(frame: Frame, run: Run) -> _Follower:
     state = watch(frame)
     if not isinstance(state.before_step, _Follower):
-        state.before_step = _Follower(run)
+        state.before_step = follower = _Follower(run)
+        state.is_idle = lambda: follower.context is None
     return state.before_step
 
 
@@ -92,8 +91,10 @@ class _Follower:
         self.returned: Any = NULL
 
     def __call__(self, frame: Frame, op: str, arg: Any) -> None:
-        self.end_step(frame)
-        if self.meeting is not None:
+        if self.meeting is None:
+            if self.context is not None:
+                self.end_step(frame)
+        else:
             if (op, frame.program.listing.positions[frame.at]) in self.meeting and (
                 op != "RETURN_VALUE" or self.returned is NULL
             ):
@@ -102,7 +103,7 @@ class _Follower:
                 self._leave(frame)
             elif self.shared_calls:
                 eager_only = frame.at not in self.shared_calls
-                frame.context = evolve(self.context, eager_only=eager_only)
+                frame.context = self.context.with_eager_only(eager_only)
         if self.context is None and op in _TRUTH_TESTS and frame.stack:
             mark = frame.watch.get(len(frame.stack) - 1, frame.stack[-1])
             if type(mark) is WhenCompiled:  # the real value may be an array
@@ -110,7 +111,7 @@ class _Follower:
 
     def _begin(self, frame: Frame) -> None:
         self.context = frame.context
-        frame.context = evolve(frame.context, eager_only=True)
+        frame.context = frame.context.with_eager_only(True)
 
     def end_step(self, frame: Frame) -> None:
         if self.meeting is None and self.context is not None:
@@ -127,15 +128,16 @@ class _Follower:
             frame.program.derived[key] = (
                 frozenset((op, listing.positions[at]) for op, _, at in reached if op != "JUMP"),
                 flow.calls_in_both_arms(listing, frame.at, taken, arm),
+                list(_flags_stored(listing, arm)),
             )
-        self.meeting, self.shared_calls = frame.program.derived[key]
+        self.meeting, self.shared_calls, stored = frame.program.derived[key]
         self.arm = arm
         slots = [*enumerate(frame.stack[:depth]), *((~n, v) for n, v in enumerate(frame.locals))]
         for slot, value in slots:
             mark = state.get(slot, value)
             if type(mark) is WhenCompiled or _is_flag(value):
                 known[slot] = mark.value if type(mark) is WhenCompiled else value
-        for slot, name, flag in _flags_stored(listing, arm):
+        for slot, name, flag in stored:
             self.run.compiled_flags[id(frame.locals[slot]), name] = flag
         self.foreseen, self.returned = _foresee(listing, arm, depth, known)
         self._begin(frame)

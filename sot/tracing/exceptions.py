@@ -12,9 +12,9 @@ from sot.arrays.adapter import library_of, module_of
 from sot.decode import Listing
 from sot.errors.captured import PREFIX
 from sot.gpu import gpu_status
-from sot.graph.places import MAX_SOURCE
+from sot.graph.places import MAX_SOURCE, line_at
 from sot.records.exceptions import GpuError, Raised
-from sot.records.places import Place, at
+from sot.records.places import at
 from sot.simulator import Frame
 from sot.tracing.sites import user_frame, user_place
 
@@ -85,11 +85,7 @@ def gpu_error(error: BaseException, routine: bool = False) -> GpuError | None:
 def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None = None) -> Raised:
     routine = gpu is None and _is_routine(frame, type(error))
     site = user_frame(frame)
-    if routine and site is not None:  # not worth reading the file for
-        function = site.code.co_qualname.rpartition("<locals>.")[2]
-        place = Place(file=site.code.co_filename, line=site.line, function=function)
-    else:
-        place = user_place(frame)
+    place = line_at(site.code, site.at) if routine and site is not None else user_place(frame)
     return Raised(
         **at(place),
         type=PREFIX + _name_of(type(error)),

@@ -13,7 +13,7 @@ from sot.arrays.adapter import ArrayTypes, library_of
 from sot.arrays.callees import Callee, identify
 from sot.collect.collector import PROCESS, Collector
 from sot.errors.exceptions import FallbackError, SotErrorBase, inner_error
-from sot.graph.places import place_at
+from sot.graph.places import line_at
 from sot.graph.recorder import Recorder
 from sot.records.breaks import Break
 from sot.records.coverage import Fallback, UnexaminedArm
@@ -69,6 +69,9 @@ class Context:
 
     scopes: tuple[Scope, ...]
     eager_only: bool = False
+
+    def with_eager_only(self, eager_only: bool) -> Context:
+        return Context(self.scopes, eager_only)
 
 
 class Run(World):
@@ -309,7 +312,7 @@ class Run(World):
         if self.recording and site not in self._skipped and not library_of(frame.code.co_filename):
             self._skipped.add(site)
             why = f"only {self.target.compiler} takes this arm"
-            arm = UnexaminedArm(**at(place_at(frame.code, start)), why=why)
+            arm = UnexaminedArm(**at(line_at(frame.code, start)), why=why)
             self.note(frame, "unexamined", arm)
 
     def fell_back(

@@ -2,7 +2,7 @@
 
 import operator
 from collections import OrderedDict
-from types import MethodDescriptorType
+from types import FunctionType, MethodDescriptorType
 from typing import Any
 
 from sot.decode import NULL
@@ -59,7 +59,10 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
                 kind.fallback_names.add(name)
         except Exception as error:  # from a module's `__getattr__`
             raise Thrown(error) from None
-        begun = call_special(frame, kind.fallback, owner, [name])
+        if type(kind.fallback) is FunctionType:
+            begun = machine.call(frame, kind.fallback, [owner, name])
+        else:
+            begun = call_special(frame, kind.fallback, owner, [name])
     elif (
         kind is not None and name in kind.computed_names and machine.tracked.get(id(owner)) is None
     ):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
 import os
 import sys
 from collections.abc import Hashable
 from functools import partial
 from itertools import pairwise
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from sot.arrays.adapter import library_of, module_of
@@ -15,8 +17,9 @@ from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
 from sot.records.breaks import Compiler
-from sot.simulator import Frame, Route
+from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
+from sot.simulator.native import run_native
 from sot.targets import flow
 from sot.targets.compilation import Compilation, Cost, Host, Outcome
 from sot.targets.dynamo import following, frames, models, python, settings, training, watching
@@ -60,6 +63,15 @@ def _deprecates_autocast(frame: Frame) -> bool:
     return module_of(frame.locals[0]).endswith(".amp.autocast_mode")
 
 
+def _ask_natively(frame: Frame, question: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Dynamo has models of these, and for plain subjects they call nothing of the user's."""
+    subject = args[0].__func__ if args and type(args[0]) is MethodType else args and args[0]
+    plain = question is dataclasses.fields or type(subject) is FunctionType
+    if plain and not kwargs and frame.machine.writes_directly:
+        return run_native(frame, question, args)
+    return frame.machine.inline(frame, question, args, kwargs)
+
+
 class Dynamo(Compilation):
     def __init__(self, host: Host, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
@@ -96,6 +108,10 @@ class Dynamo(Compilation):
 
     def is_opaque(self, function: Any) -> bool:
         return "_dynamo_marked_constant" in vars(function)
+
+    def takes_over(self, function: Any) -> Route | None:
+        asks = function is inspect.signature or function is dataclasses.fields
+        return _ask_natively if asks else None
 
     def follow(self, callee: Callee, route: Route) -> Route:
         return following.follow(self, callee, route)

@@ -137,6 +137,9 @@ class Reads:
             return node
         if cls is dict and depth <= MAX_DEPTH:
             return self._node(value, depth)
+        if self._arrays.adapters.get(id(cls)) and depth > _ARGUMENT_DEPTH:  # a model's weights
+            adapter: Any = self._arrays.adapters[id(cls)]
+            return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), ())
         if id(cls) in SCALARS:
             if cls is float and value != value:
                 node = Node(value, depth)
@@ -272,11 +275,10 @@ class Reads:
 
     def _own(self, owner: Any, node: Node, kind: Kind) -> Node | None:
         """The node of the object's `__dict__`."""
-        namespace = kind.instance_dict(owner)
-        if type(namespace) is dict and type(kind.lookup("__dict__")) is not property:
-            read = node.parts.get("__dict__") or self.read(None, namespace, node.depth - 1)
-            node.parts["__dict__"] = read
-            node.own = read[0] if type(read[0]) is Node else None
+        namespace = kind.dict_getter and kind.dict_getter(owner)
+        if type(namespace) is dict and kind.shows_its_dict:
+            node.own = self.nodes.get(id(namespace)) or self._node(namespace, node.depth)
+            node.parts["__dict__"] = node.own, None, 0, True
         return node.own
 
     def write_attribute(self, frame: Frame, owner: Any, name: str) -> None:

@@ -112,7 +112,9 @@ class GuardedRun(ObservedRun):
         if type(function) is FunctionType:
             self.reads.function(function)
         use = _USES.get(id(function), _READS_ALL)
-        if route is None or use == _IGNORES:
+        # What a `__getattr__` reads, it says itself.
+        is_hook = type(function) is FunctionType and function.__name__ == "__getattr__"
+        if route is None or use == _IGNORES or is_hook:
             return route
         on_objects = use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE)
         tracked = self.tracked if on_objects else self.reads.containers
@@ -121,9 +123,10 @@ class GuardedRun(ObservedRun):
             for value in args:
                 if id(value) in tracked:
                     self.safely(frame, self._used, frame, value, use, args)
-            for value in kwargs.values() if kwargs else ():
-                if id(value) in tracked:
-                    self.safely(frame, self._used, frame, value, _READS_ALL, [None])
+            if kwargs:
+                for value in kwargs.values():
+                    if id(value) in tracked:
+                        self.safely(frame, self._used, frame, value, _READS_ALL, [None])
             value = None
             return route(frame, function, args, kwargs)
 
