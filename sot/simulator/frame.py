@@ -63,8 +63,8 @@ class Frame:
         block = program.blocks[0]
         machine.remaining -= len(block)
         self.cursor: Iterator[Step] = iter(block)
-        self.depth: int = parent.depth + 1 if parent else machine.host_depth
-        self.context: Any = parent.context if parent else machine.world.context
+        self.depth: int = machine.host_depth if parent is None else parent.depth + 1
+        self.context: Any = machine.world.context if parent is None else parent.context
         """Belongs to the world. Callees inherit it."""
 
     @property

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Container, Hashable, Sequence
+from types import ModuleType
 from typing import Any
 
 from sot.arrays.adapter import adapters_in_use
@@ -191,6 +192,7 @@ class Guard:
         if namespace not in self._numbers:
             cls: Any = owner.cls()
             plain = cls is not None and cls.__getattribute__ is object.__getattribute__
+            plain = plain or cls is ModuleType
             found = f"{variable}.{name}" if plain else f"attribute({variable}, {name!r})"
             found = out.variable(found)
             self._number(out, found, namespace)

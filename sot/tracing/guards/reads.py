@@ -56,6 +56,7 @@ ABSENT_LEAF: Leaf = (ABSENT, None)
 _EMPTY: Leaf = (EMPTY, None)
 _ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple)
 _PER_THREAD = threading.local.__getattribute__
+_NOT_OWN: Read = (ABSENT_LEAF, None, 0, True)
 _PARTS = {
     id(MethodType): ("__self__", "__func__"),
     id(partial): ("func", "args", "keywords"),
@@ -243,7 +244,9 @@ class Reads:
                 return
             value = kind.dict_getter(owner).get(name, NULL)  # type: ignore[misc]
             if name not in own.items:
-                own.items[name] = self.read(frame, value, own.depth)
+                # What is found instead, in the class or by its hook, says where it was read.
+                inherited = value is NULL and name in kind.stored_names
+                own.items[name] = _NOT_OWN if inherited else self.read(frame, value, own.depth)
             if value is not NULL:
                 return
         elif cls is CellType:
@@ -268,10 +271,11 @@ class Reads:
         if own is not None:
             members = owner.__dict__[attribute]
             if attribute not in own.items:
-                own.items[attribute] = self.read(frame, members, own.depth)
-            inner = self.nodes.get(id(members)) if own.items[attribute] else None
-            if inner is not None and key not in inner.items:
-                inner.items[key] = self.read(frame, members.get(key, NULL), inner.depth)
+                inner = self.nodes.get(id(members)) or self._node(members, own.depth + 1)
+                own.items[attribute] = inner, None, 0, True
+            known = self.nodes.get(id(members)) if own.items[attribute] else None
+            if known is not None and key not in known.items:
+                known.items[key] = self.read(frame, members.get(key, NULL), known.depth)
 
     def _own(self, owner: Any, node: Node, kind: Kind) -> Node | None:
         """The node of the object's `__dict__`."""
