@@ -17,20 +17,14 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-MODELS = {
-    "bert:12": "encoder",
-    "deberta:6": "encoder",
-    "llama:32": "decoder",
-    "gpt2:12": "decoder",
-    "qwen3:6": "decoder",
-    "bart:6": "encoder-decoder",
-    "t5:6": "encoder-decoder",
-    "vit:12": "vision",
-    "dinov2:12": "vision",
-    "mixtral:8": "MoE",
-    "jetmoe:6": "MoE, with breaks",
-    "longformer:6": "encoder, with breaks",
-}
+MODELS = [
+    *("bert:12", "deberta:6"),  # encoders
+    *("llama:32", "gpt2:12", "qwen3:6"),  # decoders
+    *("bart:6", "t5:6"),  # encoder-decoders
+    *("vit:12", "dinov2:12"),  # vision
+    "mixtral:8",  # mixture of experts
+    *("jetmoe:6", "longformer:6"),  # with breaks
+]
 console = Console()
 
 
@@ -129,7 +123,7 @@ def main(parts, models, plot):
     # As after any installation, and as the peers are.
     compileall.compile_dir(importlib.util.find_spec("sot").submodule_search_locations[0], quiet=1)
     if "first" in parts or not parts:
-        first_call(models or list(MODELS), plot)
+        first_call(models or MODELS, plot)
     chosen = [part for name, part in PARTS.items() if name in parts or not parts]
     progress = track(chosen, "other figures", console=console, transient=True)
     if rows := [row for part in progress for row in part()]:

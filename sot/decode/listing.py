@@ -67,7 +67,8 @@ class Listing:
 
     @cached_property
     def positions(self) -> list[tuple[int | None, ...]]:
-        return list(self.code.co_positions())
+        shared: dict[Any, Any] = {}  # an instruction's caches repeat its position
+        return [shared.setdefault(position, position) for position in self.code.co_positions()]
 
     def line(self, at: int) -> int:
         """`span(at).line`, without working out every position."""
