@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -6,6 +7,8 @@ import sot
 
 # Test processes run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Paddle has no build for Python 3.14.
+collect_ignore = ["paddle"] if sys.version_info >= (3, 14) else []
 
 
 @pytest.fixture(autouse=True)

@@ -349,3 +349,16 @@ def test_a_large_container_is_guarded_by_its_length_and_first_items(make):
     assert traces(traced) == 1
     traced(make(numbers[:-1])), traced(make([-1, *numbers[1:]]))
     assert traces(traced) == 3
+
+
+def test_a_call_method_replaced_in_its_class_is_traced_again():
+    class Model:
+        scale = 2
+
+        def __call__(self, x):
+            return x * self.scale
+
+    traced = sot.trace(Model())
+    traced(X), traced(X)
+    Model.__call__ = lambda self, x: x.sum().item()
+    assert traced(X) == 3 and len(sot.report(traced).breaks) == 1

@@ -258,6 +258,8 @@ class Reads:
             return
         root = self.roots.get(id(kind.cls))
         shared = root[2] if root else self._root(kind.cls, "")
+        if not shared.items:  # calling an instance reads this without asking
+            shared.items["__call__"] = self.read(None, kind.lookup("__call__"), 0)
         if name not in shared.items:
             found = kind.lookup(name)
             if type(found) is MemberDescriptorType and kind.cls is cls:
