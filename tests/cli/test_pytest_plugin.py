@@ -40,9 +40,9 @@ def failed(project, *words):
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
-def test_new_breaks_fail_and_those_of_a_baseline_do_not(project, workers, monkeypatch):
+def test_new_breaks_fail_and_those_of_a_baseline_do_not(project, workers):
     for variable in ("CI", "BUILD_NUMBER"):  # under which pytest prints each failure twice
-        monkeypatch.delenv(variable, raising=False)
+        project.environment.pop(variable, None)
     project.write("test_model.py", TESTS)
     names, text = failed(project, "-n", workers, "--sot-output", "known.json")
     assert names == ["fixture", "marker", "nothing_traced", "own_baseline"]
