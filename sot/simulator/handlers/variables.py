@@ -156,13 +156,15 @@ def load_global(frame: Frame, stack: Stack, name: str) -> None:
         stack.append(namespace[name])
         return
     else:
-        builtins = frame.function.__builtins__
+        function: Any = frame.function
+        builtins = function.__builtins__
         value = builtins.get(name, NULL) if type(builtins) is dict else NULL
     stack.append(_builtin(frame, name) if value is NULL else value)
 
 
 def find_builtin(frame: Frame, name: str) -> Any:
-    space = frame.function.__builtins__
+    function: Any = frame.function
+    space = function.__builtins__
     return space.get(name, NULL) if type(space) is dict else _look_up(frame, space, name)
 
 
