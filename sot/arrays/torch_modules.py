@@ -52,7 +52,7 @@ def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     stack.append(module)
     computing = load_attr(frame, stack, "forward")
     forward = stack.pop() if computing is None else machine.execute(computing)
-    return push(stack, machine.call(frame, forward, list(args), kwargs))
+    return push(stack, machine.call(frame, forward, [*args], kwargs))
 
 
 def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:

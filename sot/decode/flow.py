@@ -72,7 +72,10 @@ def spelling(listing: Listing, block: list[Instruction], at: int) -> tuple[Any, 
 
 def calls_in_both_arms(listing: Listing, branch: int, taken: int, other: int) -> frozenset[int]:
     """The offsets of the calls in the `taken` arm that the `other` arm makes too."""
-    arms = [list(reachable(listing, start, branch)) for start in (taken, other)]
+    arms = [[], list(reachable(listing, other, branch))]
+    if not any(op.startswith("CALL") for op, _, _ in arms[1]):
+        return frozenset()
+    arms[0] = list(reachable(listing, taken, branch))
     calls = [{at for op, _, at in arm if op.startswith("CALL")} for arm in arms]
     if not calls[0] - calls[1]:
         return frozenset()

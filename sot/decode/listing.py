@@ -52,8 +52,12 @@ class Listing:
     def block(self, at: int) -> list[Instruction]:
         block = self._blocks.get(at)
         if block is None:
-            block = self._blocks[at] = read_block(self.code, self._opcodes, self._opargs, at)
+            block = self._blocks[at] = self.read(at)
         return block
+
+    def read(self, at: int) -> list[Instruction]:
+        """`block`, for a caller that keeps its own form of it."""
+        return read_block(self.code, self._opcodes, self._opargs, at)
 
     def opname(self, at: int) -> str:
         return opname[self._opcodes[at]]

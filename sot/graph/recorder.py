@@ -68,8 +68,7 @@ class Recorder:
     def value_of(self, array: Any) -> Value | None:
         """The graph's value for `array`; None if it is no array."""
         cls = type(array)
-        describers = self._arrays.describers
-        describe = describers[id(cls)] if id(cls) in describers else self._arrays.describer(cls)
+        describe = self._arrays.describers.get(id(cls)) or self._arrays.describer(cls)
         if describe is None:
             return None
         value = self._values.get(id(array))

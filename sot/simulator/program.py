@@ -35,7 +35,7 @@ class Blocks(dict[int, list[Step]]):
         self.listing = listing
 
     def __missing__(self, start: int) -> list[Step]:
-        steps = self[start] = [(HANDLERS[op], arg, at) for op, arg, at in self.listing.block(start)]
+        steps = self[start] = [(HANDLERS[op], arg, at) for op, arg, at in self.listing.read(start)]
         return steps
 
 

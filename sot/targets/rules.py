@@ -101,6 +101,7 @@ class Target:
     """For the rules' examples: the statement that binds each name that `import NAME` does not."""
     _index: dict[str, list[int]] = field(init=False, factory=dict)
     _tests: dict[Callable[[Callee], object], list[int]] = field(init=False, factory=dict)
+    _wildcard_packages: set[str] = field(init=False, factory=set)
     _known: dict[Callee, tuple[Rule, ...]] = field(init=False, factory=dict)
 
     def add(self, rule: Rule) -> None:
@@ -116,6 +117,8 @@ class Target:
         for number, rule in enumerate(self.rules):
             for name in rule.on.split() if isinstance(rule.on, str) else ():
                 self._index.setdefault(name, []).append(number)
+                if name.endswith(".*"):
+                    self._wildcard_packages.add(name.partition(".")[0])
             if not isinstance(rule.on, str):
                 self._tests.setdefault(rule.on, []).append(number)
 
@@ -129,10 +132,11 @@ class Target:
             index, name = self._index, callee.name
             numbers = {n for test, some in self._tests.items() if test(callee) for n in some}
             numbers.update(index.get(name, ()))
+            name = name if name.partition(".")[0] in self._wildcard_packages else ""
             while name:
                 name = name.rpartition(".")[0]
                 numbers.update(index.get(f"{name}.*", ()))
-            rules = self._known[callee] = tuple(self.rules[n] for n in sorted(numbers))
+            rules = self._known[callee] = tuple(map(self.rules.__getitem__, sorted(numbers)))
         return rules
 
     def script(self, example: str) -> str:

@@ -139,8 +139,9 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
     rules = tuple(filter(compilation.holds, run.target.rules_for(callee)))
     if not rules:
         return route
-    always = any(rule.screen is None for rule in rules)
-    screens = [screen for screen in dict.fromkeys(rule.screen for rule in rules) if screen]
+    every_screen = dict.fromkeys([rule.screen for rule in rules])
+    always = None in every_screen
+    screens = list(filter(None, every_screen))
 
     def judge(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         passed = [screen for screen in screens if screen(compilation, args, kwargs)]

@@ -1,6 +1,7 @@
 """A call like one already traced runs natively; any other is traced again."""
 
 import collections
+import copy
 import enum
 import functools
 import gc
@@ -362,3 +363,13 @@ def test_a_call_method_replaced_in_its_class_is_traced_again():
     traced(X), traced(X)
     Model.__call__ = lambda self, x: x.sum().item()
     assert traced(X) == 3 and len(sot.report(traced).breaks) == 1
+
+
+def test_a_change_inside_data_that_is_deep_copied_is_traced_again():
+    def step(x, options):
+        return x.sum().item() if copy.deepcopy(options)["inner"]["read"] else x
+
+    traced, options = sot.trace(step), {"inner": {"read": False}}
+    traced(X, options), traced(X, options)
+    options["inner"]["read"] = True
+    assert traced(X, options) == 3 and len(sot.report(traced).breaks) == 1

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.callees import Callee
 from sot.graph import Value
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
+from sot.simulator.kinds import SCALARS
 from sot.simulator.marks import Holding, Mark, marked
+from sot.simulator.native import run_native
 from sot.targets.dynamo import ahead, numbers, settings, shapes, training
 from sot.targets.patterns import ancestors
 from sot.targets.rules import Rule, words
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from sot.targets.dynamo.compilation import Dynamo
 
 _STANDARD = sys.stdlib_module_names
+_MAX_PLAIN_ITEMS = 1000
 _MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
 _ORDERINGS = frozenset(words("sorted list.sort min max"))
 _DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
@@ -36,6 +40,8 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_make_manager, dynamo, route)
     if name in ahead.ROUTES:
         return partial(ahead.ROUTES[name], dynamo, route)
+    if name == "copy.deepcopy":
+        return partial(_copy, route)
     if name in _ORDERINGS:
         return partial(_order, dynamo, name, route)
     if name in _DRAWS or (name == "_random.Random.random" and dynamo.traces(name)):
@@ -51,6 +57,28 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     if name == "torch.utils.checkpoint.checkpoint":
         dynamo.has_checkpointed = True
     return route
+
+
+def _is_plain_data(value: Any) -> bool:
+    pending = [value]
+    for item in islice(pending, _MAX_PLAIN_ITEMS):
+        cls = type(item)
+        if cls is dict or cls is list or cls is tuple:
+            if len(item) > _MAX_PLAIN_ITEMS:
+                return False
+            pending += (*item, *item.values()) if cls is dict else item
+        elif id(cls) not in SCALARS:
+            return False
+    return len(pending) <= _MAX_PLAIN_ITEMS
+
+
+def _copy(route: Route, frame: Frame, deepcopy: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Copying numbers and texts runs nothing of the user's, so there is nothing to simulate."""
+    machine = frame.machine
+    plain = args and not kwargs and all(type(memo) is dict for memo in args[1:])
+    if plain and machine.writes_directly and _is_plain_data(args[0]):
+        return run_native(frame, deepcopy, args)
+    return route(frame, deepcopy, args, kwargs)
 
 
 def _make(dynamo: Dynamo, route: Route, *call: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ def _methods(*names: str) -> list[Any]:
 
 # What a builtin does with a container that is its first argument. Any other may read it all.
 _IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE = range(6)
-_READS_NAMESPACE, _COMPARES, _READS_ALL = range(6, 9)
+_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL = range(6, 9)
 _USES = {
     id(function): use
     for use, functions in {
@@ -36,7 +37,7 @@ _USES = {
         _READS_ITEM: [operator.getitem, dict.get, *_methods("__getitem__")],
         _SEEKS: [operator.contains, dict.__contains__],
         _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
-        _COMPARES: [operator.eq, operator.ne],
+        _READS_DEEPLY: [copy.deepcopy, operator.eq, operator.ne],
         _READS_NAMESPACE: [vars],
         _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
     }.items()
@@ -136,7 +137,7 @@ class GuardedRun(ObservedRun):
         reads = self.reads
         assert reads is not None
         node = reads.nodes[id(value)]
-        if value is not args[0] and use != _COMPARES:
+        if value is not args[0] and use != _READS_DEEPLY:
             if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE):
                 return  # it is only stored
             use = _READS_ALL
@@ -156,7 +157,7 @@ class GuardedRun(ObservedRun):
             reads.use(frame, value, node, key if use == _READS_ITEM else NULL)
         if use == _MEASURES:
             reads.size(frame, value, node)
-        elif use == _COMPARES:
+        elif use == _READS_DEEPLY:
             reads.deep(frame, value)
         elif use == _READS_ALL or not is_key(key):
             reads.whole(frame, value, node)
