@@ -76,7 +76,9 @@ def test_a_signal_in_a_traced_call_keeps_what_it_had_found(project, number, stat
         """
         import model, os, signal, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        model.step(model.X, lambda: (os.write(1, b"in\\n"), time.sleep(60)))
+        # Short sleeps: a signal that comes just before one begins is heard only at its end.
+        wait = lambda: [time.sleep(0.01) for _ in range(6000)]
+        model.step(model.X, lambda: (os.write(1, b"in\\n"), wait()))
         """,
     )
     with project.start("-m", "sot", "run", *CHOSEN, "main.py") as process:
@@ -108,6 +110,7 @@ def test_a_rank_that_hangs_in_native_code_still_reports(project):
             process.communicate(timeout=30)
         finally:
             process.kill()
+    assert process.returncode == -signal.SIGTERM
     assert len(report(project, "r.rank1.json").breaks) == 1
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import ctypes
 import os
 import signal
 import time
@@ -62,10 +63,11 @@ def on_termination(deliver: Callable[[Report], object]) -> Iterator[Callable[[],
 
 
 def _terminate() -> None:
-    with suppress(ValueError):  # only the main thread may change a handler
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-    os._exit(128 + signal.SIGTERM)
+    # `signal.signal` serves only the main thread.
+    set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    set_handler(("PyOS_setsig", ctypes.pythonapi))(signal.SIGTERM, None)
+    signal.raise_signal(signal.SIGTERM)
+    os._exit(128 + signal.SIGTERM)  # the signal is blocked, or this is a container's first process
 
 
 def _watch(is_in_charge: Callable[[], bool], handle: Callable[[], None]) -> None:
