@@ -48,12 +48,7 @@ class Suspended:
         # At shutdown weak references are dead, imports fail, and nobody will read a report.
         if finalizing := sys.is_finalizing():
             frame.program.listing.hold(frame.code)
-        # One that a pretended run left behind must not run its `finally` blocks for real.
-        if (
-            machine is None
-            or machine.top is None
-            or (machine.writes_directly and not self.world.writes_directly)
-        ):
+        if machine is None or machine.top is None or not self._joins(machine.world):
             world = World() if finalizing else self.world.resumed_outside()
             machine = Machine(world, frame.machine.budget)
             machine.simulating = not finalizing
@@ -63,6 +58,16 @@ class Suspended:
             self._resume_on(machine)
         except Thrown as thrown:
             thrown.deliver()
+
+    def _joins(self, world: World) -> bool:
+        """Whether this resumption is part of the run in `world`.
+
+        The garbage collector closes a generator during whichever run is under way.
+        """
+        if world is self.world:
+            return True
+        is_closing = self.is_error and type(self.mail[-1]) is GeneratorExit
+        return world.writes_directly and self.world.writes_directly and not is_closing
 
     def _resume_on(self, machine: Machine) -> None:
         frame, caller = self.frame, machine.top

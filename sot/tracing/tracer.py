@@ -59,7 +59,8 @@ class Tracer:
             if is_capturing():
                 return function(*args, **kwargs)
         machine = this_thread.machine
-        if machine is not None and machine.top is not None and machine.simulating:
+        # Under `explain`, only code that really runs gets here: a finalizer, or a first import.
+        if machine is not None and machine.top and machine.simulating and machine.writes_directly:
             return reenter(self.call, function, args, kwargs)
         variants, collector = self._variants, self.collector
         if variants.generation != collector.generation:

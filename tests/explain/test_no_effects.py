@@ -419,3 +419,39 @@ def test_builtins_do_not_really_call_special_methods(claim):
     exec(f"def check():\n    assert {claim}", names)
     holds(names["check"])
     assert (one.uses, two.uses, names["heap"]) == (0, 0, [two])
+
+
+def test_what_the_garbage_collector_runs_meanwhile_is_real(tmp_path, monkeypatch):
+    done = []
+
+    @sot.trace
+    def numbers():
+        try:
+            yield 1
+        finally:
+            done.append("generator")
+
+    @sot.trace
+    def finalize(self):
+        done.append("finalizer")
+
+    class Litter:
+        __del__ = finalize
+
+    def collects():
+        import collecting  # noqa: F401  (a first import runs for real)
+
+    (tmp_path / "collecting.py").write_text("import gc; gc.collect()")
+    monkeypatch.syspath_prepend(tmp_path)
+    gc.disable()
+    try:
+        litter = Litter()
+        litter.cycle, litter.numbers = litter, numbers()
+        next(litter.numbers)
+        del litter
+        report = holds(collects)
+    finally:
+        gc.enable()
+        sys.modules.pop("collecting", None)
+    assert sorted(done) == ["finalizer", "generator"]
+    assert not report.exceptions

@@ -232,3 +232,19 @@ def test_a_long_loop_of_ops_holds_memory_flat():
 
     peak(200)
     assert peak(20_000) < peak(1_000) + 20_000
+
+
+def test_a_generator_that_dies_during_another_call_reports_to_its_maker():
+    @sot.trace
+    def numbers(x):
+        try:
+            yield x
+        finally:
+            branches(x)
+
+    abandoned = [numbers(np.ones(2))]
+    next(abandoned[0])
+    bystander = sot.trace(lambda: abandoned.clear())
+    bystander()
+    assert broken_in(numbers) == [("branches", 1)]
+    assert not sot.report(bystander).breaks and not sot.report(bystander).exceptions
