@@ -6,6 +6,7 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
+from itertools import tee
 from opcode import opname
 from operator import attrgetter
 from types import CodeType
@@ -70,9 +71,15 @@ class Listing:
         return (*code.co_varnames, *cells, *code.co_freevars)
 
     @cached_property
+    def class_slot(self) -> int | None:
+        """The slot of the cell in which `super()` finds its class."""
+        free = self.code.co_freevars
+        return free.index("__class__") - len(free) if "__class__" in free else None
+
+    @cached_property
     def positions(self) -> list[tuple[int | None, ...]]:
         shared: dict[Any, Any] = {}  # an instruction's caches repeat its position
-        return [shared.setdefault(position, position) for position in self.code.co_positions()]
+        return list(map(shared.setdefault, *tee(self.code.co_positions())))
 
     def line(self, at: int) -> int:
         """`span(at).line`, without working out every position."""

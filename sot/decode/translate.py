@@ -12,7 +12,7 @@ from opcode import EXTENDED_ARG, hasconst, hasname, opmap, opname
 from types import CodeType
 from typing import Any, Final
 
-from bytecode import BinaryOp, Compare
+from bytecode import BinaryOp, Compare, ConcreteInstr
 from bytecode import instr as operands
 
 from sot.decode import versions
@@ -129,7 +129,6 @@ def _always(*expansion: tuple[str, Any]) -> Callable[[int], Expansion]:
 
 # Expansions that depend on the oparg alone, and so are worked out once.
 _BY_OPARG: dict[str, Callable[[int], Expansion]] = {
-    **dict.fromkeys(IGNORED, _always()),
     "PUSH_NULL": _always(_PUSH_NULL),
     "LOAD_ASSERTION_ERROR": _always(("LOAD_CONST", AssertionError)),
     "LOAD_COMMON_CONSTANT": lambda arg: [
@@ -190,12 +189,14 @@ _JUMPS: dict[str, Callable[[int, int], tuple[str, Any]]] = {
 }
 
 # How the reader finds the operand of each opcode, in order of frequency.
-_OPARG, _CONST, _NAME, _FLAGGED_NAME, _EXPAND, _CALL, _JUMP, _RARE = range(8)
+_OPARG, _SKIP, _NAME, _CONST, _CALL, _FLAGGED_NAME, _JUMP, _EXPAND, _RARE = range(9)
 _RARE_OPCODES = ("EXTENDED_ARG", "KW_NAMES", "RETURN_CONST", "LOAD_SUPER_ATTR")
 
 
 def _reading(opcode: int) -> tuple[int, Any] | None:
     name = opname[opcode]
+    if name in IGNORED:
+        return _SKIP, name
     if name in _UNCHANGED or name in _RENAMED:
         if opcode in operands.BITFLAG_OPCODES:
             return _FLAGGED_NAME, name
@@ -211,7 +212,13 @@ def _reading(opcode: int) -> tuple[int, Any] | None:
     return None
 
 
-READINGS: list[Any] = [_reading(opcode) for opcode in range(256)]
+def _words(opcode: int) -> int:
+    """An instruction's size, with its inline caches."""
+    arg = 0 if operands.opcode_has_argument(opcode) else operands.UNSET
+    return 1 + ConcreteInstr(opname[opcode], arg).use_cache_opcodes()
+
+
+READINGS: list[Any] = [(r := _reading(opcode)) and (*r, _words(opcode)) for opcode in range(256)]
 KNOWN_OPCODES = bytes([opmap["CACHE"], *(opcode for opcode in range(256) if READINGS[opcode])])
 
 
@@ -232,21 +239,26 @@ def read_block(code: CodeType, opcodes: bytes, opargs: bytes, at: int) -> list[I
     while opcodes[at - 1] == EXTENDED_ARG:
         at -= 1
     while True:
-        opcode = opcodes[at]
-        arg = opargs[at] | high_bits
-        high_bits = 0
-        after = at + 1
-        while not opcodes[after]:  # inline caches
-            after += 1
-        style, op = READINGS[opcode]
+        style, op, words = READINGS[opcodes[at]]
+        arg = opargs[at]
+        if high_bits:
+            arg, high_bits = arg | high_bits, 0
         if style == _OPARG:
             add((op, arg, at))
             if op in ENDS_BLOCK:
                 return block
-        elif style == _CONST:
-            add((op, code.co_consts[arg], at))
+        elif style == _SKIP:
+            pass
         elif style == _NAME:
             add((op, code.co_names[arg], at))
+        elif style == _CONST:
+            add((op, code.co_consts[arg], at))
+        elif style == _CALL:
+            if keywords:
+                block += ("LOAD_CONST", keywords, at), ("CALL_KW", arg, at)
+                keywords = ()
+            else:
+                add((op, arg, at))
         elif style == _FLAGGED_NAME:
             name = code.co_names[arg >> 1]
             if not arg & 1:
@@ -257,23 +269,17 @@ def read_block(code: CodeType, opcodes: bytes, opargs: bytes, at: int) -> list[I
                 block += (op, name, at), ("LOAD_CONST", NULL, at)
             else:
                 block += ("LOAD_CONST", NULL, at), (op, name, at)
-        elif style == _EXPAND:
-            if arg not in op:
-                op[arg] = _BY_OPARG[opname[opcode]](arg)
-            for part, operand in op[arg]:
-                add((part, operand, at))
-        elif style == _CALL:
-            if keywords:
-                block += ("LOAD_CONST", keywords, at), ("CALL_KW", arg, at)
-                keywords = ()
-            else:
-                add((op, arg, at))
         elif style == _JUMP:
             translate, direction = op
-            part, operand = translate(after + direction * arg, after)
+            part, operand = translate(at + words + direction * arg, at + words)
             add((part, operand, at))
             if part in ENDS_BLOCK:
                 return block
+        elif style == _EXPAND:
+            if arg not in op:
+                op[arg] = _BY_OPARG[opname[opcodes[at]]](arg)
+            for part, operand in op[arg]:
+                add((part, operand, at))
         elif op == "EXTENDED_ARG":
             high_bits = arg << 8
         elif op == "KW_NAMES":
@@ -284,4 +290,4 @@ def read_block(code: CodeType, opcodes: bytes, opargs: bytes, at: int) -> list[I
         else:
             load = "LOAD_METHOD" if arg & 1 else "LOAD_ATTR"
             block += ("CALL_SUPER", bool(arg & 2), at), (load, code.co_names[arg >> 2], at)
-        at = after
+        at += words

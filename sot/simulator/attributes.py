@@ -19,7 +19,7 @@ from typing import Any
 from sot.decode import NULL
 from sot.simulator.callables import call_special, simulates
 from sot.simulator.frame import Frame
-from sot.simulator.kinds import Kind, is_class, mro_of, namespace_of
+from sot.simulator.kinds import Kind, is_class
 from sot.simulator.native import Keywords, run_native, run_plain
 from sot.simulator.thrown import Thrown
 
@@ -168,31 +168,23 @@ def _get_descriptor(frame: Frame, descriptor: Any, owner: Any, cls: type) -> Any
     return machine.call(frame, getter, [descriptor, owner, cls])
 
 
-def _inherited(proxy: Any, name: str) -> Any:
-    """The class attribute that `super()` finds, as it is stored, or NULL."""
-    cls, start = _self_class(proxy), _this_class(proxy)
-    if type(proxy) is super and cls is not None and name != "__class__":
-        bases = iter(mro_of(cls))
-        for base in bases:
-            if base is start:
-                break
-        for namespace in map(namespace_of, bases):
-            if name in namespace:
-                return namespace[name]
-    return NULL
-
-
-def inherited_method(proxy: Any, name: str) -> tuple[Any, Any] | None:
+def inherited_method(frame: Frame, proxy: Any, name: str) -> tuple[Any, Any] | None:
     """The function and the `self` of `super().name(...)`, if that is a plain method call."""
-    found, instance = _inherited(proxy, name), _instance(proxy)
+    instance = _instance(proxy)
+    kind = frame.machine.kinds.get(id(type(instance)))
+    if kind is None or kind.cls is not _self_class(proxy):
+        return None
+    found = kind.lookup_after(_this_class(proxy), name)
     plain = type(found) is FunctionType or type(found) is WrapperDescriptorType
-    return (found, instance) if plain and type(instance) is _self_class(proxy) else None
+    return (found, instance) if plain else None
 
 
 def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
-    found = _inherited(proxy, name)
+    cls, found = _self_class(proxy), NULL
+    if type(proxy) is super and cls is not None and name != "__class__":
+        found = frame.machine.kind(cls).lookup_after(_this_class(proxy), name)
     if _is_active(frame, found, name):
-        cls, instance = _self_class(proxy), _instance(proxy)
+        instance = _instance(proxy)
         return _get_descriptor(frame, found, None if instance is cls else instance, cls)
     return run_native(frame, _SUPER_GETTER, (proxy, name))
 

@@ -67,9 +67,10 @@ def call_super(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) ->
         instance = cell_contents(instance)
     if instance is NULL:
         raise raised(RuntimeError("super(): arg[0] deleted"))
-    if "__class__" not in code.co_freevars:
+    slot = frame.program.listing.class_slot
+    if slot is None:
         raise raised(RuntimeError("super(): __class__ cell not found"))
-    cls = cell_contents(frame.locals[code.co_freevars.index("__class__") - len(code.co_freevars)])
+    cls = cell_contents(frame.locals[slot])
     if cls is NULL:
         raise raised(RuntimeError("super(): empty __class__ cell"))
     if not issubclass(type(cls), type):

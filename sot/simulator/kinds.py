@@ -1,6 +1,7 @@
 """What the simulator has learnt about a class during one run."""
 
 from collections.abc import Callable
+from functools import cached_property
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -53,6 +54,17 @@ class Kind:
             if name in namespace:
                 return namespace[name]
         return NULL
+
+    def lookup_after(self, base: type, name: str) -> Any:
+        """The same, in the classes that follow `base`."""
+        for namespace in self._after.get(id(base), ()):
+            if name in namespace:
+                return namespace[name]
+        return NULL
+
+    @cached_property
+    def _after(self) -> dict[int, list[Any]]:
+        return {id(base): self.namespaces[n:] for n, base in enumerate(mro_of(self.cls), 1)}
 
     def instance_dict(self, instance: Any) -> dict[str, Any] | None:
         """The instance's own attributes, got without running any code of the user's."""

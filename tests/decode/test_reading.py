@@ -132,9 +132,9 @@ def test_every_reading_has_a_handler():
     code = (lambda: None).__code__.replace(co_names=("a",) * 4, co_consts=((),) * 4)
     for name, number in REAL_OPCODES.items():
         if translate.READINGS[number]:
-            opcodes = bytes([number, opcode.opmap["RETURN_VALUE"], 255])
+            opcodes = bytes([number, *[opcode.opmap["RETURN_VALUE"]] * 16, 255])
             for arg in (1, 2):
-                block = translate.read_block(code, opcodes, bytes([arg, 0]), 0)
+                block = translate.read_block(code, opcodes, bytes([arg]) + bytes(16), 0)
                 assert {op for op, _, _ in block} <= HANDLERS.keys(), name
 
 

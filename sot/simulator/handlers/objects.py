@@ -80,7 +80,7 @@ def load_method(frame: Frame, stack: Stack, name: str) -> Frame | None:
     """(owner -- NULL, bound method) or (owner -- function, owner)"""
     owner = stack[-1]
     if type(owner) is super:
-        method = attributes.inherited_method(owner, name)
+        method = attributes.inherited_method(frame, owner, name)
         if method is not None:
             stack[-1:] = method
             return None
