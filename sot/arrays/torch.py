@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 from sot.arrays import capturing, torch_modules
 from sot.arrays.adapter import Adapter
 from sot.graph.recorder import Metadata
-from sot.simulator import Frame, Keywords
+from sot.simulator import Frame, Keywords, enter
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
@@ -69,7 +69,7 @@ class Torch(Adapter):
             "torch.autograd.function.Function.apply": _apply,
             f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
             "torch.utils.checkpoint.checkpoint": _call_wrapped,
-            f"torch._dynamo.external_utils.{_NOT_RECURSIVE}": _enter,
+            f"torch._dynamo.external_utils.{_NOT_RECURSIVE}": enter,
         }
 
     def describe(self, array: Any) -> Metadata:
@@ -141,10 +141,6 @@ def _is_compiled_module(value: Any) -> bool:
 
 def _is_compiled_function(value: Any) -> bool:
     return type(value) is FunctionType and value.__code__.co_qualname == _COMPILED
-
-
-def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    return frame.machine.inline(frame, function, args, kwargs)
 
 
 def _call_wrapped(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:

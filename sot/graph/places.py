@@ -16,10 +16,10 @@ MAX_SOURCE = 400
 def line_at(code: CodeType, at: int) -> Place:
     """A place with no columns or text, for what is not worth reading the file for."""
     line = program_for(code).listing.line(at)
-    return Place(file=code.co_filename, line=line, function=_short_name(code))
+    return Place(file=code.co_filename, line=line, function=short_name(code))
 
 
-def _short_name(code: CodeType) -> str:
+def short_name(code: CodeType) -> str:
     return code.co_qualname.rpartition("<locals>.")[2]
 
 
@@ -45,6 +45,6 @@ def place_at(code: CodeType, at: int) -> Place:
         line=line,
         column=column,
         end_column=end_column,
-        function=_short_name(code),
+        function=short_name(code),
         source=source[:MAX_SOURCE],
     )

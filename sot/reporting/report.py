@@ -11,6 +11,7 @@ from attrs import field, frozen
 
 from sot.errors.reasons import BreakGraphReasonBase
 from sot.graph import Graph
+from sot.graph.places import short_name
 from sot.records.breaks import Break, Compiler
 from sot.records.coverage import Fallback, UnexaminedArm
 from sot.records.effects import Effect
@@ -219,7 +220,7 @@ def _timeline(graph: Graph) -> list[Timeline]:
     timeline = Timeline(
         file=code.co_filename,
         line=code.co_firstlineno,
-        function=code.co_qualname.rpartition("<locals>.")[2],
+        function=short_name(code),
         graphs=len(graph.segments),
         segments=tuple((ops, end.file, end.line) for ops, end in ends),
     )

@@ -3,7 +3,7 @@
 from sot.simulator import handlers, introspection  # noqa: F401  (they register routes)
 from sot.simulator.frame import Frame
 from sot.simulator.machine import Machine, this_thread
-from sot.simulator.native import Keywords, Route
+from sot.simulator.native import Keywords, Route, enter
 from sot.simulator.pinning import pin_builtins
 from sot.simulator.thrown import Thrown
 from sot.simulator.world import World
@@ -15,6 +15,7 @@ __all__ = [
     "Route",
     "Thrown",
     "World",
+    "enter",
     "pin_builtins",
     "this_thread",
 ]

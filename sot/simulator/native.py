@@ -15,6 +15,11 @@ Route = Callable[[Frame, Any, list[Any], Keywords], Any]
 """Makes a call on a frame's behalf. Returns the result, or a `Frame` that will compute it."""
 
 
+def enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """The route that simulates a Python function."""
+    return frame.machine.inline(frame, function, args, kwargs)
+
+
 def _trampoline(function: Any, args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs) if kwargs else function(*args)
 

@@ -19,6 +19,7 @@ from sot.collect.log import CALLS, FINDINGS, LOG
 from sot.errors.captured import SotCapturedExceptionFactory
 from sot.errors.exceptions import BreakGraphError, FallbackError, InnerError, SotErrorBase
 from sot.graph import Graph
+from sot.graph.places import short_name
 from sot.records.coverage import Fallback
 from sot.records.exceptions import Raised
 from sot.records.places import Place, at
@@ -235,7 +236,7 @@ def _ops_by_function(graph: Graph, count: int) -> Iterator[FunctionOps]:
         yield FunctionOps(
             file=code.co_filename,
             line=code.co_firstlineno,
-            function=code.co_qualname.rpartition("<locals>.")[2],
+            function=short_name(code),
             graphs=graphs[key],
             ops=ops[key],
         )

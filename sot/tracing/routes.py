@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, class_method_behind, identify
-from sot.simulator import Frame, Keywords, Route
+from sot.simulator import Frame, Keywords, Route, enter
 from sot.targets.events import Call
 from sot.targets.extending import DECLARED, is_declared
 
@@ -70,7 +70,7 @@ def _by_identity(
     key = function.__module__, function.__qualname__, function.__name__
     if key not in known:
         route: Route | None = run.safely(frame, _plan_wrapper, run, function)
-        known[key] = route or _enter
+        known[key] = route or enter
     return known[key](frame, function, args, kwargs)
 
 
@@ -89,10 +89,6 @@ def _unbound(descriptor: Any, frame: Frame, method: Any, args: list[Any], kwargs
     return frame.machine.call(frame, descriptor, [method.__self__, *args], kwargs)
 
 
-def _enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    return frame.machine.inline(frame, function, args, kwargs)
-
-
 def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if callee.name in run.target.answers:
         return partial(run.ask, run.target.answers[callee.name])
@@ -105,8 +101,8 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if callee.is_python:
         if run.compilation.is_opaque(function):
             return _as_op(run, callee)
-        route = _judged(run, callee, _enter)
-        return None if route is _enter else route
+        route = _judged(run, callee, enter)
+        return None if route is enter else route
     real = run.real_route(function)
     if (callee.module == "operator" and function not in _NEVER_OPS) or (
         callee.name in _ARRAY_BUILTINS
@@ -162,7 +158,7 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
             if screen is None:
                 return route(frame, function, args, kwargs)
         rule = run.safely(frame, judge, frame, function, args, kwargs)
-        if rule is not None and plain is _enter and not rule.enters:
+        if rule is not None and plain is enter and not rule.enters:
             # The compiler does not look inside what it breaks on.
             return run.real_route(function)(frame, function, args, kwargs)
         return route(frame, function, args, kwargs)

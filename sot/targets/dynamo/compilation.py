@@ -16,6 +16,7 @@ from sot.arrays.adapter import library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
+from sot.graph.places import short_name
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
@@ -41,10 +42,6 @@ _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
 _SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook")
 _NEVER = (1000, 0)
 _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
-
-
-def _name(frame: Frame) -> str:
-    return frame.code.co_qualname.rpartition("<locals>.")[2]
 
 
 def _is_in_logger(frame: Frame) -> bool:
@@ -311,7 +308,8 @@ class Dynamo(Compilation):
             cost.graphs += ledger.callees
         if not frames.is_comprehension(frame):
             where = f"the call at {os.path.basename(frame.code.co_filename)}:{frame.line}"
-            part = f"`{_name(frame)}` itself" if loss.whole else f"the rest of `{_name(frame)}`"
+            name = short_name(frame.code)
+            part = f"`{name}` itself" if loss.whole else f"the rest of `{name}`"
             subject = "this" if innermost else where
             outcome.notes.append(
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
@@ -327,7 +325,7 @@ class Dynamo(Compilation):
     ) -> None:
         own = [n for n, frame in enumerate(stack) if library_of(frame.code.co_filename) is None]
         for caller, callee in pairwise(own):
-            name = _name(stack[callee])
+            name = short_name(stack[callee].code)
             if ledgers[callee].lost_to is not None:
                 effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
                 outcome.callers.append((stack[caller], *effect))

@@ -17,7 +17,7 @@ from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
-from sot.graph.places import Site
+from sot.graph.places import Site, short_name
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route, this_thread
 from sot.simulator.program import Program, program_for
@@ -296,7 +296,7 @@ class PaddleSot(statements.Listener):
         promoted: list[Ledger],
     ) -> None:
         """Resume a root after the break, or abandon it."""
-        ledger, name = self._ledgers[frame], frames.name_of(frame.code)
+        ledger, name = self._ledgers[frame], short_name(frame.code)
         seals = isinstance(rule, Shutdown)
         falls_back = seals or (innermost and isinstance(rule, Fallback))
         why = None if falls_back else frames.why_abandoned(frame)
@@ -371,7 +371,7 @@ class PaddleSot(statements.Listener):
     def _tell_callers(self, rule: Rule, stack: list[Frame], outcome: Outcome) -> None:
         own = [frame for frame in stack if not frames.is_sequential(frame.code)]
         for caller, callee in pairwise(own):
-            name = frames.name_of(callee.code)
+            name = short_name(callee.code)
             if self._ledgers[callee].lost_to is not None:
                 effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
                 outcome.callers.append((caller, *effect))

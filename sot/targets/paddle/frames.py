@@ -91,10 +91,6 @@ def may_be_inlined(code: CodeType) -> bool:
     return module.startswith(_INLINED) and not module.startswith(_MODELLED)
 
 
-def name_of(code: CodeType) -> str:
-    return code.co_qualname.rpartition("<locals>.")[2]
-
-
 def is_marked_whole(marked: Any) -> bool:
     """Whether `paddle.jit.marker` makes one op of a function or of a class of layers."""
     options = (

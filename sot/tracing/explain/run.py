@@ -16,7 +16,7 @@ from sot.arrays.standins import Sketch, standins_for
 from sot.collect.collector import Collector
 from sot.errors.exceptions import SotErrorBase, SotExtraInfo
 from sot.graph.recorder import Metadata
-from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
+from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, enter, this_thread
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.program import Program, program_for
@@ -212,7 +212,7 @@ class SymbolicRun(ObservedRun):
             return _untraced
         route = super().route(function)
         if type(function) is FunctionType and allowed.asks_the_system(function):
-            return partial(self._guessing, route or _inline, True)
+            return partial(self._guessing, route or enter, True)
         return route
 
     def real_route(self, function: Any) -> Route:
@@ -355,12 +355,8 @@ def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> A
     return frame.machine.call(frame, original, args, kwargs)
 
 
-def _inline(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    return frame.machine.inline(frame, function, args, kwargs)
-
-
 def _quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    begun = _inline(frame, function, args, kwargs)
+    begun = enter(frame, function, args, kwargs)
     if type(begun) is Frame:
         begun.context = evolve(begun.context, eager_only=True)
     return begun
