@@ -3,7 +3,9 @@
 import gc
 import json
 import logging
+import runpy
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -131,14 +133,17 @@ def growth(what, size):
 
     import sot
 
+    folder = tempfile.TemporaryDirectory()
+
     def job(size):
         if what == "layers":
             model, inputs = hf_models.build("llama", size)
             return model, (), inputs
         body = {"ops": "    x = x + 1\n", "breaks": "    x = x + x.max().item()\n"}[what]
-        namespace = {}
-        exec(compile(f"def step(x):\n{body * size}    return x", "step.py", "exec"), namespace)
-        return namespace["step"], (torch.zeros(2),), {}
+        # In a file of its own, so that the time of reading and quoting its lines counts.
+        path = Path(tempfile.mkdtemp(dir=folder.name), "step.py")
+        path.write_text(f"def step(x):\n{body * size}    return x")
+        return runpy.run_path(str(path))["step"], (torch.zeros(2),), {}
 
     def trace_and_render(function, args, kwargs):
         traced = sot.trace(function)

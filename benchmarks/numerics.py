@@ -29,15 +29,19 @@ class IsFinite(TorchDispatchMode):
 
 def workloads():
     import hf_models
-    from transformers import AutoTokenizer, T5ForConditionalGeneration
+    from transformers import AutoModel, AutoTokenizer, T5ForConditionalGeneration
 
     for name, layers in (("llama", 6), ("bert", 12), ("gpt2", 12), ("vit", 12)):
         yield f"tiny {name}, {layers} layers", *hf_models.build(name, layers)
+    sentence = "translate English to German: The house is wonderful. "
+    for name in ("sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"):
+        inputs = AutoTokenizer.from_pretrained(name)(sentence, return_tensors="pt")
+        title = f"{name.partition('/')[2]}, 1 x {inputs['input_ids'].shape[1]} tokens"
+        yield title, AutoModel.from_pretrained(name).eval(), inputs
     model = T5ForConditionalGeneration.from_pretrained("google/flan-t5-small").eval()
     tokenizer = AutoTokenizer.from_pretrained("google/flan-t5-small")
     for batch, repeats in ((1, 1), (4, 12)):
-        text = "translate English to German: The house is wonderful. " * repeats
-        inputs = tokenizer([text] * batch, return_tensors="pt")
+        inputs = tokenizer([sentence * repeats] * batch, return_tensors="pt")
         tokens = inputs["input_ids"]
         name = f"flan-t5-small, {batch} x {tokens.shape[1]} tokens"
         yield name, model, {**inputs, "decoder_input_ids": tokens}
