@@ -71,6 +71,8 @@ class Rule:
     """The first and last release of the compiler for which it holds."""
     enters: bool = False
     """Whether a Python callee is still simulated after the rule has applied."""
+    calls_back: Callable[[list[Any]], bool] | None = None
+    """Given the arguments: whether the functions among them are compiled, unlike the callee."""
     culprit: Callable[[Call], Any] | None = None
     """The array whose origin explains the break, if that is not the first among the arguments."""
     on_numpy: Rule | None = None

@@ -109,6 +109,10 @@ class Options:
     save_arrays: str | None = field(default=None, converter=_folder, validator=_saves)
     profile: bool = field(default=False, validator=_flag)
 
+    @property
+    def is_probed(self) -> bool:
+        return bool(self.numerics) or self.profile
+
 
 def parse_options(given: dict[str, Any]) -> Options:
     known = list(attrs.fields_dict(Options))

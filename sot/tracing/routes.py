@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route, enter
+from sot.simulator.iteration import reenter
 from sot.targets.events import Call
 from sot.targets.extending import DECLARED, is_declared
 
@@ -158,9 +159,40 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
             if screen is None:
                 return route(frame, function, args, kwargs)
         rule = run.safely(frame, judge, frame, function, args, kwargs)
-        if rule is not None and plain is enter and not rule.enters:
-            # The compiler does not look inside what it breaks on.
-            return run.real_route(function)(frame, function, args, kwargs)
-        return route(frame, function, args, kwargs)
+        if rule is None or rule.enters or not callee.is_python:
+            return route(frame, function, args, kwargs)
+        # The compiler does not look inside what it breaks on.
+        if rule.calls_back and run.safely(frame, rule.calls_back, args):
+            args = list(map(_still_examined, args))
+            kwargs = kwargs and {k: _still_examined(value) for k, value in kwargs.items()}
+        if run.options.is_probed and callee.adapter and (plain is enter or "<" in callee.name):
+            return quietly(frame, function, args, kwargs)
+        unseen = run.real_route(function) if plain is enter else route
+        return unseen(frame, function, args, kwargs)
 
     return judge_and_call
+
+
+def quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """The route that simulates a Python function, and finds no break in it."""
+    begun = enter(frame, function, args, kwargs)
+    if type(begun) is Frame:
+        begun.context = begun.context.with_eager_only(True)
+    return begun
+
+
+def _still_examined(value: Any) -> Any:
+    is_function = any(type(value) is cls for cls in (FunctionType, MethodType, partial))
+    return partial(reenter, examined, value) if is_function else value
+
+
+def examined(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`. When simulated, breaks are found in it even if not in its caller."""
+    return function(*args, **kwargs)
+
+
+def call_examined(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+    begun = frame.machine.call(frame, args.pop(0), args, kwargs)
+    if type(begun) is Frame:
+        begun.context = begun.context.with_eager_only(False)
+    return begun

@@ -43,7 +43,7 @@ class Tracer:
         self.options = options
         self.collector: Collector = parent.collector if parent else Collector()
         self._is_method = parent is not None
-        self._is_probed = bool(options.numerics) or options.profile
+        self._is_probed = options.is_probed
         self._every_call = options.every_call or self._is_probed
         self._variants = Variants(self.collector.generation)
         self._methods: dict[str, Tracer] = {}

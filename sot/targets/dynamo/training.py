@@ -89,12 +89,18 @@ def _steers_training(callee: Callee) -> bool:
     return callee.module in homes and "<" not in callee.name
 
 
+def _compiles_its_closure(args: list[Any]) -> bool:
+    """Dynamo is disabled for the whole step of these optimizers."""
+    return bool(args) and type(args[0]).__name__ not in ("LBFGS", "SparseAdam")
+
+
 OPTIMIZER_STEP = Rule(
     name="optimizer-step",
     reason=UnsupportedTorchAPIBreak,
     on=f"{_OPTIMIZER}.profile_hook_step.<locals>.wrapper "
     "torch.optim.lr_scheduler.LRScheduler.__init__.<locals>.patch_track_step_called."
     "<locals>.wrap_step.<locals>.wrapper",
+    calls_back=_compiles_its_closure,
     message="an optimizer's step is never part of the caller's graph",
     help="call it outside the compiled function; it can be compiled by itself",
     before=_LAYER + "def f(x):\n    layer(x).sum().backward()\n    optimizer.step()\n"

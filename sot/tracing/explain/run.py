@@ -8,8 +8,6 @@ from functools import partial
 from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
 from typing import Any
 
-from attrs import evolve
-
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, identify
 from sot.arrays.standins import Sketch, standins_for
@@ -32,6 +30,7 @@ from sot.tracing.explain.symbols import Memo, Symbols
 from sot.tracing.explain.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
 from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
+from sot.tracing.routes import quietly
 from sot.tracing.run import SPECIAL_ROUTES
 from sot.tracing.wrappers import Proxy, parts_of
 
@@ -258,7 +257,7 @@ class SymbolicRun(ObservedRun):
             return run_native(frame, function, args, kwargs)
         if allowed.reaches_outside(callee):
             return None if "logging" in callee.name else imitations.skip(self, frame, len, [], None)
-        return self._guessing(_quietly, callee.adapter is None, frame, function, args, kwargs)
+        return self._guessing(quietly, callee.adapter is None, frame, function, args, kwargs)
 
     def _guessing(
         self, route: Route, forgives: bool, frame: Frame, function: Any, args: Any, kwargs: Keywords
@@ -353,13 +352,6 @@ def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> A
     """What `sot.trace` wrapped, so that its own report stays as it is."""
     _, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
     return frame.machine.call(frame, original, args, kwargs)
-
-
-def _quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    begun = enter(frame, function, args, kwargs)
-    if type(begun) is Frame:
-        begun.context = evolve(begun.context, eager_only=True)
-    return begun
 
 
 def _call_to_the_end() -> None:
