@@ -4,48 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sot.arrays.adapter import ArrayTypes
-from sot.numerics.elements import Cause, Elements, Mask, fits, selections
+from sot.arrays.adapter import ArrayTypes, library_of
+from sot.arrays.callees import Callee
+from sot.numerics.elements import Cause, Elements, Mask, fits
 from sot.numerics.libraries import UnreadableError
 from sot.numerics.operands import Operand, Operands, special_constants
-from sot.numerics.ops import ARITHMETIC, SELECTIONS, Traits, traits_of
+from sot.numerics.ops import ARITHMETIC, BLANKS, COMPARISONS, GRADIENTS, READS, TOTALS, traits_of
 from sot.numerics.origins import Origin, Taint
 from sot.numerics.ranges import first_beyond
+from sot.numerics.steps import NO_OPERAND, Step, Taken, step_of
 from sot.numerics.widths import Widths
 from sot.records.numerics import Kind
 from sot.simulator import Frame, Keywords
 
 _MAX_UNDECIDED = 64
-_ALL = np.asarray(True)
-_NO_OPERAND = object()
-_ARMS = {"input": 0, "x": 0, "other": 1, "y": 1}
-
-
-class Step(NamedTuple):
-    """An op that is about to run."""
-
-    frame: Frame
-    name: str
-    traits: Traits
-    args: Sequence[Any]
-    kwargs: Keywords
-    inputs: list[Operand]
-    targets: list[Operand]
-    """The arrays that it writes to."""
-
-    @property
-    def given(self) -> list[Any]:
-        named = self.kwargs or {}
-        names = sorted(named.keys() - {"out"}, key=lambda name: (_ARMS.get(name, 2), name))
-        return [*self.args, *(named[name] for name in names)]
-
 
 Describe = Callable[[Step, Kind, Sequence[Operand], Operand | None], Any]
 """Makes a finding, given the op's outputs, or else the outside array that it read."""
@@ -60,46 +38,49 @@ class Checker:
         self._widths = Widths() if forecast else None
         # By id, as in the graph. Each op replaces the entries of its results.
         self._taints: dict[int, Taint] = {}
+        self._by_memory: dict[Hashable, Taint] = {}
         self._weights: set[int] = set()
-        self._has_findings = False
+        self._blank = 0
+        """The id of the latest op's result, if that is all ones or zeros."""
+        self._origins, self._latest_finding = 0, -1
+        """How many origins there have been, and the number of the latest that stood."""
         self._deliberate: set[Kind] = set()
 
+    @property
+    def _has_findings(self) -> bool:
+        return self._latest_finding >= 0
+
     def before(
-        self, frame: Frame, name: str, function: Any, args: Sequence[Any], kwargs: Keywords
+        self, frame: Frame, callee: Callee, function: Any, args: Sequence[Any], kwargs: Keywords
     ) -> Step | None:
         """Keep what the op will overwrite. None if there will be nothing to check."""
-        traits, among = traits_of(name), self.operands.among
-        if traits.is_view and not self._taints and self._widths is None:
+        if not self._taints and self._widths is None and traits_of(callee.name).is_view:
             return None
-        read, written = args[not traits.reads_first :], args[: traits.in_place]
-        if traits.is_view:
-            read = args[:1]
-        elif traits.word == "setitem":
-            read, written = args[2:], args[:1]
-        elif type(function) is np.ufunc:
-            read, written = args[: function.nin], args[function.nin :]
-        elif type(function) is FunctionType and args and args[-1] is True:
-            parameter = function.__code__.co_varnames[len(args) - 1 : len(args)]
-            written = args[:1] if parameter == ("inplace",) else written
-        if kwargs:
-            read = [*read, *(value for key, value in kwargs.items() if key != "out")]
-            written = [*written, kwargs.get("out"), *args[: kwargs.get("inplace") is True]]
-        inputs, targets = among(read), among(written) if written else []
-        overwritten = {id(target.array) for target in targets if target.format.largest}
-        for operand in inputs if overwritten else ():
-            if id(operand.array) in overwritten:
-                with suppress(UnreadableError):
-                    operand.source = operand.reader.copy(operand.array)
+        step = step_of(self.operands, frame, callee, function, args, kwargs, self._origins)
         if self._widths is not None:
-            self._widths.mark(frame, [*inputs, *targets])
-        return Step(frame, name, traits, args, kwargs, inputs, targets)
+            self._widths.mark(frame, [*step.inputs, *step.targets])
+        if step.targets:
+            if step.traits.scatters and self._only_moves_sound_values(step):
+                return None
+            step.keep_inputs()
+        return step
+
+    def _only_moves_sound_values(self, step: Step) -> bool:
+        """Then the target need not be read, which would make a loop of such writes quadratic."""
+        target, taint = step.targets[0], self._taint(step.targets[0])
+        sources = [o for o in step.inputs if o.format.largest and o.array is not target.array]
+        # A number, `accumulate=True` or `reduce="add"` would not be a plain copy.
+        if any(type(v) in (float, bool, str) for v in step.given) or (taint and taint.origins):
+            return False
+        with suppress(UnreadableError):
+            return bool(sources) and all(o.is_below(self._bound(target)) for o in sources)
+        return False
 
     def after(self, step: Step, result: Any) -> None:
-        outputs = self.operands.among([result]) or step.targets
-        if result is None and not outputs and step.inputs:
-            arrays = [operand.array for operand in step.inputs]
-            outputs = self.operands.among(step.inputs[0].reader.written_by(step.name, arrays))
+        outputs = self._outputs(step, result)
         if not outputs:
+            if step.traits.word in READS and step.inputs and (read := self._taint(step.inputs[0])):
+                read.confirm()
             return
         if step.traits.word == "setitem":
             self._after_write(step, outputs[0])
@@ -111,7 +92,18 @@ class Checker:
         taints = self._examine(step, outputs)
         for output, taint in zip(outputs, taints, strict=True):
             if taint is not None or self._taints:
-                self._replace(output.array, taint)
+                self._replace(output, taint)
+        self._blank = id(outputs[0].array) if step.traits.word in BLANKS else 0
+
+    def _outputs(self, step: Step, result: Any) -> list[Operand]:
+        outputs = self.operands.among([result])
+        if step.targets:
+            returned = {id(output.array) for output in outputs}
+            return outputs + [o for o in step.targets if id(o.array) not in returned]
+        if result is None and step.inputs and step.traits.word == "backward":
+            roots, met = [o.array for o in step.inputs], [*self.operands.leaves.values()]
+            return self.operands.among(step.inputs[0].reader.gradients(roots, met))
+        return outputs
 
     def came_in(self, operand: Operand) -> list[Kind]:
         """The kinds of bad value in an array that no op has made. A mask has none."""
@@ -126,10 +118,14 @@ class Checker:
 
     def blame(self, operand: Operand, findings: Sequence[Any]) -> None:
         """Take note of findings on an array that came in."""
-        self._taints[id(operand.array)] = Taint(True)
+        self._replace(operand, Taint(True))
         for finding in findings:
-            self.undecided.append(Origin(finding))
-            self.undecided[-1].confirm()
+            self._open(finding).confirm()
+
+    def _open(self, finding: Any) -> Origin:
+        self.undecided.append(Origin(finding, self._origins))
+        self._origins += 1
+        return self.undecided[-1]
 
     def decided(self, is_over: Callable[[Any], bool] | None = None) -> Iterator[Any]:
         """The findings that stand, in order. `is_over` tells those whose call has ended."""
@@ -143,7 +139,7 @@ class Checker:
             stands = origin.stands
             origin.release()
             if stands:
-                self._has_findings = True
+                self._latest_finding = max(self._latest_finding, origin.number)
                 yield origin.finding
 
     def _bound(self, operand: Operand) -> float:
@@ -155,12 +151,14 @@ class Checker:
             return taint if taint.reference() is operand.array else None
         return taint
 
-    def _replace(self, array: Any, taint: Taint | None) -> None:
-        earlier = self._taints.pop(id(array), None)
+    def _replace(self, operand: Operand, taint: Taint | None) -> None:
+        earlier = self._taints.pop(id(operand.array), None)
         if earlier is not None and earlier is not taint and earlier.is_alive:
             earlier.reference = None  # the array lives on, but with other values
         if taint is not None:
-            self._taints[id(array)] = taint
+            self._taints[id(operand.array)] = taint
+            if operand.format.largest:
+                self._by_memory[operand.reader.memory(operand.array)] = taint
 
     def _check_weights(self, step: Step) -> None:
         """A weight out of range matters even where the op's result is in range."""
@@ -177,21 +175,21 @@ class Checker:
         target.source = target.reader.part(target.array, step.args[1])
         (written,), earlier = self._examine(step, [target]), self._taint(target)
         if written is not None:
-            for origin in [*written.origins]:
-                origin.confirm()
+            written.confirm()
             if earlier is None:
-                self._taints[id(target.array)] = written
+                self._replace(target, written)
             else:
                 earlier.blamed |= written.blamed
         elif earlier is not None and earlier.origins:  # perhaps `y[isnan(y)] = 0`
             whole = self.operands.among([target.array])[0]
             if whole.is_below(self._bound(whole)):
                 earlier.is_used = True
-                self._replace(target.array, None)
+                self._replace(target, None)
 
     def _examine(self, step: Step, outputs: list[Operand]) -> list[Taint | None]:
         taints: list[Taint | None] = [None] * len(outputs)
-        if step.traits.is_blind:
+        is_test = step.traits.word in COMPARISONS and special_constants(step.args)
+        if step.traits.is_blind or is_test:  # `x == inf` is `isinf(x)`
             return taints
         known = [(o, t) for o in step.inputs if (t := self._taint(o))] if self._taints else []
         carriers = [(operand, taint) for operand, taint in known if taint.origins]
@@ -210,7 +208,7 @@ class Checker:
         if not suspects and not carriers:
             return taints
         with np.errstate(all="ignore"):
-            taken = self._taken(step)
+            taken = step.taken()
             if suspects:
                 causes = self._causes(step)
                 described: dict[Kind, Origin] = {}
@@ -220,27 +218,30 @@ class Checker:
                 self._carry(step, taint, taken(operand.array), outputs, taints)
         return taints
 
-    def _taken(self, step: Step) -> Callable[[Any], Mask | None]:
-        """For an operand, the elements that reach the same elements of the result, if any do."""
-        word = step.traits.word
-        is_reduction = word in ("min", "max") and len(step.inputs) < 2
-        if not step.traits.is_elementwise or is_reduction:
-            return lambda operand: None
-        is_selection = word in SELECTIONS and len(step.given) > 2 and step.inputs
-        masks = selections(word, step.inputs, step.given) if is_selection else {}
-        return lambda operand: None if operand is _NO_OPERAND else masks.get(id(operand), _ALL)
-
     def _constant_causes(self, step: Step) -> Iterator[tuple[Any, Cause]]:
         """Filling with any value is deliberate, but computing with one only if it gives a mask."""
         for value in special_constants(step.given):
-            if math.isfinite(value) or step.traits.word not in ARITHMETIC:
+            if math.isfinite(value) or step.traits.word not in ARITHMETIC or self._fills(step):
                 yield value, Cause.constant(value)
             elif self._has_findings or self.undecided:  # as after `loss.item()`
                 yield value, Cause.constant(value, blamed=True)
             else:
-                yield _NO_OPERAND, Cause.constant(-math.inf)
-        if not step.traits.is_elementwise and not any(o.format.largest for o in step.inputs):
-            yield _NO_OPERAND, Cause.constant(-math.inf)  # a library turns flags into a mask
+                yield NO_OPERAND, Cause.constant(-math.inf)
+        has_floats = any(o.format.largest for o in step.inputs)
+        if not step.traits.is_elementwise and (not has_floats or "where" in (step.kwargs or ())):
+            yield NO_OPERAND, Cause.constant(-math.inf)  # a library turns flags into a mask
+        if self._origins > step.earlier_origins and self._was_made_inside(step):
+            yield NO_OPERAND, Cause.constant(math.inf, blamed=True)
+
+    def _fills(self, step: Step) -> bool:
+        """As in `ones(n) * inf`, or where a library is given inf for "no limit"."""
+        is_library = library_of(step.frame.code.co_filename) is not None
+        return is_library or [id(o.array) for o in step.inputs] == [self._blank]
+
+    def _was_made_inside(self, step: Step) -> bool:
+        """Whether code that the op has called back made bad values, and did not discard them."""
+        inside = (o for o in self.undecided if o.number >= step.earlier_origins)
+        return self._latest_finding >= step.earlier_origins or any(o.is_unspent for o in inside)
 
     def _causes(self, step: Step) -> list[tuple[Any, Cause]]:
         causes = [*self._constant_causes(step)]
@@ -253,6 +254,8 @@ class Checker:
             blamed = taint is not None and taint.blamed
             cause = Cause(Elements(operand.reals, bound), -largest, blamed, saturation == largest)
             causes.append((operand.array, cause))
+            if blamed and step.traits.word in GRADIENTS:  # a NaN loss can have infinite gradients
+                causes.append((NO_OPERAND, Cause.constant(math.inf, blamed=True)))
         return causes
 
     def _adopt(self, step: Step, operand: Operand) -> Taint | None:
@@ -260,15 +263,28 @@ class Checker:
         kinds = self.came_in(operand)
         if not kinds:
             return None
-        # It may share the memory of an array that is accounted for, as a row from a loop does.
-        if not operand.is_parameter and self._deliberate.issuperset(kinds):
-            return Taint(False)
-        if not operand.is_parameter and (self._has_findings or self.undecided):
-            for origin in self.undecided:
-                origin.confirm()
-            return Taint(True)
+        if not operand.is_parameter and (inherited := self._inherited(operand, kinds)):
+            return inherited
         self.blame(operand, [self._describe(step, kind, (), operand) for kind in kinds])
         return self._taint(operand)
+
+    def _inherited(self, operand: Operand, kinds: list[Kind]) -> Taint | None:
+        """It may be part of an array that is accounted for, as a row from a loop is."""
+        memory = operand.reader.memory(operand.array)
+        if memory is not None:
+            shared = self._by_memory.get(memory)
+            if shared is None:
+                return None
+            blamed, origins = shared.blamed, [*shared.origins]
+        elif self._deliberate.issuperset(kinds):  # a copy, which could be of any of them
+            blamed, origins = False, []
+        elif self._has_findings or self.undecided:
+            blamed, origins = True, [*self.undecided]
+        else:
+            return None
+        for origin in origins:
+            origin.confirm()
+        return Taint(blamed)
 
     def _kinds(self, array: Operand, of: Callable[[str], Mask]) -> Iterator[tuple[Kind, Mask]]:
         nan, inf, beyond = of("nan"), of("inf"), of("beyond")
@@ -285,16 +301,20 @@ class Checker:
         outputs: list[Operand],
         index: int,
         causes: list[tuple[Any, Cause]],
-        taken: Callable[[Any], Mask | None],
+        taken: Taken,
         described: dict[Kind, Origin],
     ) -> Taint | None:
         output = outputs[index]
         elements = Elements(output.reals, min(output.format.bound, self._beyond))
         inherited: list[bool] = []
+        # A mask is there to be left out, so one that gets into a loss is a mistake.
+        is_total = step.traits.word in TOTALS and not output.values.ndim
 
         def unexplained(kind: str) -> Mask:
             bad = new = getattr(elements, kind)
             for array, cause in causes if bad.any() else ():
+                if is_total and kind == "inf" and not cause.blamed:
+                    continue
                 explained = bad & cause.accounts_for(kind, elements, taken(array))
                 if explained.any():
                     inherited.append(cause.blamed)
@@ -307,8 +327,7 @@ class Checker:
         taint = Taint(bool(made) or any(inherited))
         for kind, mask in made:
             if kind not in described:
-                described[kind] = Origin(self._describe(step, kind, outputs, None))
-                self.undecided.append(described[kind])
+                described[kind] = self._open(self._describe(step, kind, outputs, None))
             described[kind].enter(taint, output.array, mask)
         if not taint.blamed:
             unmasked = ~(elements.reals < 0)

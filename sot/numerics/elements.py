@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sot.numerics.operands import Operand
 from sot.numerics.ranges import LIMITS
 
 Mask = NDArray[np.bool_]
@@ -51,7 +49,9 @@ class Cause:
             return own & selected
         if self.blamed or kind == "nan" or not own.any():
             return np.asarray(own.any())
-        signs = self.reals[own]
+        signs = self.reals[own & np.isfinite(self.reals) if kind == "beyond" else own]
+        if not signs.size:
+            return np.asarray(False)
         alike: Mask = np.where(output.reals > 0, signs.max() > 0, signs.min() < 0)
         return alike
 
@@ -60,18 +60,6 @@ def fits(mask: NDArray[Any], shape: tuple[int, ...]) -> bool:
     """Whether `mask` broadcasts to `shape`."""
     pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
     return mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)
-
-
-def selections(word: str, operands: Sequence[Operand], given: Sequence[Any]) -> dict[int, Mask]:
-    """For `where` and the like: by the id of each operand, the elements that reach the result."""
-    condition = next((o for o in operands if o.format.name == "bool"), operands[0])
-    chosen = condition.values.astype(bool)
-    arms = [value for value in given if value is not condition.array][:2]
-    masks = (~chosen, chosen) if word == "masked_fill" else (chosen, ~chosen)
-    taken = {id(condition.array): np.asarray(False)}
-    for arm, mask in zip(arms, masks, strict=False):
-        taken[id(arm)] = mask | taken.get(id(arm), False)
-    return taken
 
 
 def _rounded_up(bound: float, dtype: np.dtype[Any]) -> Any:

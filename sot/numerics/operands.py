@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from attrs import evolve
 
 from sot.arrays.adapter import ArrayTypes
 from sot.numerics.libraries import Reader, magnitudes, reader_for
-from sot.numerics.ranges import FLOAT16_MAX, LARGEST, LIMITS
+from sot.numerics.ranges import FLOAT16_MAX, LARGEST, MASK_VALUES
 from sot.numerics.summary import ArraySummary, summarize
 from sot.simulator.kinds import SCALARS
 
@@ -65,6 +66,8 @@ class Operands:
     def __init__(self, arrays: ArrayTypes) -> None:
         self._arrays = arrays
         self._formats: dict[Any, Format] = {}
+        self.leaves: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        """The arrays met that get gradients, for a reader that `needs_leaves`."""
 
     def of(self, array: Any) -> Operand | None:
         adapter = self._arrays.adapter_of(array)
@@ -75,7 +78,10 @@ class Operands:
         format = self._formats.get(key) or self._formats.setdefault(key, _format_of(dtype))
         weights = adapter.parameter_type
         is_parameter = weights is not None and type.__subclasscheck__(weights, type(array))
-        return Operand(array, reader_for(adapter.name), format, is_parameter)
+        reader = reader_for(adapter.name)
+        if reader.needs_leaves and reader.is_leaf(array):
+            self.leaves[id(array)] = array
+        return Operand(array, reader, format, is_parameter)
 
     def among(self, values: Iterable[Any], nesting: int = _MAX_NESTING) -> list[Operand]:
         found = []
@@ -97,11 +103,11 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def special_constants(values: Iterable[Any], nesting: int = _MAX_NESTING) -> set[float]:
-    """The Python numbers among `values` that are NaN, infinite or a `finfo` limit."""
+    """The Python numbers among `values` that are NaN, infinite or what masks are made of."""
     found = set()
     for value in values:
         if type(value) is float or type(value) is int:
-            if abs(value) in LIMITS or (type(value) is float and not math.isfinite(value)):
+            if abs(value) in MASK_VALUES or (type(value) is float and not math.isfinite(value)):
                 found.add(float(value) if value == value else math.nan)
         elif nesting and (type(value) is list or type(value) is tuple):
             found |= special_constants(value, nesting - 1)

@@ -16,6 +16,15 @@ SELECTIONS = _words("where select masked_fill")
 ARITHMETIC = _words(
     "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift subtract multiply"
 )
+BIASED = _words("addbmm addmm addmv addr baddbmm")
+"""They add their first operand to a product."""
+COMPARISONS = _words("eq equal ne not_equal")
+GRADIENTS = _words("backward grad")
+READS = _words("item tolist")
+BLANKS = _words("new_ones new_zeros ones ones_like zeros zeros_like")
+NORMS = _words("batch_norm instance_norm")
+"""They update running statistics, which they do not return."""
+TOTALS = _words("average mean norm sum")
 _ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | _words("""
     abs absolute acos acosh addcdiv addcmul arccos arccosh arcsin arcsinh arctan arctan2 arctanh
     array asin asinh atan atan2 atanh bfloat16 bool ceil clamp clamp_max clamp_min clip clone copy
@@ -42,6 +51,7 @@ _OVERWRITE = _words("""
     _foreach_zero_
 """)
 _WRITE = _words("copyto fill fill_diagonal place put put_along_axis putmask at")
+_SCATTER = _words("index_copy_ index_put_ masked_scatter_ scatter_")
 
 
 class Traits(NamedTuple):
@@ -54,11 +64,17 @@ class Traits(NamedTuple):
     is_elementwise: bool
     in_place: bool
     reads_first: bool
+    scatters: bool
+    """It copies values to some elements of its first operand."""
+    is_indirect: bool
+    """Its first operand may be an op or an optimizer, which says what is done to what."""
 
 
 @cache
 def traits_of(name: str) -> Traits:
     owner, _, last = name.rpartition(".")
+    if owner.startswith("torch.ops.") and owner != "torch.ops.aten":
+        last = ""  # the name of a custom op says nothing
     word = last.strip("_")
     augmented = word[:1] == "i" and word[1:] in ARITHMETIC
     if augmented or (word[:1] == "r" and word[1:] in ARITHMETIC):
@@ -77,4 +93,6 @@ def traits_of(name: str) -> Traits:
         is_elementwise=word in _ELEMENTWISE and not is_view and not owner.endswith(".at"),
         in_place=in_place and not is_view,
         reads_first=last not in _OVERWRITE and word not in _IGNORE_THEIR_FIRST,
+        scatters=last in _SCATTER,
+        is_indirect=last in ("__call__", "step"),
     )

@@ -15,8 +15,8 @@ MAX_CARRIERS = 32
 class Origin:
     """Bad values that one op has made, and the arrays that they have gone into."""
 
-    def __init__(self, finding: Any) -> None:
-        self.finding = finding
+    def __init__(self, finding: Any, number: int) -> None:
+        self.finding, self.number = finding, number
         self.carriers: list[Taint] = []
         self.is_confirmed = False
         self.is_new = True
@@ -48,9 +48,13 @@ class Origin:
         return not any(taint.is_alive or taint.is_awaited for taint in self.carriers)
 
     @property
+    def is_unspent(self) -> bool:
+        """Whether the values went anywhere but into a `where`."""
+        return self.is_confirmed or not all(taint.is_used for taint in self.carriers)
+
+    @property
     def stands(self) -> bool:
-        """Whether the values are still held, or went anywhere but into a `where`."""
-        return self.is_confirmed or any(t.is_alive or not t.is_used for t in self.carriers)
+        return self.is_unspent or any(taint.is_alive for taint in self.carriers)
 
 
 class Taint:
@@ -63,6 +67,11 @@ class Taint:
         """The origins that are yet to be decided, with the elements that each has reached."""
         self.is_used = False
         self.reference: weakref.ref[Any] | None = None
+
+    def confirm(self) -> None:
+        """Its values have gone where they cannot be followed."""
+        for origin in [*self.origins]:
+            origin.confirm()
 
     @property
     def is_alive(self) -> bool:

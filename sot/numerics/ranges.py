@@ -27,6 +27,8 @@ LARGEST = {
 }
 LIMITS = frozenset(LARGEST[name] for name in ("float16", "bfloat16", "float32", "float64"))
 """What `finfo.max` gives for the types that masks are made of."""
+MASK_VALUES = LIMITS | {limit / n for limit in LIMITS - {FLOAT16_MAX} for n in (2, 4, 8)}
+"""With the fractions that leave room for adding masks up."""
 
 
 def range_of(name: Any) -> float:

@@ -18,12 +18,13 @@ from sot.arrays.callees import Callee
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.log import FINDINGS, LOG
 from sot.errors.exceptions import NumericsError
-from sot.numerics.checker import Checker, Step
+from sot.numerics.checker import Checker
 from sot.numerics.libraries import UnreadableError
 from sot.numerics.names import ModulePaths, leaves
 from sot.numerics.operands import Operand
 from sot.numerics.ops import SELECTIONS
 from sot.numerics.ranges import range_of
+from sot.numerics.steps import Step
 from sot.records.coverage import Fallback
 from sot.records.numerics import Kind, NumericsFinding
 from sot.records.places import Place, at
@@ -70,7 +71,7 @@ class CheckedRun(ObservedRun):
         args: list[Any],
         kwargs: Keywords,
     ) -> Any:
-        step = self.safely(frame, self._checker.before, frame, callee.name, function, args, kwargs)
+        step = self.safely(frame, self._checker.before, frame, callee, function, args, kwargs)
         result = super().perform_op(callee, writes, frame, function, args, kwargs)
         if step is not None:
             self.safely(frame, self._check, step, result)

@@ -17,7 +17,12 @@ def test_the_first_bad_value_is_found():
 
 def test_ops_under_grad_are_checked():
     found = made(lambda x: jax.grad(lambda x: jnp.log(x).sum())(x), jnp.zeros(2))
-    assert found[0] == ("overflow", "log")
+    assert found == [("overflow", "log")]
+
+
+def test_a_discarded_value_that_spoils_the_gradient_is_found_there():
+    gradient = jax.grad(lambda x: jnp.where(x > 0, jnp.log(x), 0).sum())
+    assert [found.kind for found in check(gradient, jnp.zeros(2))] == ["nan"]
 
 
 def test_a_bad_gradient_of_sound_values_is_found():
@@ -44,6 +49,7 @@ def test_the_ranges_are_those_of_the_types():
 def test_masks_and_discarded_values_are_no_findings():
     x = jnp.array([0.0, 1.0])
     assert made(lambda x: jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), x) == []
+    assert made(lambda x: jax.nn.log_softmax(x, where=x > 0), x) == []
     assert made(lambda x: x.at[0].set(-jnp.inf).at[1].add(1), x) == []
     assert made(lambda x: jnp.where(x > 0, jnp.log(x), 0), x) == []
     assert made(lambda x: jax.lax.select(x < 1, jnp.log(x), x), x) == [("overflow", "log")]

@@ -152,10 +152,34 @@ def test_a_mask_excuses_only_its_own_elements():
     assert made(lambda x: softmax(x + mask[1]), array(1, 2)) == [("nan", "sub")]
 
 
+def test_a_mask_that_gets_into_a_total_is_a_finding():
+    mask = array(0, -INF)
+    assert made(lambda x: -(x + mask).mean(), array(1, 2)) == [("overflow", "mean")]
+    assert made(lambda x: np.exp(x + mask).sum() + (x + mask).max(), array(1, 2)) == []
+
+
+def test_an_array_from_outside_is_named_whatever_else_the_call_has_made():
+    weight = array(NAN, 1)
+
+    def beside_a_discarded_value(x):
+        large = np.exp(x)
+        scaled = weight * 2
+        return np.where(x < 0, large, x), scaled
+
+    def rows(x):
+        return [row * 2 for row in np.full((2, 2), NAN)]
+
+    x = array(100, 100)
+    assert made(lambda x: (np.full(2, NAN), weight * 2), x) == [("nan", "weight")]
+    assert made(beside_a_discarded_value, x) == [("nan", "weight")]
+    assert made(rows, x) == []
+
+
 def test_a_bad_python_number_is_deliberate_only_as_a_filling():
     x = array(1)
     assert made(lambda x: np.full_like(x, NAN) + np.where(x > 0, INF, x), x) == []
     assert made(lambda x: (x * -INF, -x * INF), x) == []
+    assert made(lambda x: (np.ones(2) * INF, np.zeros(2) + NAN), x) == []
     assert made(lambda x: (x + NAN) * 2, x) == [("nan", "add")]
     assert made(lambda x: x * (1e308 * 10), x) == [("overflow", "mul")]
     assert made(lambda x: x * float(np.sqrt(-x)[0]), x) == [("nan", "sqrt")]
@@ -171,8 +195,14 @@ def test_what_where_discards_is_no_finding():
         y[~np.isfinite(y)] = 0
         return y
 
+    def compared(x):
+        y = np.log(x)
+        y[y == -INF] = 0
+        return y
+
     x = array(0, 1, 20)
-    assert made(bucket, x) == made(cleaned, x) == []
+    assert made(bucket, x) == made(cleaned, x) == made(compared, x) == []
+    assert made(lambda x: np.select([x > 9, x > 0], [x, np.log(x)], 0), x) == []
     assert made(lambda x: np.where(x > 0, x * np.log(x), 0), x) == []
     assert made(lambda x: np.where(x[:, None] > 0, np.log(x)[:, None], 0), x) == []
     assert made(lambda x: np.where(x.sum() < 0, np.log(x.min()), 0), x) == []
@@ -189,8 +219,14 @@ def test_what_where_lets_through_or_what_goes_elsewhere_is_one():
         y = np.log(x)
         return np.where(x > 0, y, 0), float(y.sum())
 
+    def listed(x):
+        y = np.log(x)
+        return y.tolist(), np.where(x > 0, y, 0)
+
     for function in (
         stored,
+        listed,
+        lambda x: np.select([x > 0, x < 5], [x, np.log(x)], 0),
         read,
         lambda x: np.where(x < 5, np.log(x), 0),
         lambda x: np.where(x > 5, 0, np.log(x).astype(int)),
@@ -417,6 +453,50 @@ def test_a_cast_to_float32_stays_wide_until_it_is_cast_back():
     assert made(back, x, numerics="float16") == [("forecast", "astype")]
     assert made(beside, x, numerics="float16") == [("forecast", "square")]
     assert made(lambda x: x.astype(x.dtype) ** 2, x, numerics="float16") == [("forecast", "pow")]
+
+
+def test_a_cast_that_does_nothing_is_followed_through_names():
+    box, table = Batch({}), {}
+
+    def widened(x):
+        x = x.astype(np.float32, copy=False)
+        return x
+
+    def renamed(x):
+        y = widened(x)
+        z = y
+        return z * z
+
+    def enclosed(x):
+        y = widened(x)
+        return (lambda: y * y)(), [y * y for _ in range(2)]
+
+    def keep(x):
+        box.wide = widened(x)
+        table["wide"] = widened(x)
+
+    def stored(x):
+        keep(x)
+        return box.wide**2, table["wide"] ** 2
+
+    def original(x):
+        keep(x)
+        y = widened(x)
+        z = x
+        return y * y, np.square(z)
+
+    x = array(1000, 2000)
+    for function in (lambda x: widened(x) ** 2, renamed, enclosed, stored):
+        assert made(function, x, numerics="float16") == []
+    assert made(original, x, numerics="float16") == [("forecast", "square")]
+
+
+def test_masks_that_fit_the_narrow_type_too_are_not_forecast():
+    def halved(x):
+        return np.where(x > 1, np.finfo(x.dtype).min / 2, x)
+
+    assert made(halved, array(1, 2), numerics="float16") == []
+    assert made(lambda x: (x > 1) * -1e9, array(1, 2), numerics="float16") == []
 
 
 @pytest.mark.parametrize("seed", range(5))

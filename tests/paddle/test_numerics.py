@@ -31,6 +31,18 @@ def test_masks_and_discarded_values_are_no_findings():
     assert made(lambda x: paddle.where(x < 1, x.log(), x), x) == [("overflow", "log")]
 
 
+def test_gradients_and_the_step_of_an_optimizer_are_checked():
+    def train(loss, rate):
+        layer = paddle.nn.Linear(1, 1)
+        optimizer = paddle.optimizer.SGD(rate, parameters=layer.parameters())
+        loss(layer(paddle.full([1, 1], 100.0))).backward()
+        optimizer.step()
+
+    assert made(train, lambda y: y.sum(), 0.1) == []
+    assert made(train, lambda y: y.sum(), 1e37) == [("overflow", "step")]
+    assert made(train, lambda y: (y * 0).sqrt().sum(), 0.1) == [("nan", "backward")]
+
+
 def test_a_forecast_has_the_layer_and_keeps_casts_wide():
     model = paddle.nn.Sequential(paddle.nn.ReLU(), paddle.nn.Linear(1, 1))
     model[1].weight.set_value(paddle.full([1, 1], 100.0))

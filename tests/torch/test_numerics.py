@@ -125,6 +125,73 @@ def test_a_bad_gradient_is_found_at_backward_and_not_again_in_the_optimizer():
     assert made(step) == [("overflow", "backward")]
 
 
+def test_what_the_compiler_does_not_enter_is_checked():
+    weight = nn.Parameter(torch.ones(2).half())
+    weight.grad = torch.full_like(weight, 1e-5)  # its square is 0, and so is Adam's epsilon
+    adam, rnn, large = torch.optim.Adam([weight]), nn.RNN(1, 1, 1, "relu"), nn.Linear(1, 1)
+    for parameter in (*rnn.parameters(), large.weight):
+        nn.init.constant_(parameter, 1e10)
+    disabled = torch.compiler.disable(lambda x: x.exp())
+    x = torch.full((8, 1), 100.0)
+    assert made(lambda: adam.step()) == [("overflow", "addcdiv_")]
+    assert made(lambda x: rnn(x), x) == [("overflow", "rnn_relu")]
+    assert made(lambda: large.half()) == [("overflow", "half")]
+    assert made(lambda x: disabled(x), x) == [("overflow", "exp")]
+
+
+@pytest.mark.parametrize("option", ["numerics", "profile"])
+def test_looking_inside_changes_neither_the_breaks_nor_the_weights(option):
+    def train(**options):
+        torch.manual_seed(0)
+        model = nn.GRU(2, 2)
+        optimizer = torch.optim.AdamW(model.parameters())
+
+        def step(x):
+            model(x)[0].sum().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), INF)
+            optimizer.step()
+
+        traced = sot.trace(step, **options)
+        traced(torch.ones(3, 2))
+        return sot.report(traced), model.weight_hh_l0
+
+    (plain, expected), (probed, weight) = train(), train(**{option: True})
+    assert torch.equal(weight, expected) and not probed.numerics
+    assert (probed.ops, probed.breaks) == (plain.ops, plain.breaks)
+    timed = {time.op for time in probed.op_times}
+    assert option == "numerics" or {"torch.gru", "torch.Tensor.addcdiv_"} <= timed
+
+
+def test_arrays_that_an_op_writes_to_and_does_not_return_are_checked():
+    @torch.library.custom_op("numerics_test::split", mutates_args=["into"])
+    def split(x: torch.Tensor, into: torch.Tensor) -> None:
+        into.copy_(x.exp())
+
+    x, norm = torch.tensor([[100.0], [-2000.0]]), nn.BatchNorm1d(1).half()
+    assert made(lambda x: split(x, torch.zeros(2, 1)), x) == [("overflow", "split")]
+    assert made(lambda x: torch.ops.aten.exp_.default(x.clone()), x) == [("overflow", "exp_")]
+    assert made(norm, x.half()) == [("overflow", "batch_norm")]
+
+
+def test_a_mask_does_not_excuse_the_product_that_it_is_added_to():
+    mask, q = torch.tensor([[0, -INF], [0, 0]]), torch.full((2, 2), 200.0)
+    assert made(lambda q: torch.addmm(mask, q, -q), q) == []
+    assert made(lambda q: torch.addmm(mask, q, -q), q, numerics="float16") == [
+        ("forecast", "addmm")
+    ]
+    assert made(lambda q: torch.addmm(mask.half(), q, -q), q.half()) == [("overflow", "addmm")]
+
+
+def test_writes_to_a_cache_are_checked():
+    def write(x, **options):
+        return torch.full((3,), 3e38).index_put_((torch.tensor([0]),), x, **options)
+
+    x = torch.tensor([3e38])
+    assert made(write, x) == []
+    assert made(write, x, accumulate=True) == [("overflow", "index_put_")]
+    assert made(lambda x: write(x * 2) + 1, x) == [("overflow", "mul")]
+
+
 class Norm(nn.Module):
     def __init__(self, weight):
         super().__init__()

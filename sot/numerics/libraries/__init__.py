@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+Access = tuple[str, Sequence[Any], Sequence[Any]]
+"""An op's name, its operands, and those that it writes to."""
 
 
 class UnreadableError(Exception):
@@ -20,6 +23,8 @@ class Reader:
 
     is_asynchronous = False
     """Whether ops return before their work is done even on the CPU."""
+    needs_leaves = False
+    """Whether `gradients` cannot find the leaves from the roots."""
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         """The values on the host, perhaps not copied; as float32 if NumPy lacks their type."""
@@ -44,8 +49,20 @@ class Reader:
         """The elements that `array[index] = ...` has written."""
         return array[index]
 
-    def written_by(self, op: str, args: Sequence[Any]) -> list[Any]:
-        """The arrays that an op with no result has filled, and that are not its arguments."""
+    def memory(self, array: Any) -> Hashable | None:
+        """What `array` and its views have in common; None if parts of arrays are copies."""
+        return None
+
+    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+        """For a method of `args[0]`, which may be an op or an optimizer: what it really does."""
+        return op, args, ()
+
+    def is_leaf(self, array: Any) -> bool:
+        """If the reader `needs_leaves`: whether a backward pass leaves a gradient on `array`."""
+        return False
+
+    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+        """What a backward pass from `roots` has filled."""
         return []
 
     def wait(self, array: Any) -> None:

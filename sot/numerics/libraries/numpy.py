@@ -1,5 +1,6 @@
 """The values of NumPy's arrays and scalars."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,14 @@ class NumPy(Reader):
 
     def part(self, array: Any, index: Any) -> Any:
         return np.asarray(array)[index]
+
+    def memory(self, array: Any) -> Hashable | None:
+        if not isinstance(array, np.ndarray):
+            return None
+        owner: Any = np.asarray(array)
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        return id(owner)
 
 
 READER = NumPy()

@@ -1,18 +1,22 @@
 """The values of PyTorch's tensors, on any device."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
 
-from sot.numerics.libraries import Reader, UnreadableError
+from sot.numerics.libraries import Access, Reader, UnreadableError
 
 _T = TypeVar("_T")
 _COMPARED = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _IN_NUMPY = (torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128)
-_BACKWARD = ("torch.Tensor.backward", "torch.autograd.backward")
+_OPERATORS = (
+    "torch._ops.OpOverload.__call__",
+    "torch._ops.OpOverloadPacket.__call__",
+    "torch._library.custom_ops.CustomOpDef.__call__",
+)
 _functorch = torch._C._functorch
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
@@ -84,11 +88,23 @@ class Torch(Reader):
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return array.detach()[index]
 
-    def written_by(self, op: str, args: Sequence[Any]) -> list[Any]:
-        if op not in _BACKWARD:
-            return []
+    @_unseen
+    def memory(self, array: Any) -> Hashable | None:
+        start: int = array.data_ptr() - array.storage_offset() * array.element_size()
+        return start
+
+    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+        if op not in _OPERATORS:
+            return op, args, ()
+        operator = args[0]._opoverload if "Custom" in op else args[0]
+        schemas = [*operator._schemas.values()] if "Packet" in op else [operator._schema]
+        given = dict(zip((a.name for a in schemas[0].arguments), args[1:], strict=False)) | kwargs
+        written = [given.get(a.name) for a in schemas[0].arguments if a.is_write]
+        return f"torch.ops.{schemas[0].name.replace('::', '.')}", args[1:], written
+
+    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
         with torch._C.DisableTorchFunction():
-            nodes = [root.grad_fn for root in args if isinstance(root, torch.Tensor)]
+            nodes = [root.grad_fn for root in roots if isinstance(root, torch.Tensor)]
             seen, gradients = set(nodes), []
             for node in filter(None, nodes):
                 if node.name() == "torch::autograd::AccumulateGrad":
