@@ -47,8 +47,15 @@ _NUMBERED = _Shapes(
     ("cuda_runtime", rf"cudaGetDeviceCount\(\)\. .{{0,200}}?Error {_NUMBER}: "),
     ("cuda_driver", rf"CUDA driver error: {_NUMBER}"),
     ("cufft", rf"cuFFT error: unknown error {_NUMBER}"),
+    ("cusolver", rf"cusolver error: {_NUMBER}, when calling"),  # in older versions
     # JAX
     ("cusolver", rf"Unknown cuSolver error: {_NUMBER}"),
+    ("cuda_driver", rf"Unknown CUDA error {_NUMBER}(?:; cuGetErrorName|$)"),
+)
+# PyTorch's Python helpers, nvdiffrast and Warp. What follows the number shows that it is no count.
+_CUDA_ERROR = r"C(?:UDA|uda) [Ee]rror:? "
+_BARE = _Shapes(
+    ("cuda_runtime", rf"""{_CUDA_ERROR}([1-9]\d{{0,4}})(?=[.,:;](?!\d)| ?[(\["'\r\n]| at |$)""")
 )
 
 _NAMED = _Shapes(
@@ -62,9 +69,10 @@ _ANNOUNCED = re.compile(r"(?:\bcu[a-z]{0,12} ?error: |Search for `)\Z", re.IGNOR
 _CALL = r"(?:(?!operation ).){1,2000}? failed: "
 _MARKED = _Shapes(
     # PyTorch has this prefix for cuSPARSE too, whose strings overlap with the runtime's.
-    ("cuda_runtime", r"C(?:UDA|uda) [Ee]rror: (?![^\n`]{0,80} when calling `cusparse)()"),
+    ("cuda_runtime", r"C(?:UDA|uda) [Ee]rror: (?!\d|[^\n`]{0,80} when calling `cusparse)()"),
     # The number is passed over: it can date from when CUDA numbered its statuses differently.
     ("cuda_runtime", r"cuda runtime error \(\d{1,5}\) : ()"),
+    ("cuda_runtime", rf"{_CUDA_ERROR}\d{{1,5}}(?: \(|:? )()"),
     ("cuda_driver", r"CUDA driver error: ()"),
     ("cuda_driver", r"Triton Error \[CUDA\]: ()"),
     ("nccl", r"NCCL [Ee]rror(?: in: [^,\n]{1,400},|:| \d{1,2}:) ()"),
@@ -83,9 +91,10 @@ def statuses_in(message: str) -> Iterator[GpuStatus]:
     """The statuses of the surest kind that the message has, in order.
 
     A number is surer than a name (Paddle's hints misname some), and a name than an error string.
+    A number that does not say whose it is comes last.
     """
     message = _COLOUR.sub("", message).replace("\xa0", " ")
-    for search in (_numbered, _named, _marked):
+    for search in (_numbered, _named, _marked, functools.partial(_numbered, shapes=_BARE)):
         statuses = search(message)
         if first := next(statuses, None):
             yield first
@@ -97,8 +106,8 @@ def distinct_statuses(message: str) -> list[GpuStatus]:
     return list(dict.fromkeys(statuses_in(message)))
 
 
-def _numbered(text: str) -> Iterator[GpuStatus]:
-    for library, number, _ in _NUMBERED.find(text):
+def _numbered(text: str, shapes: _Shapes = _NUMBERED) -> Iterator[GpuStatus]:
+    for library, number, _ in shapes.find(text):
         yield status_of_code(library, int(number))
 
 
