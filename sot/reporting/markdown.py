@@ -47,7 +47,7 @@ def _blocks(report: Report, review: Review) -> Iterator[str]:
         if len(rows) > MAX_LISTED:
             lines.append(f"- and {len(rows) - MAX_LISTED:,} more")
         yield from (f"### {title.capitalize()}", "\n".join(lines))
-    for table in report.profile.values():
+    for table in report.filled_tables:
         title, _, text = table_text(table, plain).partition("\n")
         yield from (f"### {title}", f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}")
 

@@ -65,7 +65,7 @@ def render(report: Report, review: Review) -> str:
         timelines=[(timeline, list(_stretches(timeline, at_line))) for timeline in timelines],
         sources=[(source, list(_lines(source, at_line))) for source in shown if source.lines],
         listings=wording.listings(report),
-        tables=report.profile.values(),
+        tables=report.filled_tables,
         max_listed=MAX_LISTED,
         where=lambda place: f"{files[place.file].path}:{place.line}",
         split=_split,

@@ -86,11 +86,16 @@ class Report:
     @property
     def profile(self) -> dict[str, Table]:
         """With `profile=True`: `by_op_type`, `by_op`, `by_line`, `by_graph` and `in_breaks`."""
-        if not self.op_times and not self.break_times:
+        if not (self.spans or self.op_times or self.break_times):
             return {}
         from sot.reporting.times import time_tables
 
         return time_tables(self)
+
+    @property
+    def filled_tables(self) -> list[Table]:
+        """The tables of the profile that have rows, which renderings show."""
+        return [table for table in self.profile.values() if len(table.rows)]
 
     @property
     def uneven(self) -> list[Uneven]:

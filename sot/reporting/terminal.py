@@ -54,7 +54,7 @@ def _blocks(report: Report, review: gate.Review, paint: Paint) -> Iterator[str]:
         if len(rows) > MAX_LISTED:
             lines.append(f"  and {len(rows) - MAX_LISTED:,} more")
         yield "\n".join(lines)
-    yield from (table_text(table, paint) for table in report.profile.values())
+    yield from (table_text(table, paint) for table in report.filled_tables)
     for notice in wording.notices(report, found):
         yield f"{paint('note:', 'bold cyan')} {printable(notice)}"
     if review.summary:

@@ -54,7 +54,7 @@ def time_tables(report: Report) -> dict[str, Table]:
     ]
     total = f"{sum(time.nanoseconds for time in ops) / 1e6:,.3f} ms in all ops."
     tables[0] = evolve(tables[0], notes=[total])
-    return {table.name: table for table in tables if len(table.rows)}
+    return {table.name: table for table in tables}
 
 
 def save_profile(report: Report, path: str | os.PathLike[str]) -> None:

@@ -183,15 +183,13 @@ class TimedRun(Run):
         return timed
 
     def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
-        times, note = self._times.pop(scope, None), scope.findings.tally.note
+        times, note = self._times.pop(scope, None) or _Times(), scope.findings.tally.note
         self._breaking = None
-        if times is not None:
-            for (place, op, graph, device), (count, total) in times.ops.items():
-                sums: dict[str, Any] = {"count": count, "nanoseconds": total}
-                note("op_times", OpTime(**at(place), **sums, op=op, graph=graph, queued_on=device))
-            for (place, rule), (count, total) in times.breaks.items():
-                note(
-                    "break_times", BreakTime(**at(place), count=count, nanoseconds=total, rule=rule)
-                )
-            note("spans", Spans(process=os.getpid(), spans=((CALL, CALL, "", 0), *times.spans)))
+        for (place, op, graph, device), (count, total) in times.ops.items():
+            sums: dict[str, Any] = {"count": count, "nanoseconds": total}
+            note("op_times", OpTime(**at(place), **sums, op=op, graph=graph, queued_on=device))
+        for (place, rule), (count, total) in times.breaks.items():
+            note("break_times", BreakTime(**at(place), count=count, nanoseconds=total, rule=rule))
+        # Even with no ops, since this is what marks a report as profiled.
+        note("spans", Spans(process=os.getpid(), spans=((CALL, CALL, "", 0), *times.spans)))
         return super().leave_scope(scope, instructions, error)

@@ -125,3 +125,19 @@ def test_memory_is_bounded_over_calls(monkeypatch):
         traced(np.ones(1))
     report = sot.report(traced)
     assert ([time.count for time in report.op_times], len(report.spans[0].spans)) == ([30], 10)
+
+
+@pytest.mark.parametrize(
+    ("function", "filled"), [(lambda x: x, 0), (lambda x: x + 1, 4), (lambda x: print(end=""), 1)]
+)
+def test_a_profiled_report_has_every_table_and_shows_those_with_rows(function, filled, tmp_path):
+    traced = sot.trace(function, profile=True)
+    traced(np.ones(1))
+    report = sot.report(traced)
+    assert [*report.profile] == ["by_op_type", "by_op", "by_line", "by_graph", "in_breaks"]
+    for name in ("r.json", "r.html", "r.md", "r.csv", "r.trace.json"):
+        report.save(tmp_path / name)
+    assert sot.Report.load(tmp_path / "r.json").profile == report.profile
+    for text in (str(report), *((tmp_path / name).read_text() for name in ("r.html", "r.md"))):
+        shown = [table for table in report.profile.values() if table.title in text]
+        assert len(shown) == filled and all(table.rows for table in shown)
