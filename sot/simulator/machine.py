@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sot.decode import unsupported, versions
 from sot.errors.exceptions import ConditionalFallbackError, FallbackError
@@ -30,6 +30,12 @@ _CACHE_SIZE = 10_000
 _LOOPS_PER_LOAN, _FRAMES_PER_LOOP = 16, 16
 # Loans of C calls end where native recursion would, long before the C stack does.
 _C_CALLS_PER_LOOP, _MOST_C_CALLS = 6, 6_000
+
+
+class Clock(Protocol):
+    def stop(self) -> None: ...
+
+    def resume(self) -> None: ...
 
 
 class _Thread(threading.local):
@@ -56,6 +62,8 @@ class Machine:
         """An error that runs the user's `finally` blocks but that no `except` catches."""
         self.unwinding = 0
         """The id of the exception last seen, to tell where one starts."""
+        self.clock: Clock | None = None
+        """Times the native call under way, and is stopped while that calls back."""
         self.host_depth = recursion.host_depth()
         self.depth_limit = recursion.users_limit()
         self._loops = self._borrowed = self._c_calls = 0
@@ -217,9 +225,11 @@ class Machine:
         """
         entry.is_entry = True
         frame, over = inner or entry, False
-        caller = self.top
+        caller, clock = self.top, self.clock
         self._loops += 1
         try:
+            if clock:
+                clock.stop()
             if self._loops >= _LOOPS_PER_LOAN and self._loops * _FRAMES_PER_LOOP > self._borrowed:
                 self._borrow(_LOOPS_PER_LOAN * _FRAMES_PER_LOOP)
             while True:
@@ -283,6 +293,8 @@ class Machine:
             thrown = None
             self.top = caller
             self._loops -= 1
+            if clock:
+                clock.resume()
         return self.execute(entry, interrupt, frame)
 
     def ensure_room(self, frames: int) -> None:

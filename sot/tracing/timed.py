@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import os
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from dataclasses import is_dataclass
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -15,13 +16,47 @@ from sot.numerics.libraries import reader_for
 from sot.records.places import Place, at
 from sot.records.times import BREAK, CALL, MAX_SPANS, UNCOMPILED, BreakTime, OpTime, Spans
 from sot.reporting.report import Report
-from sot.simulator import Frame, Keywords, Route
+from sot.simulator import Frame, Keywords, Machine, Route
+from sot.simulator.kinds import SCALARS
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.run import Run, Scope
 from sot.tracing.sites import user_frame
 
 _OBJECTS_PER_OP = 32
+_MAX_NESTING = 8
+
+
+class _Stopwatch:
+    """Times the native call in its `with` block, less the simulated code and calls inside it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._outer = machine, machine.clock
+        self._stops = self._stopped = self._started = 0
+
+    def __enter__(self) -> None:
+        if self._outer:
+            self._outer.stop()
+        self._machine.clock = self
+        self._started = perf_counter_ns()
+
+    def __exit__(self, *_: object) -> None:
+        self._machine.clock = self._outer
+        if self._outer:
+            self._outer.resume()
+
+    def stop(self) -> None:
+        if not self._stops:
+            self._stopped = perf_counter_ns()
+        self._stops += 1
+
+    def resume(self) -> None:
+        self._stops -= 1
+        if not self._stops:
+            self._started += perf_counter_ns() - self._stopped
+
+    def read(self) -> int:
+        return perf_counter_ns() - self._started
 
 
 class _Breaking(NamedTuple):
@@ -63,7 +98,6 @@ class TimedRun(Run):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._started: list[tuple[int, int]] = []
         self._breaking: _Breaking | None = None
         self._graph_name = (-1, "")
         self._times: dict[Scope, _Times] = {}
@@ -80,11 +114,8 @@ class TimedRun(Run):
     ) -> Any:
         perform = super().perform_op
         _collect_if_due()
-        self._started.append((frame.machine.remaining, perf_counter_ns()))
-        try:
+        with _Stopwatch(frame.machine):
             return perform(callee, writes, frame, function, args, kwargs)
-        finally:
-            self._started.pop()
 
     def record_op(
         self,
@@ -95,20 +126,18 @@ class TimedRun(Run):
         kwargs: Keywords,
         result: Any,
     ) -> None:
-        ended, ops = perf_counter_ns(), self.graph.ops
+        clock = frame.machine.clock
+        taken, ops = clock.read() if type(clock) is _Stopwatch else 0, self.graph.ops
         waited = self.safely(frame, self._wait, args, result)
         super().record_op(callee, writes, frame, args, kwargs, result)
-        if waited is not None and self._started:
+        if waited is not None:
             array, device, waiting = waited
-            remaining, started = self._started[-1]
-            # An op that calls back into simulated code leaves the time to the ops in there.
-            taken = ended - started + waiting if remaining == frame.machine.remaining else 0
             made = array if self.graph.ops > ops else None
-            self.safely(frame, self._count_op, frame, callee.name, made, device, taken)
+            self.safely(frame, self._count_op, frame, callee.name, made, device, taken + waiting)
 
     def _wait(self, args: list[Any], result: Any) -> tuple[Any, str, int] | None:
         """The op's first array, the device that is still at work, and the time spent waiting."""
-        arrays = self.graph.results(result) or self.graph.results(args)
+        arrays = [*self._arrays_in(result)] or [*self._arrays_in(args)]
         device, waiting = "", 0
         for array in arrays:
             adapter = self.arrays.adapter_of(array)
@@ -119,9 +148,16 @@ class TimedRun(Run):
                 started = perf_counter_ns()
                 reader.wait(array)
                 waiting += perf_counter_ns() - started
-        if not arrays and args and type(args[0]) is list:  # like `torch._foreach_add_`
-            return self._wait(args[0], None)
         return (arrays[0], device, waiting) if arrays else None
+
+    def _arrays_in(self, tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
+        """A transform takes and returns whole trees of arrays, like a model's gradients."""
+        if self.arrays.adapter_of(tree) is not None:
+            yield tree
+        elif nesting and (issubclass(type(tree), dict | list | tuple) or is_dataclass(type(tree))):
+            for part in gc.get_referents(tree):  # which runs no code of the user's
+                if id(type(part)) not in SCALARS:
+                    yield from self._arrays_in(part, nesting - 1)
 
     def _count_op(self, frame: Frame, name: str, made: Any, device: str, taken: int) -> None:
         site = user_frame(frame) or frame
@@ -172,10 +208,11 @@ class TimedRun(Run):
             breaking = self._breaking and self._break_under_way(frame)
             if not breaking:
                 return route(frame, function, args, kwargs)
-            remaining, started = frame.machine.remaining, perf_counter_ns()
-            result = route(frame, function, args, kwargs)
-            taken = perf_counter_ns() - started
-            for times in self._times_of(frame) if remaining == frame.machine.remaining else ():
+            stopwatch = _Stopwatch(frame.machine)
+            with stopwatch:
+                result = route(frame, function, args, kwargs)
+                taken = stopwatch.read()
+            for times in self._times_of(frame):
                 _add(times.breaks, (breaking.place, breaking.rule), 0, taken)
                 times.spans.append((breaking.rule, BREAK, _label(breaking.place), taken))
             return result

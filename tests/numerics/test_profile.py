@@ -141,3 +141,16 @@ def test_a_profiled_report_has_every_table_and_shows_those_with_rows(function, f
     for text in (str(report), *((tmp_path / name).read_text() for name in ("r.html", "r.md"))):
         shown = [table for table in report.profile.values() if table.title in text]
         assert len(shown) == filled and all(table.rows for table in shown)
+
+
+def test_an_op_that_calls_back_is_charged_its_own_time_alone(monkeypatch):
+    def items(x):
+        for _ in range(2):
+            clock[0] += 10**9
+            yield (x * 3).sum()
+
+    monkeypatch.setattr(timed, "perf_counter_ns", lambda: clock[0])
+    traced = sot.trace(lambda x: np.fromiter(items(x), bool), profile=True)
+    traced(np.array([Slow()]))
+    totals = dict(rows(sot.report(traced), "by_op_type", "op", "total_ms"))
+    assert (totals["numpy.fromiter"], totals["operator.mul"], sum(totals.values())) == (14, 6, 20)
