@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 from sot.graph.recorder import Metadata
 from sot.simulator import Route
-from sot.simulator.kinds import mro_of
+from sot.simulator.kinds import mro_of, namespace_of
 from sot.simulator.stubs import PACKAGE_FOLDER
 
 ADAPTERS = {
@@ -25,6 +26,17 @@ ADAPTERS = {
 STANDARD_LIBRARY = "stdlib"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _MODULE = vars(type)["__module__"].__get__
+
+
+class Trait(NamedTuple):
+    """Something about an object that native code keeps, where no read of it is seen."""
+
+    spelling: str
+    """With `{}` for the object."""
+    of: Callable[[Any], Any]
+    """Runs no code of the user's."""
+    is_compiled: bool = True
+    """Whether a change is known to make compilers start again."""
 
 
 class Adapter:
@@ -41,7 +53,13 @@ class Adapter:
     parameter_type: type | None = None
     """The class of a model's weights, if they have one."""
     signature_names: tuple[str, ...] = ("shape", "dtype")
+    array_state: Mapping[str, Trait] = {}
+    """By the attribute that tells of it, what else of an array may decide what code does."""
     mode_names: tuple[str, ...] = ()
+    compiles_modes = False
+    """Whether the library's compiler starts again when one of the modes changes."""
+    questions: re.Pattern[str] | None = None
+    """The names of the ops that only tell of the library's settings, and may be called again."""
     routes: dict[str, Route]
     """By name, the functions that the simulator needs help to see through."""
 
@@ -54,8 +72,14 @@ class Adapter:
         return self.describe(array)[:2]
 
     def modes(self) -> tuple[Any, ...]:
-        """The global state that a compiler specialises on, as `mode_names` lists it."""
+        """The global state that changes what any op gives, as `mode_names` lists it."""
         return ()
+
+    @cached_property
+    def settled_names(self) -> frozenset[str]:
+        """The attributes of an array that tell of nothing but its signature and its contents."""
+        bases = (base for cls in self.array_types for base in mro_of(cls))
+        return frozenset().union(*map(namespace_of, bases)) - {"__dict__", *self.array_state}
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         """If the library has compiled `function`, the options of `sot.trace` that say how."""

@@ -6,13 +6,18 @@ from typing import Any
 import jax
 from jax._src.array import ArrayImpl
 
-from sot.arrays.adapter import Adapter, module_of
+from sot.arrays.adapter import Adapter, Trait, module_of
 from sot.graph.recorder import Metadata
 
 Jitted: Any = jax._src.lib._jax.PjitFunction
 ARRAY_TYPES = (ArrayImpl, jax.Array, jax.core.Tracer)
 _AREAS = ("numpy", "lax", "nn", "random", "scipy", "ops", "image", "tree", "tree_util")
 _SUBAREAS = ("linalg", "fft", "special", "signal", "ndimage", "initializers")
+_SHARDING = Trait("{}.sharding", lambda array: str(array.sharding), False)
+_ARRAY_STATE = {
+    **dict.fromkeys(("sharding", "device", "devices", "is_fully_replicated"), _SHARDING),
+    "is_deleted": Trait("{}.is_deleted()", lambda array: array.is_deleted(), False),
+}
 
 
 def is_array(value: Any) -> bool:
@@ -35,6 +40,8 @@ class Jax(Adapter):
     array_types = ARRAY_TYPES
     constant_types = (type(jax.numpy.float32),)
     signature_names = ("shape", "dtype", "weak_type")
+    array_state = _ARRAY_STATE
+    mode_names = ("jax.config.jax_enable_x64",)
 
     def __init__(self) -> None:
         self.routes = {}
@@ -46,6 +53,9 @@ class Jax(Adapter):
     def signature(self, array: Any) -> tuple[Any, ...]:
         abstract = array.aval
         return abstract.shape, abstract.dtype, abstract.weak_type
+
+    def modes(self) -> tuple[Any, ...]:
+        return (jax.config.jax_enable_x64,)
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         if is_filtered(function):

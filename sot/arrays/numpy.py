@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.arrays.adapter import Adapter
+from sot.arrays.adapter import Adapter, Trait
 from sot.graph.recorder import Metadata
 
 _AREAS = ("linalg", "fft", "random", "ma", "testing", "polynomial")
@@ -13,6 +13,11 @@ _WRITERS = (
     "put_along_axis", "resize",
 )  # fmt: skip
 _TYPES = ("ndarray", "generic", "ufunc", "dtype", "errstate", "finfo", "iinfo", "vectorize")
+_ARRAY_STATE = {
+    "flags": Trait("{}.flags", lambda array: np.ndarray.flags.__get__(array).num, False),
+    "strides": Trait("{}.strides", np.ndarray.strides.__get__, False),
+    "base": Trait("{}.base is None", lambda array: np.ndarray.base.__get__(array) is None, False),
+}
 
 
 class NumPy(Adapter):
@@ -20,6 +25,7 @@ class NumPy(Adapter):
     array_types = (np.ndarray, np.generic)
     constant_types = (np.dtype,)
     function_types = (np.ufunc, type(np.sum))
+    array_state = _ARRAY_STATE
 
     def __init__(self) -> None:
         self.routes = {}

@@ -1,5 +1,7 @@
 """Paddle. Layers and what calls the user's code are entered; functional code is single ops."""
 
+import re
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -7,7 +9,7 @@ import paddle
 from paddle.base import core
 from paddle.jit.dy2static.program_translator import StaticFunction
 
-from sot.arrays.adapter import Adapter
+from sot.arrays.adapter import Adapter, Trait
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords
 from sot.simulator.iteration import reenter
@@ -37,6 +39,22 @@ _shape, _dtype, _place, _stop_gradient = (
     vars(paddle.Tensor)[name].__get__ for name in ("shape", "dtype", "place", "stop_gradient")
 )
 _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace)
+_amp_state, _amp_lists = (vars(core)[name] for name in ("_get_amp_attrs", "_get_amp_op_list"))
+
+
+def _state(spelling: str, field: str, digest: Callable[[Any], Any] = str) -> Trait:
+    read = vars(paddle.Tensor)[field].__get__
+    return Trait(spelling, lambda tensor: digest(read(tensor)), False)
+
+
+_FIELDS = ("is_leaf", "persistable", "layout", "strides", "offset", "type", "place")
+_ARRAY_STATE = {
+    **{name: _state("{}." + name, name) for name in _FIELDS},
+    **dict.fromkeys(("device", "is_cuda", "_place_str"), _state("{}.place", "place")),
+    **dict.fromkeys(("is_contiguous", "get_strides", "stride"), _state("{}.strides", "strides")),
+    **dict.fromkeys(("grad", "_grad_ivar"), _state("{}.grad is None", "grad", lambda g: g is None)),
+    "grad_fn": _state("{}.grad_fn is None", "grad_fn", lambda node: node is None),
+}
 
 
 class Paddle(Adapter):
@@ -47,6 +65,9 @@ class Paddle(Adapter):
     model_type = paddle.nn.Layer
     parameter_type = paddle.base.framework.EagerParamBase
     signature_names = ("shape", "dtype", "stop_gradient")
+    array_state = _ARRAY_STATE
+    mode_names = ("paddle.is_grad_enabled()", "paddle.get_default_dtype()", "paddle.amp.auto_cast")
+    questions = re.compile(r"(?!.*(?:grad_enabled|default_dtype|Tensor\.)).*\.(?:is|get)_\w+")
 
     def __init__(self) -> None:
         self.routes = {
@@ -63,6 +84,16 @@ class Paddle(Adapter):
 
     def signature(self, array: Any) -> tuple[Any, ...]:
         return tuple(_shape(array)), _dtype(array), _stop_gradient(array)
+
+    def modes(self) -> tuple[Any, ...]:
+        amp = _amp_state()
+        casts = amp._amp_level != core.AmpLevel.O0 and (
+            amp._amp_level.name,
+            amp._amp_dtype,
+            amp._use_promote,
+            *map(frozenset, _amp_lists()),
+        )
+        return paddle.is_grad_enabled(), paddle.get_default_dtype(), casts
 
     def public_name(self, name: str) -> str:
         home, _, last = name.rpartition(".")

@@ -1,7 +1,9 @@
 """PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
 
 import functools
+import re
 from collections.abc import Callable
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from torch.compiler import is_dynamo_compiling, is_exporting
 
 from sot.arrays import capturing, torch_modules
-from sot.arrays.adapter import Adapter
+from sot.arrays.adapter import Adapter, Trait
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.iteration import reenter
@@ -46,7 +48,49 @@ _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
 _is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
-_is_autocasting = torch._C._is_any_autocast_enabled
+_AUTOCAST_DEVICES = torch._C._autocast_supported_devices()
+
+
+def _autocasts() -> dict[str, torch.dtype]:
+    devices = filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)
+    return {device: torch.get_autocast_dtype(device) for device in devices}
+
+
+def _may_autocast_on_mps() -> bool:
+    return bool(torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"))
+
+
+# PyTorch's quick test leaves out Apple's GPUs.
+_is_autocasting = _may_autocast_on_mps if torch._C._has_mps else torch._C._is_any_autocast_enabled
+
+
+def _state(spelling: str, of: Callable[[Any], Any], is_compiled: bool = False) -> Trait:
+    def past_overrides(tensor: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return of(tensor)
+
+    return Trait(spelling, past_overrides, is_compiled)
+
+
+def _lacks_grad(tensor: Any) -> bool:
+    return not (tensor.is_leaf or tensor.retains_grad) or tensor.grad is None  # else it warns
+
+
+def _formats(tensor: Any) -> tuple[bool, ...]:
+    formats = torch.channels_last, torch.channels_last_3d
+    return tuple(_is_contiguous(tensor, memory_format=each) for each in formats)
+
+
+_FIELDS = "is_leaf retains_grad layout is_sparse is_sparse_csr is_mkldnn is_nested"
+_METHODS = "stride storage_offset is_pinned is_shared is_inference is_conj is_coalesced"
+_ARRAY_STATE = {
+    "grad": _state("{}.grad is None", _lacks_grad, is_compiled=True),
+    "grad_fn": _state("type({}.grad_fn)", lambda tensor: type(tensor.grad_fn).__name__),
+    "_base": _state("{}._base is None", lambda tensor: tensor._base is None),
+    "is_contiguous": _state("the memory format of {}", _formats),
+    **{name: _state("{}." + name, attrgetter(name)) for name in _FIELDS.split()},
+    **{name: _state(f"{{}}.{name}()", getattr(torch.Tensor, name)) for name in _METHODS.split()},
+}
 
 
 class Torch(Adapter):
@@ -57,10 +101,14 @@ class Torch(Adapter):
     model_type = torch.nn.Module
     parameter_type = torch.nn.Parameter
     signature_names = ("shape", "dtype", "device", "requires_grad", "is_contiguous()")
-    mode_names = (
-        "torch.is_grad_enabled()",
-        "torch.get_default_dtype()",
-        "torch.is_autocast_enabled()",
+    array_state = _ARRAY_STATE
+    mode_names = ("torch.is_grad_enabled()", "torch.get_default_dtype()", "torch.autocast")
+    compiles_modes = True
+    # Less those that the modes answer, or that no traced call sees change.
+    questions = re.compile(
+        r"(?!.*(?:autocast|grad_enabled|default_dtype|compiling|tracing|scripting|Tensor\.))"
+        r"(?:.*\.(?:(?:is|are|get)_\w+|(?!_|set_)\w+_enabled|device_count|current_device)"
+        r"|torch\.backends\..*\.__get(?:attr)?__)"
     )
 
     def __init__(self) -> None:
@@ -92,7 +140,7 @@ class Torch(Adapter):
             return *self.describe(array), array.requires_grad, False
 
     def modes(self) -> tuple[Any, ...]:
-        return _is_grad_enabled(), _default_dtype(), _is_autocasting()
+        return _is_grad_enabled(), _default_dtype(), _is_autocasting() and _autocasts()
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         function = function.__func__ if type(function) is MethodType else function

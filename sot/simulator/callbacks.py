@@ -135,7 +135,11 @@ def _predicate(function: Any, value: Any) -> Any:
 
 def _consumed_later(iterable: Any) -> Any:
     machine = this_thread.machine
-    return consumable(machine.top, iterable) if machine and machine.top else iterable
+    if machine is None or machine.top is None:
+        return iterable
+    if type(iterable) is list and machine.writes_directly and id(iterable) in machine.tracked:
+        return reenter(iter, iterable)  # so that the world hears of it
+    return consumable(machine.top, iterable)
 
 
 _BISECTS = (bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
@@ -177,7 +181,7 @@ def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords)
         elif role == "p" and (callable(value) or (value is None and "filter" in builtin.__name__)):
             args[index] = functools.partial(_predicate, value)
         elif role == "n":
-            args[index] = run_native(frame, map, (_consumed_later, consumable(frame, value)))
+            args[index] = run_native(frame, map, (_consumed_later, _consumed_later(value)))
     if kwargs and (name := _FUNCTION_KEYWORDS.get(builtin, "")) in kwargs:
         kwargs = {**kwargs, name: callback(kwargs[name])}
     return frame.machine.native(frame, builtin, args, kwargs)

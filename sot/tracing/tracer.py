@@ -24,6 +24,7 @@ from sot.simulator import Frame, Keywords, this_thread
 from sot.simulator.callables import then
 from sot.simulator.iteration import reenter
 from sot.simulator.thrown import is_asynchronous, raised
+from sot.tracing.guards.check import GONE
 from sot.tracing.guards.names import definition_place
 from sot.tracing.guards.run import GuardedRun
 from sot.tracing.guards.variants import MAX_TRACES, Variants
@@ -72,8 +73,8 @@ class Tracer:
             try:
                 if check(function, args, kwargs):
                     break
-            except (LookupError, AttributeError, TypeError):
-                pass  # something that was read is no longer there
+            except GONE:
+                pass
         else:
             return self._miss(variants, function, args, kwargs)
         if ACTIVE or self._every_call:
@@ -94,7 +95,7 @@ class Tracer:
     def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:
         if variants.worth_tracing():
             run = self._run(GuardedRun)
-            run.arms = variants.arms
+            run.arms, run.began_with = variants.arms, variants.changed_state(function, args, kwargs)
             return self._trace(run, function, args, kwargs)
         if ACTIVE or self._every_call:
             return self._trace(self._run(ObservedRun), function, args, kwargs)

@@ -83,3 +83,12 @@ def test_a_tracer_in_place_of_an_array_is_no_recompile():
 
     assert count_traces(jax.jit)[1] == 1
     assert not sot.report(count_traces(sot.trace)[0]).recompiles
+
+
+def test_double_precision_is_traced_again():
+    traced = sot.trace(lambda x: x + jnp.ones(2))
+    x = jnp.ones(2)
+    for enabled in (False, False, True, True):
+        with jax.enable_x64(enabled):
+            traced(x)
+    assert sot.report(traced).traces == 2

@@ -1,5 +1,7 @@
 """Predicted counts of translations against those of the real Paddle SOT, call by call."""
 
+import contextlib
+
 import paddle
 import pytest
 from paddle import nn
@@ -102,3 +104,41 @@ def test_a_recompile_names_its_cause_and_paddles_limit():
         traced(ones(2), k + 0.5)
     [found] = sot.report(traced).recompiles
     assert (found.source, found.reaches_limit) == ("factor", True) and "0-d tensor" in found.help
+
+
+@contextlib.contextmanager
+def casting(number):
+    """What `auto_cast` sets on a GPU. On a CPU it does nothing."""
+    state = paddle.base.core._get_amp_attrs()
+    before = state._amp_level, state._amp_dtype
+    if number:
+        state._amp_level = paddle.base.core.AmpLevel.O1
+        state._amp_dtype = ("float16", "bfloat16")[number - 1]
+    try:
+        yield
+    finally:
+        state._amp_level, state._amp_dtype = before
+
+
+MODES = {"auto_cast": casting, "no_grad": lambda number: paddle.set_grad_enabled(number == 1)}
+
+
+@pytest.mark.parametrize(("name", "traces"), [("auto_cast", 3), ("no_grad", 2)])
+def test_a_new_mode_is_traced_again_and_counted_as_paddle_does(oracle, name, traces):
+    cache, traced = oracle.OpcodeExecutorCache(), sot.trace(work)
+    cache.clear()
+    for number in (0, 1, 2, 0, 1, 2):
+        with MODES[name](number):
+            symbolic_translate(work)(ones(2)), traced(ones(2))
+        assert sot.report(traced).compiles == cache.translate_count
+    assert sot.report(traced).traces == traces
+
+
+@pytest.mark.parametrize("name", ["grad", "debug"])
+def test_the_gradient_and_the_attributes_of_a_tensor_are_guarded(name):
+    traced, x = sot.trace(lambda x: getattr(x, name, None) is None), ones(2, stop_gradient=False)
+    traced(x), traced(x)
+    x.sum().backward()
+    x.debug = True
+    traced(x), traced(x)
+    assert sot.report(traced).traces == 2

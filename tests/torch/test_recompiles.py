@@ -1,5 +1,6 @@
 """Predicted compile counts against those of the real torch.compile, call by call."""
 
+import collections
 import types
 
 import pytest
@@ -79,6 +80,29 @@ def toggling():
     return lambda x: model(x), lambda n: (model.train(n % 2 == 0) and X,)
 
 
+def tagged(n):
+    x = X.clone()
+    x.doubles = n % 2 == 0
+    return (x,)
+
+
+def with_grad(n):
+    parameter = nn.Parameter(X.clone())
+    parameter.grad = X if n % 2 else None
+    return (parameter,)
+
+
+def reordered(n):
+    ordered = collections.OrderedDict(a=X, b=X * 2)
+    ordered.move_to_end("ab"[n % 2])
+    return (ordered,)
+
+
+def windowed():
+    window = collections.deque([X * 2, X * 3], 2)
+    return lambda x: window.append(x * 2) or window[0] + 1
+
+
 def same(n):
     return (X,)
 
@@ -118,6 +142,17 @@ SCENARIOS = {
     "growing tensor": lambda: (Growing(as_buffer=False), same),
     "growing list": lambda: (remembering(), same),
     "training mode": toggling,
+    "attribute of a tensor": lambda: (lambda x: x * 2 if x.doubles else x + 1, tagged),
+    "unread attribute of a tensor": lambda: (lambda x: x * 2, tagged),
+    "gradient": lambda: (lambda p: p * 2 if p.grad is None else p + p.grad, with_grad),
+    "unread gradient": lambda: (lambda p: p * 2, with_grad),
+    "strides": lambda: (lambda x: x * x.stride()[0], lambda n: (torch.ones(2, n + 2),)),
+    "item of a deque": lambda: (
+        lambda x, q: x * len(q[0]),
+        lambda n: (X, collections.deque(["a" * (n // 4), str(n)], 2)),
+    ),
+    "window": lambda: (windowed(), same),
+    "order": lambda: (lambda d: next(iter(d.values())) + 1, reordered),
 }
 # What the advice for each cause leads to.
 FIXED = {
@@ -212,6 +247,17 @@ def test_grad_mode_is_guarded():
         traced(X)
     assert sot.report(traced).traces == 2
     assert "grad" in sot.report(traced).recompiles[0].source
+
+
+def test_autocast_compiles_for_each_dtype():
+    torch._dynamo.reset()
+    graphs = []
+    traced = sot.trace(lambda x: x @ x)
+    compiled = torch.compile(lambda x: x @ x, backend=lambda g, _: graphs.append(0) or g.forward)
+    for dtype in (None, torch.bfloat16, torch.bfloat16, torch.float16, None, torch.float16):
+        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+            traced(X), compiled(X)
+        assert sot.report(traced).compiles == sot.report(traced).traces == len(graphs)
 
 
 def test_a_hook_added_later_is_traced():

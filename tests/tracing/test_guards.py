@@ -1,11 +1,16 @@
 """A call like one already traced runs natively; any other is traced again."""
 
 import collections
+import contextvars
 import copy
+import decimal
 import enum
 import functools
 import gc
+import itertools
+import operator
 import random
+import re
 import sys
 import threading
 import types
@@ -270,7 +275,25 @@ class Text(str):
     pass
 
 
-Mode = enum.Enum("Mode", "FAST")
+class Tagged(np.ndarray):
+    pass
+
+
+def tagged(tag):
+    array = X.view(Tagged)
+    array.tag = tag
+    return array
+
+
+def moved(key):
+    ordered = collections.OrderedDict(a=0, b=1)
+    ordered.move_to_end(key)
+    return ordered
+
+
+Mode = enum.Enum("Mode", "FAST SLOW")
+OFF, ON = Settings(), Settings()
+ON.flag = True
 UNSET = object()
 # Each is a function, an argument with which it is clean, and one with which it breaks.
 LOOKALIKES = {
@@ -290,6 +313,30 @@ LOOKALIKES = {
     "nested comparison": (lambda v: breaks_if(v == [[1]]), [[0]], [[1]]),
     "sentinel": (lambda v: breaks_if(v is UNSET), object(), UNSET),
     "enum as a key": (lambda d: breaks_if(d[Mode.FAST]), {Mode.FAST: 0}, {Mode.FAST: 1}),
+    "item of a deque": (lambda q: breaks_if(q[0]), *(collections.deque([v], 1) for v in (0, 1))),
+    "set of enums": (lambda s: breaks_if(Mode.FAST in s), {Mode.SLOW}, {Mode.FAST}),
+    "set of classes": (lambda s: breaks_if(int in s), {str}, {int}),
+    "set of tuples": (lambda s: breaks_if((0, -1) in s), {(0, -2)}, {(0, -1)}),
+    "which enum is a key": (lambda d: breaks_if(Mode.FAST in d), {Mode.SLOW: 0}, {Mode.FAST: 0}),
+    "order": (lambda d: breaks_if(next(iter(d.values()))), moved("b"), moved("a")),
+    "values of a view": (lambda v: breaks_if(any(v)), {1: 0}.values(), {1: 1}.values()),
+    "proxy": (lambda p: breaks_if(p["a"]), *(types.MappingProxyType({"a": v}) for v in (0, 1))),
+    "method of a dict": (lambda get: breaks_if(get("a")), {"a": 0}.get, {"a": 1}.get),
+    "getter": (lambda get: breaks_if(get([0, 1])), *map(operator.itemgetter, (0, 1))),
+    "pattern": (lambda p: breaks_if(p.pattern == "a"), re.compile("b"), re.compile("a")),
+    "bytearray": (lambda data: breaks_if(data[0]), bytearray([0]), bytearray([1])),
+    "weak reference": (lambda r: breaks_if(r().flag), weakref.ref(OFF), weakref.ref(ON)),
+    "nested ordering": (lambda v: breaks_if(v > [[0]]), [[0]], [[1]]),
+    "nested search": (lambda v: breaks_if([1] in v), [[0]], [[1]]),
+    "nested text": (lambda v: breaks_if("1" in f"{v}"), [[0]], [[1]]),
+    "list in a tuple": (lambda v: breaks_if(v == ([1],)), ([0],), ([1],)),
+    "flattened": (lambda v: breaks_if(any(itertools.chain.from_iterable(v))), [[0]], [[1]]),
+    "made an array": (lambda v: breaks_if(np.array(v).shape[1] > 1), [[0]], [[0, 0]]),
+    "decimal": (lambda v: breaks_if(v), decimal.Decimal(0), decimal.Decimal(1)),
+    "another instance": (lambda v: breaks_if(v is ON), OFF, ON),
+    "the same instance": (lambda v: breaks_if(v is not ON), ON, OFF),
+    "layout of an array": (lambda a: breaks_if(a.strides[0] > 8), X, np.ones(6)[::2]),
+    "attribute of an array": (lambda a: breaks_if(a.tag), tagged(False), tagged(True)),
     "NaN": (lambda v: breaks_if(v == v), float("nan"), 1.0),
 }
 
@@ -373,3 +420,50 @@ def test_a_change_inside_data_that_is_deep_copied_is_traced_again():
     traced(X, options), traced(X, options)
     options["inner"]["read"] = True
     assert traced(X, options) == 3 and len(sot.report(traced).breaks) == 1
+
+
+def test_a_context_variable_is_guarded():
+    variable = contextvars.ContextVar("debug")
+    traced = sot.trace(lambda: variable.get(False))
+    traced(), traced()
+    variable.set(True)
+    traced(), traced()
+    assert traces(traced) == 2
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_the_items_of_a_deque_count_only_if_they_are_looked_at(length):
+    def record(window, value, looks):
+        window.append(value)
+        return breaks_if(looks and window[0] == 5)
+
+    for looks in (False, True):
+        traced, window = sot.trace(record), collections.deque(range(length + 1), length + 1)
+        for _ in range(3):
+            traced(window.copy(), 0, looks)
+        assert traces(traced) == 1
+        window[1] = 5
+        traced(window, 0, looks)
+        assert (traces(traced), len(sot.report(traced).breaks)) == (1 + looks, looks)
+
+
+@pytest.mark.parametrize("make", [set, dict.fromkeys])
+def test_an_object_that_is_a_member_or_a_key_is_guarded(make):
+    settings = Settings()
+    traced, members = sot.trace(lambda members: [each.flag for each in members]), make([settings])
+    traced(members), traced(members)
+    settings.flag = True
+    traced(members), traced(members)
+    assert traces(traced) == 2
+
+
+def with_memory(key, memory={}):  # noqa: B006
+    return memory.get(key)
+
+
+def test_a_default_that_keeps_state_is_guarded(monkeypatch):
+    traced = sot.trace(with_memory)
+    traced("a"), traced("a")
+    monkeypatch.setitem(with_memory.__defaults__[0], "a", 1)
+    traced("a"), traced("a")
+    assert traces(traced) == 2

@@ -64,7 +64,12 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
         else:
             begun = call_special(frame, kind.fallback, owner, [name])
     elif (
-        kind is not None and name in kind.computed_names and machine.tracked.get(id(owner)) is None
+        kind is not None
+        and name in kind.computed_names
+        and (
+            (seen := machine.tracked.get(id(owner))) is None
+            or (machine.writes_directly and name in seen)
+        )
     ):
         begun = machine.world.read_computed(frame, kind.computed_names[name], owner)
     else:

@@ -11,17 +11,18 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from types import ModuleType
 from typing import Any
 
-from sot.arrays.adapter import adapters_in_use
+from sot.arrays.adapter import Trait, adapters_in_use
 from sot.targets.recompiling import Cause, Fact, Origin
-from sot.tracing.guards import reads
+from sot.tracing.guards import tree
 from sot.tracing.guards.names import Signature
 from sot.tracing.guards.paths import Named, Path, label_of, name_of, one_of
-from sot.tracing.guards.reads import ABSENT_LEAF, Leaf, Node, Read
 from sot.tracing.guards.run import GuardedRun
 from sot.tracing.guards.source import Source, loosened
-from sot.tracing.guards.traits import Trait
+from sot.tracing.guards.tree import ABSENT_LEAF, Leaf, Node, Read
 
 Check = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
+GONE = (LookupError, AttributeError, TypeError)
+"""What a check raises if something that was read is no longer there."""
 
 _MISSING = Named("missing")
 _A_ROOT = -1  # in place of a number: it is found by its weak reference
@@ -30,20 +31,32 @@ _A_ROOT = -1  # in place of a number: it is found by its weak reference
 class Guard:
     """`facts` is all that the run depended on. `check` tests those that are not `loose`."""
 
-    def __init__(self, run: GuardedRun, signature: Signature, loose: Container[Hashable]) -> None:
+    def __init__(
+        self,
+        run: GuardedRun,
+        signature: Signature,
+        loose: Container[Hashable],
+        written: set[Hashable],
+    ) -> None:
+        """`written` has the libraries' state that such runs change before they read it."""
         assert run.reads is not None
         self.facts: dict[Hashable, Fact] = {}
-        self._signature, self._loose = signature, loose
+        self.state: set[Hashable] = set()
+        """The keys of the facts that are about a library's state."""
+        self._signature, self._loose, self._written = signature, loose, written
+        self._began_with, self._array_nodes = run.began_with, run.reads.array_nodes
         self._models = tuple(a.model_type for a in adapters_in_use() if a.model_type)
         self._sees_unused = run.target.recompiling.sees_unused
         self._numbers: dict[Node, int] = {}
         """For each node met so far, its key in the check's `seen`."""
-        self._shared = _reached_twice(run)
+        self._shared = {*_reached_twice(run), *self._array_nodes.values()}
+        self._opaque = Counter(id(n.cls()) for n in run.reads.nodes.values() if n.is_opaque)
 
         out = Source("function, args, kwargs")
         out.assign("seen", "{}")
         self._call(out, run)
         self._modes(out, run)
+        self._answers(out, run)
         for reference, name, node in list(run.reads.roots.values()):
             if node not in self._numbers and (node.items or node.parts):
                 self._root(out, reference, name, node)
@@ -94,12 +107,23 @@ class Guard:
         for adapter, modes in run.modes:
             if modes:
                 out.fail_if(f"{out.constant(adapter.modes)}() != {out.constant(modes)}")
+            compiled = adapter.compiles_modes and adapter.target == run.target.name
             for name, mode in zip(adapter.mode_names, modes, strict=True):
-                self._fact(Path("mode", name, "mode", self._signature.start), "mode", mode)
+                self._fact(
+                    Path("mode", name, "mode", self._signature.start, compiled), "mode", mode
+                )
         # Settings lift breaks, so a call that has none by default has none under any.
         if run.settings is not None and (run.report.breaks or any(run.settings)):
             settings = out.constant(run.target.compilation.settings)
             out.fail_if(f"{settings}() != {out.constant(run.settings)}")
+
+    def _answers(self, out: Source, run: GuardedRun) -> None:
+        for (name, function, args), read in run.answers.items():
+            text = name if name.endswith("__") else f"{name}({', '.join(map(repr, args))})"
+            path = Path((function, args), text, "mode", None).step(text, read).unclaimed()
+            self._value(
+                out, f"answer({out.constant(function)}, *{out.constant(args)})", read[0], path
+            )
 
     def _root(self, out: Source, reference: Any, name: Any, node: Node) -> None:
         """A module, a class or a function's globals."""
@@ -125,7 +149,7 @@ class Guard:
             self._leaf(out, expression, found, path)
         elif found in self._numbers:
             number = self._numbers[found]
-            if number != _A_ROOT and (found.items or found.parts):
+            if number != _A_ROOT and (found.items or found.parts or found.is_opaque):
                 out.fail_if(f"{expression} is not seen.get({out.constant(number)})")
         elif self._fact(path, "object", label_of(found)):
             if issubclass(found.cls() or object, self._models):
@@ -151,6 +175,11 @@ class Guard:
             out.fail_if(f"type({variable}) is not {node.container.__name__}")
         else:
             out.fail_if(f"type({variable}) is not {out.constant(node.cls)}()")
+        if (
+            node.is_opaque and self._opaque[id(node.cls())] > 1
+        ):  # so `is` must tell them apart again
+            out.fail_if(f"id({variable}) in seen")
+            out.assign(f"seen[id({variable})]", "None")
         if node.test is not None:
             out.fail_if(f"not {out.constant(node.test)}({variable})")
         self._contents(out, variable, node, path)
@@ -162,7 +191,7 @@ class Guard:
         if node.length is not None and not self._length(out, variable, node, path):
             return
         for key, read in node.items.items():
-            if read is not None:
+            if read is not None and key not in (node.spare or ()):
                 item = path.item(node, key, read)
                 is_used = self._sees_unused or node.used is None or key in node.used
                 self._item(out, variable, node, key, read, item if is_used else item.unclaimed())
@@ -172,9 +201,12 @@ class Guard:
     ) -> None:
         found = read[0]
         if type(part) is Trait:
-            path = path.step(part.spelling.format(path.text))
+            path = path.step(part.spelling.format(path.text), read)
             path = path if part.is_compiled else path.unclaimed()
-            self._value(out, f"{out.constant(part.of)}({variable})", found, path)
+            of, is_state = out.constant(part.of), type(found) is tuple and found[0] == tree.STATE
+            self._value(
+                out, f"answer({of}, {variable})" if is_state else f"{of}({variable})", found, path
+            )
         elif type(part) is int:
             self._cell(out, variable, node, part, found, path)
         elif part in ("__dict__", "__globals__") and type(found) is Node:
@@ -244,18 +276,20 @@ class Guard:
 
     def _leaf(self, out: Source, expression: str, leaf: Leaf, path: Path) -> None:
         tag, payload = leaf
-        if tag == reads.VALUE:
+        if tag == tree.VALUE:
             self._scalar(out, expression, payload, path)
-        elif tag == reads.ARRAY:
+        elif tag == tree.ARRAY:
             self._array(out, expression, payload, path)
-        elif tag == reads.EMPTY:
+        elif tag == tree.STATE:
+            self._state(out, expression, payload, path)
+        elif tag == tree.EMPTY:
             self._fact(path.step(f"len({path.text})"), "length", 0)
             if self._fact(path, "object", one_of(OrderedDict)):
                 out.fail_if(f"type(v_ := {expression}) is not OrderedDict or v_")
-        elif tag == reads.ABSENT:
+        elif tag == tree.ABSENT:
             if self._fact(path, "object", _MISSING):
                 out.fail_if(f"{expression} is not NULL")
-        elif tag == reads.SAME:
+        elif tag == tree.SAME:
             if self._fact(path, "object", name_of(payload())):
                 out.fail_if(f"{expression} is not {out.constant(payload)}()")
         elif self._fact(path, "object", one_of(payload())):
@@ -270,8 +304,18 @@ class Guard:
         differs = f"type(v_ := {expression}) is not {out.constant(type(value))}"
         out.fail_if(f"{differs} or v_ != {out.constant(value)}" if is_exact else differs)
 
+    def _state(self, out: Source, expression: str, value: Any, path: Path) -> None:
+        key = path.root, path.text
+        if self._began_with.get(key, value) != value:
+            self._written.add((key, path.site))
+        if (key, path.site) not in self._written:
+            self.state.add(key)
+            if self._fact(path, "mode", value):
+                differs = f"(v_ := {expression}) != {out.constant(value)}"
+                out.fail_if(f"{differs} and not is_listed({out.constant(key)}, v_)")
+
     def _array(self, out: Source, expression: str, payload: Any, path: Path) -> None:
-        cls, adapter, signature, declared = payload
+        cls, adapter, signature, declared, address = payload
         if not self._fact(path, "object", one_of(cls())):
             return
         if issubclass(cls() or object, adapter.parameter_type or ()):
@@ -295,12 +339,19 @@ class Guard:
         out.fail_if(
             f"{differs} or {found} != {out.constant(signature)}" if all(checked) else differs
         )
+        node = self._array_nodes.get(address)
+        if node in self._numbers:
+            out.fail_if(f"v_ is not seen.get({out.constant(self._numbers[node])})")
+        elif node is not None and node.cls() is cls():
+            variable = out.variable(expression)
+            self._number(out, variable, node)
+            self._contents(out, variable, node, path)
 
 
 def _reached_twice(run: GuardedRun) -> set[Node]:
     assert run.reads is not None
     edges = [*run.roots]
-    for node in run.reads.nodes.values():
+    for node in (*run.reads.nodes.values(), *run.reads.array_nodes.values()):
         edges += filter(None, (*node.items.values(), *node.parts.values()))
     ways_in = Counter(edge[0] for edge in edges if type(edge[0]) is Node)
     return {node for node, ways in ways_in.items() if ways > 1}

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from sot.targets.recompiling import Origin
-from sot.tracing.guards.reads import ABSENT_LEAF, Node, Read
+from sot.tracing.guards.tree import ABSENT_LEAF, Node, Read
 
 # Models keep their parts in these, and users write them as attributes.
 _WEIGHTS = ("_parameters", "_buffers")

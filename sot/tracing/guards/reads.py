@@ -1,4 +1,4 @@
-"""What a run read of the objects that were there before it, as a tree that holds none of them.
+"""Builds the tree of what a run reads.
 
 Only objects reached from the call's arguments, the function, globals and classes are tracked, so
 the run's own temporaries cost one failed lookup each.
@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Container, Hashable
+from collections import OrderedDict, deque
+from collections.abc import Container, Hashable
 from enum import Enum
 from functools import partial
 from itertools import islice
 from types import (
     BuiltinFunctionType,
     CellType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -26,15 +24,31 @@ from types import (
 )
 from typing import Any
 
-from sot.arrays.adapter import ArrayTypes
+from sot.arrays.adapter import ArrayTypes, Trait
 from sot.decode import NULL
 from sot.simulator import Frame
 from sot.simulator.frame import cell_contents
-from sot.simulator.kinds import SCALARS, Kind, mro_of, namespace_of
+from sot.simulator.kinds import SCALARS, Kind
 from sot.simulator.world import WHOLE
 from sot.targets.recompiling import Recompiling
 from sot.tracing.guards.names import unpacked_in_vain
-from sot.tracing.guards.traits import DEFAULTS, VALUES, Trait, traits_of
+from sot.tracing.guards.state import answer
+from sot.tracing.guards.traits import DEFAULTS, KEYS, MAPPING, OBJECTS, ORDER, VALUES, traits_of
+from sot.tracing.guards.tree import (
+    ABSENT_LEAF,
+    ARRAY,
+    EMPTY,
+    PER_THREAD,
+    SAME,
+    STATE,
+    TYPE,
+    VALUE,
+    Leaf,
+    Node,
+    Read,
+    is_key,
+    slot_of,
+)
 from sot.tracing.sites import user_frame
 
 MAX_DEPTH = 64
@@ -46,16 +60,9 @@ _EAGER_ITEMS = 256
 _MAX_UNNAMED_ITEMS = 64
 _ARGUMENT_DEPTH = 3  # an item of an argument
 
-# A leaf is (one of these, its payload).
-ABSENT, VALUE, SAME, TYPE, ARRAY, EMPTY = range(6)
-Leaf = tuple[int, Any]
-Read = tuple["Node | Leaf", CodeType | None, int, bool]
-"""What was found; the code and offset that read it; and whether the compiler would."""
-
-ABSENT_LEAF: Leaf = (ABSENT, None)
 _EMPTY: Leaf = (EMPTY, None)
-_ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple)
-_PER_THREAD = threading.local.__getattribute__
+_ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple, deque)
+_MUTABLE = frozenset(map(id, (dict, list, set)))
 _NOT_OWN: Read = (ABSENT_LEAF, None, 0, True)
 _PARTS = {
     id(MethodType): ("__self__", "__func__"),
@@ -63,46 +70,6 @@ _PARTS = {
     id(staticmethod): ("__func__",),
     id(classmethod): ("__func__",),
 }
-
-
-class Node:
-    """An object that was reached, and what was read of it."""
-
-    length: int | None = None
-    keys: list[Any] | None = None
-    """All keys of a dict, if their order was seen."""
-    code: CodeType | None = None
-    container: type | None = None
-    """dict, list or tuple, if the object is one."""
-    changed = False
-    """Whether the run has added or removed items, so that the length is no longer the caller's."""
-    size_read: Read | None = None
-    used: set[int] | None = None
-    """Of a sequence that is an argument, the items known to be used, if any use was seen."""
-    own: Node | None = None
-    """The node of its `__dict__`."""
-    test: Callable[[Any], bool] | None = None
-    """What a shortcut found to hold of the object."""
-
-    def __init__(self, value: Any, depth: int) -> None:
-        self.cls = weakref.ref(type(value))
-        self.address = id(value)
-        self.depth = depth
-        self.items: dict[Any, Read | None] = {}
-        """None stands for an item that the run wrote before it read it."""
-        self.parts: dict[Any, Read | None] = {}
-        """By name: `__dict__`, slots, a method's halves. By number: cells. Or by `Trait`."""
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether a container is of no subclass."""
-        return self.cls() is self.container
-
-
-def is_key(key: Any) -> bool:
-    """Whether a dict key can be kept, and looked up again with no code of the user's."""
-    cls = type(key)
-    return id(cls) in SCALARS or (cls is tuple and SCALARS.issuperset(map(id, map(type, key))))
 
 
 class Reads:
@@ -114,8 +81,10 @@ class Reads:
         self._arrays = arrays
         self._traits: dict[int, tuple[Trait, ...]] = {}
         self.containers: set[int] = set()
-        """The ids of the dicts, lists and tuples of which not all is known yet."""
+        """The ids of the containers of which not all is known yet."""
         self.nodes: dict[int, Node] = {}
+        self.array_nodes: dict[int, Node] = {}
+        """Only for the arrays of which more was read than their signature."""
         self.roots: dict[int, tuple[weakref.ref[Any], Hashable, Node]] = {}
         """Modules, classes and functions, which are found again by identity."""
 
@@ -132,15 +101,16 @@ class Reads:
         return found, site.code, site.at, not frame.context.eager_only
 
     def _reach(self, value: Any, depth: int) -> Node | Leaf:
-        cls = type(value)
-        node = self.nodes.get(id(value))
-        if node is not None and id(value) not in self.roots:
+        cls, address = type(value), id(value)
+        node = self.nodes.get(address)
+        if node is not None and address not in self.roots:
             return node
         if cls is dict and depth <= MAX_DEPTH:
-            return self._node(value, depth)
-        if self._arrays.adapters.get(id(cls)) and depth > _ARGUMENT_DEPTH:  # a model's weights
-            adapter: Any = self._arrays.adapters[id(cls)]
-            return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), ())
+            return self._plain(value, depth)
+        if adapter := self._arrays.adapters.get(id(cls)):
+            self._tracked[address] = adapter.settled_names
+            declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
+            return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), declared, address)
         if id(cls) in SCALARS:
             if cls is float and value != value:
                 node = Node(value, depth)
@@ -150,16 +120,14 @@ class Reads:
             return (TYPE, weakref.ref(cls)) if too_long or value != value else (VALUE, value)
         if cls is OrderedDict and not value:  # each module has a handful, for its hooks
             return _EMPTY
-        if cls is ModuleType or issubclass(cls, _ROOTS):
+        if issubclass(cls, _ROOTS):
             self._root(value, value.__name__ if cls is ModuleType else "")
             return SAME, weakref.ref(value)
         if node is not None:
             return node
         if cls is not FunctionType:
-            adapter = self._arrays.adapter_of(value)
-            if adapter is not None:
-                declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
-                return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), declared)
+            if self._arrays.adapter_of(value) is not None:  # the first of its class
+                return self._reach(value, depth)
             if id(cls) in self._arrays.constants or cls is object:  # the latter, a sentinel
                 return VALUE, value
             if issubclass(cls, Enum) and value._name_ in cls._member_map_:
@@ -169,14 +137,20 @@ class Reads:
                 return SAME, weakref.ref(value)
         return (TYPE, weakref.ref(cls)) if depth > MAX_DEPTH else self._node(value, depth)
 
+    def _plain(self, value: Any, depth: int) -> Node:
+        """For a plain dict or list, whose items the simulator reads by itself once known."""
+        address = id(value)
+        node = self.nodes[address] = Node(value, depth)
+        node.container = type(value)
+        self._tracked[address] = node.items
+        self.containers.add(address)
+        return node
+
     def _node(self, value: Any, depth: int) -> Node:
         cls = type(value)
+        if cls is list:
+            return self._plain(value, depth)
         node = self.nodes[id(value)] = Node(value, depth)
-        if cls is dict or cls is list:
-            node.container = cls
-            self._tracked[id(value)] = node.items
-            self.containers.add(id(value))
-            return node
         self._tracked[id(value)] = set()
         if cls is FunctionType:
             node.code = value.__code__
@@ -185,6 +159,10 @@ class Reads:
             if "<" in node.code.co_qualname:  # one code object, for many functions
                 self._note_traits(value, node, DEFAULTS)
                 self.deep(None, value.__kwdefaults__, 1)
+            elif value.__defaults__ and not _MUTABLE.isdisjoint(
+                map(id, map(type, value.__defaults__))
+            ):
+                self._note_traits(value, node, DEFAULTS[:1])
         elif id(cls) in _PARTS:
             for name in _PARTS[id(cls)]:
                 node.parts[name] = self.read(None, getattr(value, name), depth)
@@ -208,7 +186,13 @@ class Reads:
 
     def _note_traits(self, value: Any, node: Node, traits: tuple[Trait, ...]) -> None:
         for trait in traits:
-            node.parts[trait] = self.read(None, trait.of(value), node.depth)
+            found = trait.of(value)
+            if trait is not OBJECTS:
+                node.parts[trait] = self.read(None, found, node.depth)
+            elif found:
+                node.parts[trait] = self._by_position(None, found, node.depth)
+            if trait is MAPPING:
+                self.deep(None, found, 1)
 
     def _root(self, value: Any, name: Hashable) -> Node:
         if id(value) not in self.roots:
@@ -228,13 +212,19 @@ class Reads:
                 self._root(function, "").parts["__globals__"] = self.read(None, namespace, 0)
 
     def attribute(self, frame: Frame, owner: Any, name: str) -> None:
-        node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
-        cls, machine = type(owner), frame.machine
-        if type(seen) is not set or node.cls() is not cls:
+        address, cls, machine = id(owner), type(owner), frame.machine
+        seen = self._tracked[address]
+        if type(seen) is set:
+            node = self.nodes[address]
+            if node.cls() is not cls:
+                return
+            seen.add(name)
+        elif (array := self._array_attribute(frame, owner, name)) is None:
             return
-        seen.add(name)
+        else:
+            node = array
         kind = machine.kinds.get(id(cls)) or machine.kind(cls)
-        if kind.getattribute is _PER_THREAD:
+        if kind.getattribute is PER_THREAD:
             if kind.lookup(name) is NULL and type(kind.lookup("__init__")) is not FunctionType:
                 node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
             return
@@ -267,15 +257,38 @@ class Reads:
             else:
                 shared.items[name] = self.read(frame, found, 0)
 
+    def _array_attribute(self, frame: Frame | None, array: Any, name: str) -> Node | None:
+        """Note a read of the library's own state, or with no frame a write.
+
+        For any other attribute of an array, returns the node to note it in.
+        """
+        adapter = self._arrays.adapter_of(array)
+        if adapter is None or name in adapter.settled_names:
+            return None
+        node = self.array_nodes.get(id(array))
+        if node is None:
+            node = self.array_nodes[id(array)] = Node(array, _ARGUMENT_DEPTH)
+        trait = adapter.array_state.get(name)
+        if trait is None:
+            return node
+        if trait not in node.parts:
+            node.parts[trait] = self.state(frame, answer(trait.of, array)) if frame else None
+        return None
+
+    def state(self, frame: Frame, value: Any) -> Read:
+        return (STATE, value), *self.read(frame, None, 0)[1:]
+
     def member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
-        node = self.nodes[id(owner)]
-        own = node.own if node.cls() is type(owner) else None
+        node = self.nodes.get(id(owner))
+        own = node.own if node and node.cls() is type(owner) else None
         if own is not None:
             members = owner.__dict__[attribute]
+            known = self.nodes.get(id(members))
             if attribute not in own.items:
-                inner = self.nodes.get(id(members)) or self._node(members, own.depth + 1)
-                own.items[attribute] = inner, None, 0, True
-            known = self.nodes.get(id(members)) if own.items[attribute] else None
+                known = known or self._plain(members, own.depth + 1)
+                own.items[attribute] = known, None, 0, True
+            elif own.items[attribute] is None:
+                return
             if known is not None and key not in known.items:
                 known.items[key] = self.read(frame, members.get(key, NULL), known.depth)
 
@@ -283,20 +296,24 @@ class Reads:
         """The node of the object's `__dict__`."""
         namespace = kind.dict_getter and kind.dict_getter(owner)
         if type(namespace) is dict and kind.shows_its_dict:
-            node.own = self.nodes.get(id(namespace)) or self._node(namespace, node.depth)
+            node.own = self.nodes.get(id(namespace)) or self._plain(namespace, node.depth)
             node.parts["__dict__"] = node.own, None, 0, True
         return node.own
 
     def write_attribute(self, frame: Frame, owner: Any, name: str) -> None:
-        node, seen = self.nodes[id(owner)], self._tracked[id(owner)]
-        if type(seen) is set and node.cls() is type(owner):
+        seen = self._tracked[id(owner)]
+        is_object = type(seen) is set
+        node = self.nodes[id(owner)] if is_object else self._array_attribute(None, owner, name)
+        if node is None or node.cls() is not type(owner):
+            return
+        if is_object:
             seen.add(name)
-            if issubclass(type(owner), type):
-                node.items.setdefault(name, None)
-                return
-            kind = frame.machine.kind(type(owner))
-            if own := node.own or self._own(owner, node, kind):
-                self.write_item(kind.instance_dict(owner), own, name)
+        if issubclass(type(owner), type):
+            node.items.setdefault(name, None)
+            return
+        kind = frame.machine.kind(type(owner))
+        if own := node.own or self._own(owner, node, kind):
+            self.write_item(kind.instance_dict(owner), own, name)
 
     def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
         if len(node.items) >= MAX_ITEMS:
@@ -323,6 +340,14 @@ class Reads:
             used = set(range(min(length, MAX_ITEMS))) - unpacked_in_vain(frame)
         node.used = used | (node.used or set())
 
+    def push(self, frame: Frame, queue: Any, node: Node) -> None:
+        """An item is added to a deque. That moves the others, so note now what they were."""
+        if node.spare is None:
+            known = set(node.items)
+            self.whole(frame, queue, node)
+            node.spare = node.items.keys() - known
+            self.containers.add(id(queue))  # to hear whether they are looked at
+
     def write_item(self, container: Any, node: Node, key: Any) -> None:
         node.items.setdefault(key, None)
         if node.container is dict:
@@ -330,7 +355,8 @@ class Reads:
             node.changed |= old is NULL
             # Its container, this function and the call hold it: it is about to die.
             if id(old) in self._tracked and sys.getrefcount(old) <= 3:
-                self._forget(self.nodes[id(old)])
+                known = self.nodes.get(id(old)) or self.array_nodes.get(id(old))
+                self._forget(known or Node(old, 0))
 
     def _forget(self, dying: Node) -> None:
         """Stop tracking what may die, since a new object can then take its id."""
@@ -355,14 +381,19 @@ class Reads:
         """Every item may be read, or changed. Nothing more is to be learnt of the container."""
         self.size(frame, container, node)
         pairs: Any = dict.items(container) if node.container is dict else None
-        if pairs is None:
+        if node.spare is not None:
+            node.spare, pairs = set(), ()
+        elif pairs is None:
             pairs = enumerate(node.container.__iter__(container))  # type: ignore[union-attr]
         elif node.changed or dict.__len__(container) > MAX_ITEMS:
             pass
         elif all(map(is_key, dict.keys(container))):
             node.keys = list(dict.keys(container))
+            if len(node.keys) > 1 and issubclass(type(container), OrderedDict):
+                self._note_traits(container, node, (ORDER,))
         elif dict.__len__(container) <= _MAX_UNNAMED_ITEMS:
-            node.parts[VALUES] = self._values(frame, container, node.depth), None, 0, True
+            self._note_traits(container, node, (KEYS, OBJECTS))
+            node.parts[VALUES] = self._by_position(frame, VALUES.of(container), node.depth)
         for key, value in list(islice(pairs, MAX_ITEMS)):
             if is_key(key) and key not in node.items:
                 node.items[key] = self.read(frame, value, node.depth)
@@ -380,18 +411,20 @@ class Reads:
             return
         if id(value) in self.containers:
             self.whole(frame, value, node)
+        if levels > 1 and not node.is_read_deeply:
+            node.is_read_deeply = True
             base: Any = node.container
             items = dict.values(value) if base is dict else base.__iter__(value)
-            for item in list(islice(items, MAX_ITEMS)) if levels > 1 else ():
+            for item in list(islice(items, MAX_ITEMS)):
                 self.deep(frame, item, levels - 1)
 
-    def _values(self, frame: Frame | None, mapping: Any, depth: int) -> Node:
-        """By position, for a dict with keys that cannot be kept, like classes and enums."""
+    def _by_position(self, frame: Frame | None, values: tuple[Any, ...], depth: int) -> Read:
+        """For a set, or a dict with keys that cannot be kept, like classes and enums."""
         node = Node((), depth)
         node.container = tuple
-        for index, value in enumerate(list(dict.values(mapping))):
+        for index, value in enumerate(values):
             node.items[index] = (self.read(frame, value, depth)[0], None, 0, False)
-        return node
+        return node, None, 0, True
 
 
 def _member(enum: weakref.ref[Any], name: str) -> Any:
@@ -400,21 +433,3 @@ def _member(enum: weakref.ref[Any], name: str) -> Any:
 
 def _is_unbound(builtin: Any) -> bool:
     return builtin.__self__ is None or type(builtin.__self__) is ModuleType
-
-
-def slot_of(owner: Any, name: str) -> Any:
-    getter: Any = (
-        _PER_THREAD if issubclass(type(owner), threading.local) else object.__getattribute__
-    )
-    try:
-        return getter(owner, name)
-    except AttributeError:
-        return NULL
-
-
-def class_attribute(cls: type, name: str) -> Any:
-    for base in mro_of(cls):
-        namespace = namespace_of(base)
-        if name in namespace:
-            return namespace[name]
-    return NULL

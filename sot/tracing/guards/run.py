@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from itertools import chain
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from sot.arrays.adapter import adapters_in_use
+from sot.arrays.callees import Callee
 from sot.decode import NULL
 from sot.errors.reasons import DataDependencyBreak
 from sot.simulator import Frame, Keywords, Route
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.guards.arms import Arms
-from sot.tracing.guards.reads import Read, Reads, is_key
+from sot.tracing.guards.reads import Reads
+from sot.tracing.guards.tree import Read, is_key
 from sot.tracing.observed import ObservedRun
 
 
 def _methods(*names: str) -> list[Any]:
-    classes = (dict, list, tuple, OrderedDict, defaultdict)
+    classes = (dict, list, tuple, OrderedDict, defaultdict, deque)
     return [vars(cls)[name] for cls in classes for name in names if name in vars(cls)]
 
 
 # What a builtin does with a container that is its first argument. Any other may read it all.
 _IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE = range(6)
-_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL = range(6, 9)
+_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL, _PUSHES = range(6, 10)
 _USES = {
     id(function): use
     for use, functions in {
@@ -37,11 +39,20 @@ _USES = {
         _READS_ITEM: [operator.getitem, dict.get, *_methods("__getitem__")],
         _SEEKS: [operator.contains, dict.__contains__],
         _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
-        _READS_DEEPLY: [copy.deepcopy, operator.eq, operator.ne],
+        _READS_DEEPLY: [
+            *(copy.deepcopy, repr, str, format, sorted, min, max),
+            *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+            *_methods("index", "count"),
+        ],
+        _PUSHES: [deque.append, deque.appendleft],
         _READS_NAMESPACE: [vars],
         _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
     }.items()
     for function in functions
+}
+_USES_BY_NAME = {
+    "__getattr__": _IGNORES,  # what it reads, it says itself
+    **dict.fromkeys(("array", "asarray", "tensor", "as_tensor", "to_tensor"), _READS_DEEPLY),
 }
 
 
@@ -54,9 +65,14 @@ class GuardedRun(ObservedRun):
     settings: Any = None
     aliases: Sequence[list[int | str]] = ()
     """For each array among the arguments, the positions and keywords that it was passed as."""
+    answers: dict[tuple[str, Any, tuple[Any, ...]], Read]
+    """By a name, a function and its arguments, what the libraries said of their settings."""
+    began_with: Mapping[Hashable, Any] = {}
+    """The libraries' state that earlier guards found changed when this call began."""
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
         self.aim_at(function, args, kwargs)
+        self.answers = {}
         self.reads = Reads(self.tracked, self.arrays, self.target.recompiling)
         self.safely(None, self._read_inputs, self.reads, function, args, kwargs)
         return super().call(function, args, kwargs)
@@ -89,8 +105,9 @@ class GuardedRun(ObservedRun):
                 self.fault(frame, fault)
 
     def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
-        if self.reads is not None and id(owner) in self.tracked:
-            self.reads.nodes[id(owner)].test = test
+        node = self.reads.nodes.get(id(owner)) if self.reads else None
+        if node is not None and id(owner) in self.tracked:
+            node.test = test
 
     def imported(self, frame: Frame, module: Any) -> None:
         if self.reads is not None and type(module) is ModuleType:
@@ -98,7 +115,7 @@ class GuardedRun(ObservedRun):
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         namespace = frame.globals
-        node = self.reads.nodes[id(namespace)] if self.reads else None
+        node = self.reads.nodes.get(id(namespace)) if self.reads else None
         if self.reads and node and type(namespace) is dict:
             if name in namespace:
                 self.safely(frame, self.reads.item, frame, namespace, node, name)
@@ -106,19 +123,53 @@ class GuardedRun(ObservedRun):
                 node.items[name] = None
         return namespace
 
+    def library_route(self, callee: Callee) -> Route | None:
+        adapter = callee.adapter
+        if not (
+            adapter
+            and adapter.questions
+            and adapter.questions.fullmatch(callee.name)
+            and (not callee.is_python or adapter.is_primitive(callee.module))  # else it is entered
+        ):
+            return super().library_route(callee)
+
+        def ask(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            result = self.perform_op(callee, False, frame, function, args, kwargs)
+            if not kwargs:
+                self.safely(frame, self._answered, frame, callee.name, function, (*args,), result)
+            return result
+
+        return ask
+
+    def _answered(self, frame: Frame, name: str, function: Any, args: Any, result: Any) -> None:
+        # A hook like `__get__` takes the library's own objects, which are safe to keep.
+        kept = [result] if name.endswith("__") else [result, *args]
+        if self.reads is not None and result is not None and all(map(self._is_constant, kept)):
+            self.answers.setdefault((name, function, args), self.reads.state(frame, result))
+
+    def _is_constant(self, value: Any) -> bool:
+        self.arrays.describer(type(value))
+        return is_key(value) or id(type(value)) in self.arrays.constants
+
     def route(self, function: Any) -> Route | None:
         route = super().route(function)
         if self.reads is None:
             return route
         if type(function) is FunctionType:
             self.reads.function(function)
-        use = _USES.get(id(function), _READS_ALL)
-        # What a `__getattr__` reads, it says itself.
-        is_hook = type(function) is FunctionType and function.__name__ == "__getattr__"
-        if route is None or use == _IGNORES or is_hook:
+        if route is None:
+            return None
+        is_named = type(function) is FunctionType or type(function) is BuiltinFunctionType
+        use = _USES.get(
+            id(function), _USES_BY_NAME.get(function.__name__ if is_named else "", _READS_ALL)
+        )
+        if use == _IGNORES:
             return route
-        on_objects = use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE)
-        tracked = self.tracked if on_objects else self.reads.containers
+        tracked: Container[int] = self.reads.containers
+        if use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE):
+            tracked = self.tracked
+        elif use == _READS_DEEPLY:  # also those of which only the outer level is known
+            tracked = self.reads.nodes
 
         def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
             for value in args:
@@ -136,9 +187,8 @@ class GuardedRun(ObservedRun):
     def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
         reads = self.reads
         assert reads is not None
-        node = reads.nodes[id(value)]
         if value is not args[0] and use != _READS_DEEPLY:
-            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE):
+            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES):
                 return  # it is only stored
             use = _READS_ALL
         key = args[1] if len(args) > 1 else NULL
@@ -149,17 +199,21 @@ class GuardedRun(ObservedRun):
         if use == _READS_NAMESPACE:
             reads.attribute(frame, value, "__dict__")
             return
-        if node.container is None or node.cls() is not type(value):
+        node = reads.nodes.get(id(value))
+        if node is None or node.container is None or node.cls() is not type(value):
             return
-        if id(value) not in reads.containers:
-            return
-        if use != _MEASURES:
+        is_open = id(value) in reads.containers
+        if is_open and use not in (_MEASURES, _PUSHES):
             reads.use(frame, value, node, key if use == _READS_ITEM else NULL)
-        if use == _MEASURES:
-            reads.size(frame, value, node)
-        elif use == _READS_DEEPLY:
+        if use == _READS_DEEPLY or (use == _SEEKS and node.container is not dict):
             reads.deep(frame, value)
-        elif use == _READS_ALL or not is_key(key):
+        elif not is_open:
+            return
+        elif use == _MEASURES:
+            reads.size(frame, value, node)
+        elif use == _PUSHES:
+            reads.push(frame, value, node)
+        elif use == _READS_ALL or node.spare is not None or not is_key(key):
             reads.whole(frame, value, node)
         elif node.container is dict and use == _WRITES_ITEM:
             reads.write_item(value, node, key)

@@ -5,7 +5,7 @@ Values stay out of the text, so layers that were read alike share one compiled s
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import lru_cache
 from types import FunctionType
@@ -13,7 +13,8 @@ from typing import Any
 
 from sot.decode import NULL
 from sot.simulator.frame import cell_contents
-from sot.tracing.guards.reads import class_attribute, slot_of
+from sot.tracing.guards.state import answer, is_listed
+from sot.tracing.guards.tree import class_attribute, slot_of
 
 
 def loosened(signature: tuple[Any, ...], free: tuple[int, ...]) -> tuple[Any, ...]:
@@ -26,9 +27,12 @@ _GLOBALS = {
     "NULL": NULL,
     "OrderedDict": OrderedDict,
     "FunctionType": FunctionType,
+    "answer": answer,
     "attribute": object.__getattribute__,
     "cell_contents": cell_contents,
     "class_attribute": class_attribute,
+    "deque": deque,
+    "is_listed": is_listed,
     "loosened": loosened,
     "slot_of": slot_of,
 }

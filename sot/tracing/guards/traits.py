@@ -2,34 +2,88 @@
 
 from __future__ import annotations
 
+import gc
+import re
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from contextvars import ContextVar
+from enum import Enum
 from functools import partial
-from operator import attrgetter
-from types import WrapperDescriptorType
-from typing import Any, NamedTuple
+from itertools import repeat
+from operator import attrgetter, itemgetter, methodcaller
+from types import BuiltinFunctionType, MappingProxyType, WrapperDescriptorType
+from typing import Any
 
-from sot.arrays.adapter import adapter_for, module_of
+from sot.arrays.adapter import Trait, adapter_for, module_of
+from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.tracing.guards.tree import class_attribute, is_key
 
 _MAX_MEMBERS = 256
+_TEXT = {id(str)}
+# Told by their text. By name, since `sot` does not import them.
+_VALUE_MODULES = ("datetime", "decimal", "array", "torch")
+_VALUE_CLASSES = ("date", "timedelta", "Decimal", "array", "finfo", "iinfo")
+_name_of = vars(type)["__name__"].__get__
+_CONTAINERS = (dict, list, set, frozenset, deque)
 
 
-class Trait(NamedTuple):
-    spelling: str
-    """With `{}` for the object."""
-    of: Callable[[Any], Any]
-    """Runs no code of the user's."""
-    is_compiled: bool = True
-    """Whether a change is known to make compilers start again."""
+def _token(value: Any) -> Any:
+    """Tells a member or a key from others, without holding it."""
+    cls = type(value)
+    if id(cls) in SCALARS:
+        return cls, value, value == -1  # which has the hash of -2
+    if cls is tuple:
+        return tuple(map(_token, value))
+    adapter = adapter_for(module_of(cls))
+    if adapter is not None and issubclass(cls, adapter.constant_types):
+        return value
+    has_identity = class_attribute(cls, "__hash__") is object.__hash__ or issubclass(cls, Enum)
+    return id(value if has_identity else cls)
+
+
+def _are_classes(members: list[Any]) -> bool:
+    """As in the registries that libraries look into on every call."""
+    return all(map(type.__subclasscheck__, repeat(type), map(type, members)))
 
 
 def _members(base: Any, members: Any) -> int | None:
-    """A digest of the numbers and texts in a set."""
     if base.__len__(members) > _MAX_MEMBERS:
         return None
     snapshot = list(base.__iter__(members))  # in one step, since another thread may add to it
-    return hash(frozenset([member for member in snapshot if id(type(member)) in SCALARS]))
+    if _TEXT.issuperset(map(id, map(type, snapshot))):
+        return hash(frozenset(snapshot))
+    return hash(frozenset(map(id if _are_classes(snapshot) else _token, snapshot)))
+
+
+def _objects(container: Any) -> tuple[Any, ...]:
+    """The members of a small set, or the keys of a dict, that may have state of their own."""
+    base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
+    members = list(base.__iter__(container)) if base.__len__(container) <= _MAX_MEMBERS else []
+    if SCALARS.issuperset(map(id, map(type, members))) or _are_classes(members):
+        return ()
+    return tuple(member for member in members if not is_key(member))
+
+
+def _order(ordered: Any) -> int | None:
+    """`move_to_end` leaves the dict underneath as it is, and that is all that Dynamo checks."""
+    is_safe = all(map(is_key, dict.keys(ordered)))  # going through them hashes each
+    return hash(_token(tuple(OrderedDict.keys(ordered)))) if is_safe else None
+
+
+def _value(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return NULL
+
+
+def _mapping(view: Any) -> Any:
+    return gc.get_referents(view)[-1]  # no attribute gives the dict itself
+
+
+def _bound_container(method: Any) -> Any:
+    return method.__self__ if issubclass(type(method.__self__), _CONTAINERS) else None
 
 
 def _name(function: Any) -> Any:
@@ -44,12 +98,17 @@ def _length(base: Any) -> Trait:
     return Trait("len({})", base.__len__)
 
 
+_NAME = Trait("{}.__name__", _name)
+MAPPING = Trait("{}.mapping", _mapping, False)
+_ARGUMENTS = Trait("the arguments of {}", lambda f: hash(_token(f.__reduce__()[1])), False)
+OBJECTS = Trait("the objects in {}", _objects, False)
 _DICTS: tuple[dict[int, int], ...] = ({}, OrderedDict())
 _VIEWS = [type(view) for d in _DICTS for view in (d.keys(), d.values(), d.items())]
 _BY_BASE: dict[int, tuple[Trait, ...]] = {
-    **{id(cls): (_length(cls),) for cls in (deque, *_VIEWS)},
+    **{id(cls): (_length(cls), MAPPING) for cls in _VIEWS},
+    **{id(cls): (_ARGUMENTS,) for cls in (attrgetter, itemgetter, methodcaller)},
     **{
-        id(cls): (_length(cls), Trait("the members of {}", partial(_members, cls), False))
+        id(cls): (_length(cls), Trait("the members of {}", partial(_members, cls), False), OBJECTS)
         for cls in (set, frozenset)
     },
     **{
@@ -59,13 +118,20 @@ _BY_BASE: dict[int, tuple[Trait, ...]] = {
     id(str): (Trait("str({})", str.__str__),),
     id(int): (Trait("int({})", int.__int__),),
     id(float): (Trait("float({})", float.__float__),),
+    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)), False),),
+    id(MappingProxyType): (MAPPING,),
+    id(BuiltinFunctionType): (_NAME, Trait("{}.__self__", _bound_container, False)),
+    id(ContextVar): (Trait("{}.get()", _value, False),),
+    id(weakref.ref): (Trait("{}()", weakref.ref.__call__),),
+    id(re.Pattern): (Trait("{}.pattern", attrgetter("pattern"), False),),
 }
 
-_NAME = Trait("{}.__name__", _name)
 DEFAULTS = (
     Trait("{}.__defaults__", attrgetter("__defaults__")),
     Trait("{}.__kwdefaults__", attrgetter("__kwdefaults__")),
 )
+KEYS = Trait("the keys of {}", lambda mapping: hash(_token(tuple(dict.keys(mapping)))), False)
+ORDER = Trait("the order of {}", _order, False)
 VALUES = Trait("the values of {}", lambda mapping: tuple(dict.values(mapping)), False)
 
 
@@ -75,6 +141,9 @@ def traits_of(value: Any) -> tuple[Trait, ...]:
     for base in bases:
         if id(base) in _BY_BASE:
             return _BY_BASE[id(base)]
+    for base in bases[-3:-1]:
+        if _name_of(base) in _VALUE_CLASSES and module_of(base) in _VALUE_MODULES:
+            return (Trait("repr({})", vars(base)["__repr__"], False),)
     if not callable(value):
         return ()
     # Where one class has many functions, like ufuncs, and their calls are not entered.

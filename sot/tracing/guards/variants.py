@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from sot.errors.exceptions import SotErrorBase
@@ -13,15 +14,16 @@ from sot.records.places import at
 from sot.reporting.report import Report
 from sot.targets.recompiling import Fact, Forecast
 from sot.tracing.guards.arms import Arms
-from sot.tracing.guards.check import Check, Guard
+from sot.tracing.guards.check import GONE, Check, Guard
 from sot.tracing.guards.names import Signature
 from sot.tracing.guards.recompiles import explain_changes, place_of
 from sot.tracing.guards.run import GuardedRun
+from sot.tracing.guards.state import differences
 
 MAX_VALUES = 8
 """Past this many different values, or the compiler's limit, one input no longer causes a trace."""
 MAX_VARIANTS = 24
-"""Past this many traces, no input that has had three values does."""
+"""Past this many traces, no input that has had three values does, nor state that has had two."""
 MAX_TRACES = 48
 """Past this many, only every second, fourth, eighth... call that misses the guards is traced."""
 
@@ -43,6 +45,9 @@ class Variants:
         self._forecast: Forecast | None = None
         self._values: dict[Hashable, list[Any]] = defaultdict(list)
         self._loose: dict[Hashable, Fact] = {}
+        self._written: dict[Hashable, set[Hashable]] = defaultdict(set)
+        """By a run's number of ops, the libraries' state that it changes and then reads."""
+        self._guards_state = False
         self.traces = self._skipped = 0
 
     def worth_tracing(self) -> bool:
@@ -52,6 +57,14 @@ class Variants:
             if self._skipped & (self._skipped - 1):
                 return False
         return True
+
+    def changed_state(self, function: Any, args: Any, kwargs: Any) -> dict[Hashable, Any]:
+        """For a call that missed the guards, the libraries' state that differs from a trace's."""
+        with differences() as found:
+            for check, _ in self.guards if self._guards_state else ():
+                with suppress(*GONE):
+                    check(function, args, kwargs)
+        return found
 
     def add(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
         """Learn from a finished trace. The first one waits until a second call needs it."""
@@ -72,11 +85,12 @@ class Variants:
             return Report()
 
     def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
-        signature = Signature(function)
-        guard = Guard(run, signature, self._loose)
+        signature, written = Signature(function), self._written[run.report.ops]
+        guard = Guard(run, signature, self._loose, written)
+        self._guards_state |= bool(guard.state)
         self._forecast = forecast = self._forecast or Forecast(run.compilation.recompiling())
-        if self._loosen(guard.facts, max(MAX_VALUES, forecast.policy.limit or 0)):
-            guard = Guard(run, signature, self._loose)
+        if self._loosen(guard, max(MAX_VALUES, forecast.policy.limit or 0)):
+            guard = Guard(run, signature, self._loose, written)
         self.guards = [(guard.check, refusal), *self.guards[:MAX_TRACES]]
         changes = forecast.call(guard.facts, _outline(run))
         if changes is None:
@@ -84,10 +98,11 @@ class Variants:
         recompiles = explain_changes(changes, self._values, forecast, run.target.compiler)
         return Report(compiles=int(not forecast.gave_up), recompiles=recompiles)
 
-    def _loosen(self, facts: dict[Hashable, Fact], kept: int) -> bool:
+    def _loosen(self, guard: Guard, kept: int) -> bool:
         before = len(self._loose)
-        most = kept if self.traces <= MAX_VARIANTS else 2
-        for key, fact in facts.items():
+        for key, fact in guard.facts.items():
+            # Which experts of a mixture have a gradient has two values each, and never repeats.
+            most = kept if self.traces <= MAX_VARIANTS else 1 if key in guard.state else 2
             values = self._values[key]
             if len(values) <= kept and fact.value not in values:
                 values.append(fact.value)
