@@ -48,7 +48,7 @@ _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
 _is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
-_AUTOCAST_DEVICES = torch._C._autocast_supported_devices()
+_AUTOCAST_DEVICES = getattr(torch._C, "_autocast_supported_devices", lambda: ("cpu", "cuda"))()
 
 
 def _autocasts() -> dict[str, torch.dtype]:

@@ -92,3 +92,13 @@ def test_double_precision_is_traced_again():
         with jax.enable_x64(enabled):
             traced(x)
     assert sot.report(traced).traces == 2
+
+
+def test_what_was_asked_of_an_array_is_guarded():
+    traced, x = sot.trace(lambda x: (x.is_deleted(), getattr(x, "tag", 0))), jnp.ones(2)
+    traced(x), traced(x)
+    x.tag = 1
+    traced(x), traced(x)
+    x.delete()
+    traced(x), traced(x)
+    assert sot.report(traced).traces == 3

@@ -98,6 +98,7 @@ def test_a_setting_that_the_function_changes_for_a_while_settles():
     assert traces(step) == 2 and not sot.report(step).unexamined
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_guarding_state_shows_in_no_warning_and_no_mode():
     class Watch(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

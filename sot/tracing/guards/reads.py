@@ -38,6 +38,7 @@ from sot.tracing.guards.tree import (
     ABSENT_LEAF,
     ARRAY,
     EMPTY,
+    MAX_TEXT,
     PER_THREAD,
     SAME,
     STATE,
@@ -53,7 +54,6 @@ from sot.tracing.sites import user_frame
 
 MAX_DEPTH = 64
 """How many steps from the call's arguments a value may be and still be guarded."""
-MAX_TEXT = 4096
 MAX_ITEMS = 2048
 """How many items of one container are guarded. Each costs a line of generated code."""
 _EAGER_ITEMS = 256

@@ -17,13 +17,13 @@ from typing import Any
 from sot.arrays.adapter import Trait, adapter_for, module_of
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
-from sot.tracing.guards.tree import class_attribute, is_key
+from sot.tracing.guards.tree import MAX_TEXT, class_attribute, is_key
 
 _MAX_MEMBERS = 256
 _TEXT = {id(str)}
 # Told by their text. By name, since `sot` does not import them.
-_VALUE_MODULES = ("datetime", "decimal", "array", "torch")
-_VALUE_CLASSES = ("date", "timedelta", "Decimal", "array", "finfo", "iinfo")
+_VALUE_MODULES = ("datetime", "decimal", "torch")
+_VALUE_CLASSES = ("date", "timedelta", "Decimal", "finfo", "iinfo")
 _name_of = vars(type)["__name__"].__get__
 _CONTAINERS = (dict, list, set, frozenset, deque)
 
@@ -118,7 +118,7 @@ _BY_BASE: dict[int, tuple[Trait, ...]] = {
     id(str): (Trait("str({})", str.__str__),),
     id(int): (Trait("int({})", int.__int__),),
     id(float): (Trait("float({})", float.__float__),),
-    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)), False),),
+    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)[:MAX_TEXT]), False),),
     id(MappingProxyType): (MAPPING,),
     id(BuiltinFunctionType): (_NAME, Trait("{}.__self__", _bound_container, False)),
     id(ContextVar): (Trait("{}.get()", _value, False),),

@@ -11,6 +11,8 @@ from typing import Any
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 
+MAX_TEXT = 4096
+
 # A leaf is (one of these, its payload).
 ABSENT, VALUE, SAME, TYPE, ARRAY, EMPTY, STATE = range(7)
 Leaf = tuple[int, Any]
