@@ -211,7 +211,7 @@ class TorchStandIns(StandIns):
 
     def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
         name = callee.name.rpartition(".")[2]
-        if name in _EFFECTS:
+        if name in _EFFECTS or callee.module == "torch.nested":  # those have no stand-ins
             return "skip"
         if callee.is_python:
             return "op" if on_arrays and callee.module in _FUNCTIONAL else "enter"

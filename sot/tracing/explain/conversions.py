@@ -82,6 +82,13 @@ class _Compared:
     __ge__ = partialmethod(_compare, operator.ge)
 
 
+class _Unordered(_Compared):
+    """An item that holds array data. Any order of those is as likely as another."""
+
+    def __lt__(self, other: Any) -> bool:
+        return False
+
+
 def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args: list[Any]) -> Any:
     """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
     keeps_order = callee.module in _SORTED_LISTS
@@ -89,13 +96,18 @@ def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args:
         return NULL
     count = 1 if keeps_order else 2
     given = [run.overlay.shadows.get(id(value), value) for value in args]
-    if not all(type(value) in (list, tuple) for value in given[:count]) or not any(
-        _users(frame, item, "__lt__", "__gt__") for item in leaves(given)
-    ):
+    if not all(type(value) in (list, tuple) for value in given[:count]):
         return NULL
-    given[count:2] = map(_Compared, given[count:2])
-    given[:count] = [type(value)(map(_Compared, value)) for value in given[:count]]
+    changes_order = keeps_order and ".bisect" not in callee.name
+    if changes_order and any(map(run.arrays.adapter_of, leaves(given))):
+        wrap: type[_Compared] = _Unordered
+    elif any(_users(frame, item, "__lt__", "__gt__") for item in leaves(given)):
+        wrap = _Compared
+    else:
+        return NULL
+    given[count:2] = map(wrap, given[count:2])
+    given[:count] = [type(value)(map(wrap, value)) for value in given[:count]]
     result = run_plain(frame, function, given)
-    if keeps_order and ".bisect" not in callee.name:
+    if changes_order:
         run.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]
-    return result.item if type(result) is _Compared else result
+    return result.item if type(result) is wrap else result

@@ -130,6 +130,8 @@ class _Native:
             found = self._on_contents(frame, function, args, kwargs)
             if found is not NULL:
                 return found
+        if self.name == "itertools.accumulate" and len(args) == 1 and "func" not in (kwargs or ()):
+            args.append(callback(operator.add))  # or it would add stand-ins natively
         if kwargs and type(kwargs.get("key")) is FunctionType:
             kwargs = {**kwargs, "key": callback(kwargs["key"])}
         if self.access == "writes" or self.method in _VIEWS:
