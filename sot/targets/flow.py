@@ -50,6 +50,15 @@ def arms(frame: Frame) -> list[list[Instruction]]:
     return [frame.program.listing.block(start) for start in found[1][:2]] if found else []
 
 
+def raise_after(frame: Frame, answer: bool) -> int | None:
+    """If the result of the current call is tested at once, the `raise` that `answer` leads to."""
+    op, arg, _ = next(step for step in ahead(frame) if step[0] != "TO_BOOL")
+    if op != "BRANCH":
+        return None
+    last, _, at = frame.program.listing.block(arg[not answer])[-1]
+    return at if last == "RAISE" else None
+
+
 def is_plain_assertion(frame: Frame) -> bool:
     found = branch(frame)
     if found is None:

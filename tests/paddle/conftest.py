@@ -29,6 +29,6 @@ def score():
     return _from_corpus("score")
 
 
-@pytest.fixture(params=["paddle_cases.py", "paddle_more_cases.py"])
+@pytest.fixture(params=["paddle_cases.py", "paddle_more_cases.py", "paddle_applied_cases.py"])
 def case_file(request):
     return CORPUS / request.param

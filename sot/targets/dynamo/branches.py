@@ -39,6 +39,12 @@ def _checks_finiteness(call: Call) -> bool:
     return any(op.name.endswith((".isnan", ".isinf", ".isfinite")) for op in flags)
 
 
+def _searches_by_value(call: Call) -> bool:
+    """Identity settles it only for an item that comes first, and no `min` has picked."""
+    items, wanted = call.args[:2]
+    return call.is_array(wanted) and (call.value(wanted).shape == () or items[0] is not wanted)
+
+
 def _rule(**fields: Any) -> Rule:
     fields.setdefault("reason", DataDependencyControlFlowBreak)
     return Rule(on="operator.truth", screen=patterns.on_array, **fields)
@@ -112,6 +118,17 @@ RULES = (
         changes="with `where`, both sides run",
         before="if x.max() > 1:\n    return x / 2\nreturn x",
         after="return torch.where(x.max() > 1, x / 2, x)",
+    ),
+    Rule(
+        name="position-of-array",
+        reason=DataDependencyControlFlowBreak,
+        on="list.index tuple.index",
+        when=_searches_by_value,
+        message="`{source}` compares array data to find a position",
+        help="stack the items, and use `argmin` or `argmax`",
+        changes="the position is a tensor",
+        before="sums = [x[0].sum(), x[1].sum()]\nreturn x * sums.index(min(sums))",
+        after="return x * torch.stack([x[0].sum(), x[1].sum()]).argmin()",
     ),
     Rule(
         name="assert-close",

@@ -39,7 +39,7 @@ _MODELLED = frozenset(
 )
 _TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
 _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
-_SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook")
+_SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook", "opaque-module")
 _NEVER = (1000, 0)
 _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
 
@@ -53,8 +53,10 @@ def _is_in_logger(frame: Frame) -> bool:
     return module_of(type(method)) == "functools"
 
 
-def _deprecates_autocast(frame: Frame) -> bool:
-    """Dynamo has its own model of `torch.cuda.amp.autocast`, which does not warn."""
+def _is_modelled_deprecation(frame: Frame) -> bool:
+    """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
+    if frame.code.co_qualname == "deprecated.__call__.<locals>.wrapper":
+        return bool(frame.function.__module__ == "torch.backends.cuda")
     if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
         return False
     return module_of(frame.locals[0]).endswith(".amp.autocast_mode")
@@ -80,6 +82,10 @@ class Dynamo(Compilation):
         """By id, the iterators and context managers made so far, and after how many breaks."""
         self.orderings: dict[int, str] = {}
         """By the id of its caller's frame, each `sorted`, `min` or `max` that is under way."""
+        self.deferred_texts: list[Any] = []
+        """The arrays formatted since the last break, whose text Dynamo does not have yet."""
+        self.numpy_loop_at = -1
+        """After how many breaks a NumPy vector was last iterated over. No op shows its items."""
         self.is_wary = False
         """Whether ops on arrays that were seen before can break too."""
         self.has_checkpointed = False
@@ -123,7 +129,7 @@ class Dynamo(Compilation):
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
             if library is None:
-                is_unseen = _is_in_logger(frame) or _deprecates_autocast(frame)
+                is_unseen = _is_in_logger(frame) or _is_modelled_deprecation(frame)
                 return is_unseen or self._is_allowed_in_graph(rule, frame)
             module = str(dict.get(frame.globals, "__name__"))
             if library == "torch":
@@ -198,6 +204,7 @@ class Dynamo(Compilation):
 
     def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         outcome = Outcome()
+        self.deferred_texts.clear()
         if self.fullgraph:
             self._first = self._first or cost
             if self._first is cost:

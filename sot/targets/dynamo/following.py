@@ -14,8 +14,8 @@ from sot.simulator.callables import then
 from sot.simulator.kinds import SCALARS
 from sot.simulator.marks import Holding, Mark, marked
 from sot.simulator.native import run_native
-from sot.targets.dynamo import ahead, numbers, settings, shapes, training
-from sot.targets.patterns import ancestors
+from sot.targets.dynamo import ahead, numbers, python, settings, shapes, training
+from sot.targets.patterns import ancestors, has_dtype
 from sot.targets.rules import Rule, words
 from sot.targets.scalars import AllTraced, Traced
 
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _STANDARD = sys.stdlib_module_names
 _MAX_PLAIN_ITEMS = 1000
 _MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
+_ITERATE = frozenset(words("iter zip map enumerate list tuple"))
+_UNBIND = Callee("torch.Tensor.unbind", "torch", "torch", None, False)
+_SEQUENCE_ITERATORS: tuple[type, ...] = type(iter(())), type(iter([]))
 _ORDERINGS = frozenset(words("sorted list.sort min max"))
 _DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
 _READS = frozenset(words("int float bool torch.Tensor.item torch.Tensor.tolist"))
@@ -33,6 +36,8 @@ _SIZES = frozenset(["len", *words("shape size numel nelement", "torch.Tensor.")]
 
 def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     name = callee.name
+    if name in _ITERATE:
+        route = partial(_unbind, dynamo, route)
     if name in _MAKERS or callee.module == "itertools":
         return partial(_make, dynamo, route)
     is_users_class = not (callee.is_python or callee.adapter or callee.module in _STANDARD)
@@ -40,6 +45,10 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_make_manager, dynamo, route)
     if name in ahead.ROUTES:
         return partial(ahead.ROUTES[name], dynamo, route)
+    if name == "format":
+        return partial(_format, dynamo, route)
+    if name == "str.join":
+        return partial(_join, dynamo, callee, route)
     if name == "copy.deepcopy":
         return partial(_copy, route)
     if name in _ORDERINGS:
@@ -79,6 +88,52 @@ def _copy(route: Route, frame: Frame, deepcopy: Any, args: list[Any], kwargs: Ke
     if plain and machine.writes_directly and _is_plain_data(args[0]):
         return run_native(frame, deepcopy, args)
     return route(frame, deepcopy, args, kwargs)
+
+
+def _unbind(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    for position, value in enumerate(args):
+        if dynamo.host.arrays.adapter_of(value) is not None:
+            given = list(args)
+            made = route(frame, function, args, kwargs)
+            dynamo.host.safely(frame, _record_items, dynamo, frame, given, position, made)
+            return made
+    return route(frame, function, args, kwargs)
+
+
+def _record_items(dynamo: Dynamo, frame: Frame, args: list[Any], first: int, made: Any) -> None:
+    """An op makes the items of a vector. Taken for inputs, integers would count as known."""
+    parts = made.__reduce__()[1] if type(made) in (zip, enumerate, map) else [made]
+    for array, items in islice(zip(args, parts, strict=False), first, None):
+        value = dynamo.host.graph.value_of(array)
+        if value is None or len(value.shape or ()) != 1:
+            continue
+        if not str(value.dtype).startswith("torch."):
+            dynamo.numpy_loop_at = dynamo.host.graph.cuts
+        elif has_dtype(value, "int64"):
+            items = items.__reduce__()[1][0] if type(items) in _SEQUENCE_ITERATORS else items
+            dynamo.host.record_op(_UNBIND, False, frame, [array], None, items)
+
+
+def _format(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    text = route(frame, function, args, kwargs)
+    if args and dynamo.host.arrays.adapter_of(args[0]) and not frame.context.eager_only:
+        dynamo.deferred_texts.append(text)
+    return text
+
+
+def _join(dynamo: Dynamo, callee: Callee, route: Route, frame: Frame, *call: Any) -> Any:
+    """Judged by its result, since a generator formats its items only during the call."""
+    text = route(frame, *call)
+    for field in dynamo.deferred_texts:
+        if field in text if type(field) is type(text) is str else type(text) is not str:
+            event = dynamo.event(callee, call[0], [], None, frame)
+            dynamo.host.safely(frame, dynamo.host.judge, [python.JOINED_TEXT], event)
+            break
+    return text
 
 
 def _make(dynamo: Dynamo, route: Route, *call: Any) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from sot.errors.reasons import UnsupportedOperationBreak, UnsupportedTorchAPIBreak
+from sot.arrays.callees import Callee
+from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
 from sot.graph.places import Site
 from sot.simulator import Frame, Keywords
 from sot.targets import flow
@@ -17,6 +18,7 @@ from sot.targets.rules import Rule, under
 _MODULE = "torch.nn.modules.module.Module"
 _RNN_CLASSES = ("RNN", "GRU", "LSTM")
 _DTYPES = {"half": "float16", "bfloat16": "bfloat16", "double": "float64", "float": "float32"}
+_QUANTIZERS = ("torch.ao.quantization.observer", "torch.ao.quantization.fake_quantize")
 _HOOK = "layer = nn.Linear(4, 4)\n\n"
 
 
@@ -74,6 +76,11 @@ def _assigns_buffer(call: Call) -> bool:
     return is_buffer and not values.is_input(call, call.value(value))
 
 
+def _is_opaque(callee: Callee) -> bool:
+    observes = callee.module in _QUANTIZERS and callee.name.endswith(".forward")
+    return observes or callee.name == "torch._C.__call__"
+
+
 def blank_module_site(frame: Frame) -> Site | None:
     """If Dynamo starts afresh on this `__init__` of a module, where it first touches `self`."""
     if frame.code.co_name != "__init__" or not is_module(next(iter(frame.variables().values()), 0)):
@@ -116,6 +123,18 @@ RULES = (
         before="gru = nn.GRU(4, 2)\n\ndef f(x):\n    return gru(x)[1]",
         after="cell = nn.GRUCell(4, 2)\n\ndef f(x):\n    state = None\n"
         "    for row in x.split(1):\n        state = cell(row, state)\n    return state",
+    ),
+    Rule(
+        name="opaque-module",
+        reason=InlineCallBreak,
+        on=_is_opaque,
+        when=lambda call: (
+            call.name == "forward" or is_instance(call.args[0], "torch", "ScriptMethod")
+        ),
+        message="torch.compile does not enter a TorchScript module or a quantization observer",
+        help="use the module as it was before scripting; write an observer out in tensor ops",
+        before="layer = torch.jit.script(nn.Linear(4, 4))\n\ndef f(x):\n    return layer(x)",
+        after=_BUILD_ONCE,
     ),
     Rule(
         name="packed-sequence",

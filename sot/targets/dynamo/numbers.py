@@ -22,7 +22,7 @@ def _branches(call: Call) -> bool:
 
 def _drawn_as_number(call: Call) -> bool:
     if call.name in ("getitem", "setitem"):
-        return call.is_array(call.args[0])
+        return call.is_array(call.args[0]) or type(call.args[0]) in (list, tuple)
     return call.callee.adapter is not None and call.name not in _TAKE_TENSORS
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from functools import partial
-from types import GeneratorType, MethodType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
 from attrs import evolve
@@ -17,6 +17,7 @@ from sot.arrays.adapter import module_of
 from sot.arrays.callees import Callee
 from sot.errors import reasons
 from sot.simulator import Keywords
+from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import flow, patterns
@@ -37,7 +38,9 @@ _MODELLED_MODULES = frozenset(
     """)
 )
 _MODELLED_FUNCTIONS = frozenset(
-    words("os.fspath _thread._local _random.Random.random _random.Random.seed")
+    words(
+        "os.fspath _thread._local _random.Random.__new__ _random.Random.random _random.Random.seed"
+    )
 )
 _UNMODELLED = frozenset(
     words("""
@@ -57,8 +60,9 @@ _RESTARTED = frozenset(
     map(id, (zip, map, filter, enumerate, itertools.combinations_with_replacement))
 )
 _ITERATORS = _RESTARTED | set(map(id, (GeneratorType, type(iter([])), itertools.cycle)))
-_UNSUPPORTED_MANAGERS = ("redirect_stdout", "redirect_stderr", "fork_rng", "flags")
+_UNSUPPORTED_MANAGERS = ("redirect_stdout", "redirect_stderr", "fork_rng", "flags", "sdp_kernel")
 _GUARD = "if not torch.compiler.is_compiling():\n    "
+_USES_CONFIG = "config = Config(scale=2)\n\ndef f(x):\n    return x * config.scale"
 _SKIP_IT = "skip it under `if not torch.compiler.is_compiling():`, or move it to the caller"
 _OUTSIDE = "call it outside the compiled function, and pass the result in"
 
@@ -163,7 +167,25 @@ def _picks_by_key(call: Call) -> bool:
     key = call.keyword("key")
     key = key.args[0] if type(key) is partial and key.args else key  # as the simulator passes it
     by_size = key is len and call.compilation.release >= (2, 14)
-    return key is not None and not by_size and call.has_array(call.args, 3)
+    if key is None or by_size:
+        return False
+    reached = [key.__self__] if type(key) is BuiltinFunctionType else []
+    if type(key) is FunctionType:
+        reached += map(cell_contents, key.__closure__ or ())
+    contents = call.compilation.host.contents([*call.args, *reached])
+    return frames.holds_tensor(call.arrays, contents)
+
+
+def _on_dict_subclass(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
+    return bool(args) and type(args[0]) is not dict and issubclass(type(args[0]), dict)
+
+
+def _is_borrowed_accessor(call: Call) -> bool:
+    """Whether a class has made a method of `dict` its `__getattr__` or `__setattr__`."""
+    lookup = call.frame.machine.kind(type(call.args[0])).lookup
+    if call.name == "setattr":
+        return lookup("__setattr__") is dict.__setitem__
+    return lookup("__getattr__") is call.function and not call.is_written_call
 
 
 def _on_namespace(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -199,6 +221,17 @@ FAILED_IMPORT = Rule(
     "return gelu(x)",
     after="try:\n    from fused_kernels import gelu\nexcept ImportError:\n    gelu = F.gelu\n\n"
     "def f(x):\n    return gelu(x)",
+)
+
+JOINED_TEXT = Rule(
+    name="join-formatted-arrays",
+    reason=reasons.BuiltinFunctionBreak,
+    on="",
+    when=lambda call: call.is_written_call,  # `explain` joins the parts of an f-string too
+    message="`{source}` needs text that is made from array data after the graph has run",
+    help="write one f-string, or join the parts in the caller",
+    before='return x * 2, " ".join([f"{x.min():.2f}", f"{x.max():.2f}"])',
+    after='return x * 2, f"{x.min():.2f} {x.max():.2f}"',
 )
 
 RULES = (
@@ -334,6 +367,19 @@ RULES = (
         before="return max([x, -x], key=lambda y: y.sum())",
         after="both = torch.stack([x, -x])\n"
         "return both[both.sum((1, 2)).argmax()[None]].squeeze(0)",
+    ),
+    JOINED_TEXT,
+    Rule(
+        name="dict-method-as-attribute-hook",
+        reason=reasons.UnsupportedOperationBreak,
+        on="dict.get dict.__getitem__ setattr",
+        screen=_on_dict_subclass,
+        when=_is_borrowed_accessor,
+        message="`{source}` goes through a method of `dict` that serves as an attribute hook",
+        help="write `__getattr__` and `__setattr__` out with `def`, or use a subscript",
+        before="class Config(dict):\n    __getattr__ = dict.__getitem__\n\n" + _USES_CONFIG,
+        after="class Config(dict):\n    def __getattr__(self, name):\n"
+        "        return self[name]\n\n" + _USES_CONFIG,
     ),
     Rule(
         name="builtin-pow",

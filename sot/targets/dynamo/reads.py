@@ -11,6 +11,7 @@ from sot.targets.dynamo.settings import SCALARS
 from sot.targets.events import Call
 from sot.targets.rules import Rule, under, words
 
+_VMAP = ("vmap.<locals>.wrapped", "vmap_impl")
 _SIZED = frozenset(
     words("""
         add addmm arange empty expand eye full ones rand randn repeat reshape split sub tensor_split
@@ -40,13 +41,21 @@ def _math_on_array(call: Call) -> bool:
 
 def _scalar_index(call: Call) -> Any:
     parts = patterns.index_parts(call)
-    return next((part for part in parts if values.is_unknown_scalar(call, part)), None)
+    index = next((part for part in parts if values.is_unknown_scalar(call, part)), None)
+    return None if index is None or _is_batched(call) else index
+
+
+def _is_batched(call: Call) -> bool:
+    """Under `vmap`, what looks like one number is a tensor of them."""
+    return any(frame.code.co_qualname in _VMAP for frame in call.frame.callers())
 
 
 def _slice_bound(call: Call) -> Any:
     for bound in patterns.slice_bounds(call):
         value = call.value(bound)
-        if call.library(bound) != "numpy" or value.shape or not values.is_input(call, value):
+        if call.library(bound) != "numpy" or not (
+            values.is_input(call, value) and values.is_known(call, bound)
+        ):
             return bound
     return None
 

@@ -19,7 +19,8 @@ _SKIPPED = tuple(
         _C._functorch.is_functorch _C._functorch.is_gradtracking _C._functorch.is_legacy
         _C._functorch.get_unwrapped _C._functorch.maybe_get_ autograd.functional.
         _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
-        hub. jit._script. jit._trace.trace nested.nested_tensor multiprocessing.
+        hub. jit._async. jit._script. jit._trace.trace nested.nested_tensor nested.as_nested_tensor
+        multiprocessing.
         quasirandom. utils.data. utils.dlpack. utils.tensorboard. ao.quantization.quantize
         """,
         "torch.",
@@ -53,7 +54,7 @@ _QUERIES = " ".join(
             cuda.memory.max_memory_allocated backends.mps.is_available backends.cudnn.is_available
             backends.cuda.is_built backends.mps.is_built is_anomaly_enabled
             backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
-            backends.cuda.math_sdp_enabled
+            backends.cuda.math_sdp_enabled _C.StorageBase.data_ptr
             """,
         ),
     )
@@ -80,6 +81,12 @@ def _is_sparse(call: Call, value: Any) -> bool:
         sparse = "sparse" in str(value.layout)
     call.compilation.is_wary |= sparse
     return sparse
+
+
+def _is_nested(call: Call, value: Any) -> bool:
+    """In the strided layout, which has no shape. The jagged one is a subclass, and is traced."""
+    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return is_tensor and call.value(value).shape is None
 
 
 def _makes_sparse(call: Call) -> bool:
@@ -135,6 +142,7 @@ _PRIOR = (
     "class Prior(torch.distributions.Normal):\n    pass\n\n"
     "def f(x):\n    return torch.distributions.kl_divergence(Prior(x, 1), Prior(0, 1))"
 )
+_ROWS = "rows = [torch.ones(2), torch.ones(4)]\n"
 _OUTSIDE = "call it outside the compiled function, and pass the result in"
 
 RULES = (
@@ -236,6 +244,18 @@ RULES = (
         before="edges = torch.eye(4).to_sparse()\n\n"
         "def f(x):\n    return torch.sparse.mm(edges, x)",
         after="edges = torch.eye(4)\n\ndef f(x):\n    return edges @ x",
+    ),
+    Rule(
+        name="nested-input",
+        reason=reasons.UnsupportedOperationBreak,
+        on=values.is_op,
+        screen=values.unusual,
+        when=lambda call: any(_is_nested(call, operand) for operand in call.args),
+        message="torch.compile does not support the strided nested tensor in `{source}`",
+        help="pad the rows, or use `layout=torch.jagged`",
+        before=_ROWS + "nested = torch.nested.nested_tensor(rows)\n\n"
+        "def f(x):\n    return nested.to_padded_tensor(0.0) @ x",
+        after=_ROWS + "\ndef f(x):\n    return nn.utils.rnn.pad_sequence(rows, True) @ x",
     ),
     Rule(
         name="method-across-break",

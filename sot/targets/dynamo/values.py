@@ -8,6 +8,7 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
+from sot.arrays.adapter import module_of
 from sot.arrays.callees import Callee
 from sot.graph import Op, Value
 from sot.simulator import Keywords
@@ -78,11 +79,10 @@ def _unconverted(value: Value) -> Value:
 def is_input(call: Call, value: Value) -> bool:
     """Whether the value exists before the current graph starts."""
     op = value.op
-    return (
-        op is None
-        or value.segment < call.graph.segment
-        or (op.eager and op.code is not call.frame.code)
-    )
+    if op is None:
+        is_numpy_scalar = value.shape == () and module_of(type(value.dtype)).startswith("numpy")
+        return not (is_numpy_scalar and call.compilation.numpy_loop_at == call.graph.cuts)
+    return value.segment < call.graph.segment or (op.eager and op.code is not call.frame.code)
 
 
 def _is_single(argument: Any) -> bool:
@@ -115,7 +115,7 @@ def is_known(call: Call, array: Any) -> bool:
     if value.shape != () or not is_input(call, value):
         return False
     if call.library(array) == "numpy":
-        return True
+        return has_dtype(value, "int64") or has_dtype(value, "float64")
     is_weight = type(array).__name__ == "Parameter"
     return has_dtype(value, "int64") and str(value.device) == "cpu" and not is_weight
 

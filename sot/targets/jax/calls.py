@@ -145,6 +145,8 @@ class Calls:
                 self.jit.host.safely(frame, self.jit.judge, frame, all, [leaves])
                 return frame.machine.call(frame, all, [leaves])
             return self._plumbing(frame, function, args, kwargs)
+        elif last == "ravel_pytree":  # no op, since it returns a function too
+            return self._transform(frame, name, function, args, kwargs)
         elif args and type(args[0]) is FunctionType and "register" not in last:  # like a solver
             args = [self.traced_body(args[0]), *args[1:]]
             return self._transform(frame, name, function, args, kwargs)

@@ -153,9 +153,17 @@ class Jit(Compilation):
         self.host.judge(self.host.target.rules_for(callee), call)
         self._viewed = None
 
-    def find(self, rule: Rule, frame: Frame, callee: Callee, tracers: list[Tracer]) -> None:
+    def find(
+        self,
+        rule: Rule,
+        frame: Frame,
+        callee: Callee,
+        tracers: list[Tracer],
+        site: Site | None = None,
+    ) -> None:
         """Apply a rule whose condition has been established."""
         call = self.event(callee, None, [tracer.value for tracer in tracers], None, frame)
+        call.site = site
         self._viewed = call, View([*tracers], {}, tracers)
         world: Any = frame.machine.world
         world.safely(frame, world.judge, [rule], call)

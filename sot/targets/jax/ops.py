@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from sot.arrays.callees import Callee
+from sot.arrays.adapter import library_of
+from sot.arrays.callees import Callee, identify
 from sot.arrays.jax_functions import member
 from sot.arrays.standins.jax import STANDINS, StandIn, example_of
 from sot.simulator import Frame, Keywords, Route
 from sot.targets import flow
-from sot.targets.jax import arrays
+from sot.targets.jax import arrays, python
 from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
 from sot.targets.jax.tracers import Tracer, View, tracers_in
@@ -59,14 +60,26 @@ class Ops:
     def _isinstance(self, route: Route, frame: Frame, function: Any, args: Any, kwargs: Any) -> Any:
         """Code can tell that it is being traced. What it then skips holds no break."""
         world: Any = frame.machine.world
-        if len(args) == 2 and frame.machine.writes_directly:
+        if len(args) == 2:
             view = world.safely(frame, self.jit.view_of, frame, args[:], None)
             classes = args[1] if type(args[1]) is tuple else (args[1],)
             if view and type(view.args[0]) is Tracer and all(map(_is_plain_class, classes)):
                 traced = any(cls is jax.Array or issubclass(StandIn, cls) for cls in classes)
-                if traced != isinstance(*args):
+                passes = isinstance(example_of(args[0]), classes)
+                if passes and not traced and world.safely(frame, self._is_demanded, frame, view):
+                    return True  # as in the plain call, so that the rest is examined
+                if frame.machine.writes_directly and traced != passes:
                     return world.ask(traced, frame, function, args, kwargs)
         return route(frame, function, args, kwargs)
+
+    def _is_demanded(self, frame: Frame, view: View) -> bool:
+        """Report a check of a tracer's type that raises when it fails."""
+        at = flow.raise_after(frame, False)
+        if at is None or library_of(frame.code.co_filename):
+            return False
+        site = frame.code, at
+        self.jit.find(python.FAILED_TYPE_CHECK, frame, identify(isinstance), view.tracers, site)
+        return True
 
     def _call(
         self,

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import string
+from itertools import islice, pairwise
 from typing import Any
 
 from sot.errors import reasons
+from sot.simulator.kinds import SCALARS
 from sot.targets import patterns
 from sot.targets.events import Call
+from sot.targets.jax.numbers import parts_of
 from sot.targets.jax.tracers import Tracer, View, tracers_in
 from sot.targets.rules import Rule, under
 
 _TRUTH = "operator.truth operator.not_ bool"
 _SUBSCRIPTS = under("operator", "getitem setitem delitem")
+_MAX_PARTS = 4096
+_SEARCHES = ("contains", "index", "count", "remove")
 _SEQUENCES = (list, tuple, str, bytes, range)
 
 
@@ -58,14 +63,30 @@ def _compares_tracers(call: Call) -> bool:
     if name in ("min", "max", "sorted", "sort"):
         items = args[0] if len(args) == 1 else args
         is_plain = call.keyword("key") is None and type(items) in (list, tuple)
-        return is_plain and len(items) > 1 and holds_tracer(items)
+        return is_plain and _orders_tracers(items)
+    if call.callee.module in ("_bisect", "_heapq"):
+        is_plain = call.keyword("key") is None and type(args[0]) in (list, tuple)
+        return is_plain and _orders_tracers([*args[0], *args[1:2]])
     left, right = args[:2]
-    if name in ("contains", "index", "count", "remove"):
+    if name in _SEARCHES:
         if call.library(call.args[0]) == "jax":  # even the items of a constant are traced
             return name == "contains"
         if type(left) is Tracer or type(left) is range:
             return name == "contains" and holds_tracer(args)
         return type(left) in (list, tuple) and _needs_comparing(left, [right] * len(left), name)
+    return _sequences_need_comparing(left, right, name)
+
+
+def _orders_tracers(items: Any) -> bool:
+    return any(
+        _sequences_need_comparing(left, right, "lt")
+        if type(left) in (list, tuple)
+        else holds_tracer([left, right])
+        for left, right in pairwise(items)
+    )
+
+
+def _sequences_need_comparing(left: Any, right: Any, name: str) -> bool:
     if type(left) not in (list, tuple) or type(right) is not type(left):
         return False
     is_settled = name in ("eq", "ne") and type(left) is list and len(left) != len(right)
@@ -79,6 +100,9 @@ def _needs_comparing(lefts: Any, rights: Any, name: str) -> bool:
             if name in ("contains", "index", "remove"):
                 return False  # identity decides first
             continue
+        differ = id(type(left)) in SCALARS and id(type(right)) in SCALARS and left != right
+        if differ and name not in _SEARCHES:
+            return False  # the first difference decides
         comparable = not any(side is None or type(side) is str for side in (left, right))
         if comparable and holds_tracer([left, right]):
             return True
@@ -94,12 +118,14 @@ def _is_used_as_index(call: Call) -> bool:
         return any(type(value) in (str, bytes) for value in args) and _any_is_traced(call)
     if call.name in ("enumerate", "round", "pop", "insert"):
         return type(args[1] if len(args) > 1 else view(call).kwargs.get("start")) is Tracer
+    if call.callee.module == "itertools":
+        return any(type(value) is Tracer for value in args[1:])
     return _any_is_traced(call)
 
 
 def _is_hashed(call: Call) -> bool:
     args = view(call).args
-    if call.name == "hash":
+    if call.name in ("hash", "set", "frozenset"):
         return holds_tracer(args[0])
     if not call.callee.name.startswith(("operator.", "dict.", "set.")):  # a cached function
         return bool(view(call).tracers)
@@ -135,6 +161,17 @@ def _conversions(call: Call) -> list[str]:
     ]
 
 
+def _reaches_tracer(call: Call) -> bool:
+    """Also inside dicts, which a view does not look into."""
+    jit = call.compilation
+    pending = list(jit.host.contents(call.args))
+    for value in islice(pending, _MAX_PARTS):
+        if jit.tracers.of(value) or any(jit.steps.heap.within(value)):
+            return True
+        pending += parts_of(value)
+    return bool(view(call).tracers)
+
+
 def _lacks_attribute(call: Call) -> bool:
     name = call.args[1]
     is_lacking = len(call.args) == 2 and type(name) is str and call.compilation.lacks(name)
@@ -161,7 +198,18 @@ UNTRACEABLE_RESULT = Rule(
     'def main(x):\n    return {"name": "total", "value": f(x)}',
 )
 
+FAILED_TYPE_CHECK = Rule(
+    name="type-check-on-tracer",
+    reason=reasons.UnsupportedOperationBreak,
+    on="",
+    message="this check fails under jax.jit, which passes a tracer in place of the value",
+    help=f"{MAKE_STATIC}, or check in the caller",
+    changes=RECOMPILES,
+    **static_example("power", "assert isinstance(power, int)\n    return x**power", "2"),
+)
+
 RULES = (
+    FAILED_TYPE_CHECK,
     Rule(
         name="branch-on-argument",
         reason=reasons.DataDependencyControlFlowBreak,
@@ -209,7 +257,7 @@ RULES = (
     Rule(
         name="comparison-in-python",
         reason=reasons.DataDependencyControlFlowBreak,
-        on="min max sorted any all list.sort "
+        on="min max sorted any all list.sort _bisect.* _heapq.* "
         + under("operator", "contains eq ne lt le gt ge")
         + " "
         + under("list tuple", "index count remove"),
@@ -246,7 +294,10 @@ RULES = (
         reason=reasons.DataDependencyOperationBreak,
         on=f"range hex oct bin chr enumerate round list.pop list.insert {_SUBSCRIPTS} "
         + under("operator", "index mul imul")
-        + " random.Random.randint random.Random.randrange",
+        + " random.Random.randint random.Random.randrange time.sleep _struct.pack "
+        + under("str", "zfill ljust rjust center split")
+        + " "
+        + under("itertools", "combinations permutations"),
         when=_is_used_as_index,
         message="`{source}` needs a Python integer, but jax.jit has only a tracer",
         help=f"loop with `lax.fori_loop`, index an array and not a list, or {MAKE_STATIC}",
@@ -279,7 +330,7 @@ RULES = (
         name="tracer-as-key",
         reason=reasons.UnsupportedOperationBreak,
         on=f"hash operator.contains set.add {_SUBSCRIPTS} {under('dict', 'get pop setdefault')}"
-        " functools._lru_cache_wrapper.*",
+        " set frozenset functools._lru_cache_wrapper.*",
         when=_is_hashed,
         message="`{source}` uses a tracer as a key, and tracers have no hash",
         help=MAKE_STATIC,
@@ -313,8 +364,12 @@ RULES = (
     Rule(
         name="serialised-array",
         reason=reasons.UnsupportedOperationBreak,
-        on="json.dumps json.dump _pickle.dumps _pickle.dump random.Random.seed statistics.*",
-        when=lambda call: bool(view(call).tracers),
+        on="""
+            json.dumps json.dump _pickle.dumps _pickle.dump random.Random.seed statistics.*
+            datetime.timedelta decimal.Decimal fractions.Fraction.__new__ bytes memoryview
+            _hashlib.*
+        """,
+        when=_reaches_tracer,
         message="`{callee}` needs Python values, but jax.jit has only tracers",
         help="return the values and use them outside, or pass them to `jax.debug.callback`",
         before="def f(x, step):\n    print(json.dumps([step]))\n    return x\n\n"

@@ -72,6 +72,8 @@ def _operates(call: Call) -> bool:
     if "unknown" in given or NUMBERS.issuperset(given):
         return True
     if "tensor" in given:
+        if "enum" in given or "object" in given:
+            return has_own(call, call.args[0], f"__{name}__")
         return name not in ("mul", "imul") or not SEQUENCES.intersection(given)
     methods = (f"__{name}__", f"__r{name}__", f"__{name.removeprefix('i')}__")
     if any(has_own(call, value, method) for value in call.args for method in methods):
@@ -91,6 +93,7 @@ _allow("""
     dict.keys dict.values dict.items dict.copy dict.clear dict.popitem dict.fromkeys
     functools.reduce functools.partial functools._lru_cache_wrapper.__call__ dataclasses.replace
     dataclasses.is_dataclass types.SimpleNamespace __build_class__
+    inspect.isfunction inspect.isclass inspect.ismethod
 """)
 _allow("len", lambda call: bool(call.args) and kind_of(call.args[0]) != "set" and (
     module_of(type(call.args[0])) != "collections" or kind_of(call.args[0]) == "dict"

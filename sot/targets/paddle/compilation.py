@@ -57,6 +57,8 @@ class PaddleSot(statements.Listener):
         """The frames of Paddle's own code that SOT simulates. They are never roots."""
         self._iterators: dict[int, int] = {}
         """By id, those that SOT can follow, and how many breaks came before each."""
+        self._stale: dict[int, Any] = {}
+        """By id, the shapes and dict views from before a graph began: plain objects to SOT."""
         self._examined: set[int] = set()
         self._follow_ups: dict[int, Ledger] = {}
         """By the id of their event, the breaks that another has just brought about."""
@@ -69,6 +71,9 @@ class PaddleSot(statements.Listener):
     def describe(self) -> Compiler:
         version = getattr(sys.modules.get("paddle"), "__version__", None)
         return evolve(super().describe(), version=version) if version else super().describe()
+
+    def finished(self) -> None:
+        self._stale.clear()
 
     def program_for(self, program: Program) -> Program:
         code = program.listing.code
@@ -126,6 +131,8 @@ class PaddleSot(statements.Listener):
 
     def _judge_start(self, frame: Frame) -> None:
         given = frame.locals[: frame.program.named + 2]
+        if self._ledgers[frame].is_root:
+            self._stale |= values.known_only_in_a_graph(given)
         self._judge_as_root(frame, "frame.start", given, whole_frames.start_of(frame))
 
     def _open_ledger(self, frame: Frame) -> Ledger:
@@ -147,18 +154,24 @@ class PaddleSot(statements.Listener):
             outer.callees.setdefault(id(frame.code), ledger)
         return ledger
 
-    def tell(self, frame: Frame, event: str, args: list[Any], scalar: Any = None) -> None:
+    def tell(self, frame: Frame, event: str, args: list[Any], scalar: Any = None) -> Rule | None:
         callee = _event(event)
         call = self.event(callee, None, args, None, frame)
         call.scalar = scalar
-        self.host.judge(self.host.target.rules_for(callee), call)
+        return self.host.judge(self.host.target.rules_for(callee), call)
 
     def statement(self, frame: Frame, name: str, args: list[Any]) -> None:
         ledger = self._ledgers.get(frame)
         latent = ledger.latent if ledger and ledger.is_root else None
         if name == "with" and latent and _line_of(latent[1])[1] == frame.line:
             return  # it is why the frame was skipped, and has been reported
-        self.tell(frame, f"statement.{name}", args)
+        if not (self._stale and self._uses_stale(frame, name, args)):
+            self.tell(frame, f"statement.{name}", args)
+
+    def _uses_stale(self, frame: Frame, use: str, args: list[Any]) -> bool:
+        if self._stale.keys().isdisjoint(map(id, args)):
+            return False
+        return self.tell(frame, f"stale.{use}", args) is not None
 
     def iterates(self, frame: Frame, iterable: Any) -> None:
         if frames.loop_ahead(frame) is not None:
@@ -185,6 +198,8 @@ class PaddleSot(statements.Listener):
             return
         if callee.is_python and callee.adapter and "<locals>" in callee.name:
             callee = identify(function, by_code=False)
+        if self._stale and self._uses_stale(frame, callee.name, args):
+            return
         if callee.name in _ITERATOR_MAKERS:
             sources = args[_ITERATOR_MAKERS[callee.name] :]
         elif callee.name == "functools._lru_cache_wrapper.__call__":  # SOT goes past the cache
@@ -211,6 +226,7 @@ class PaddleSot(statements.Listener):
         if ledger.makes_iterator is not None:
             self._iterators[id(result)], ledger.makes_iterator = ledger.makes_iterator, None
         if ledger.has_broken_at(frame.at) and not ledger.lost_to:
+            self._stale |= values.known_only_in_a_graph([result])
             self._judge_as_root(frame, "frame.resume", flow.live_values(frame), (frame.code, 0))
 
     def has_made(self, iterator: Any) -> bool:
@@ -308,6 +324,7 @@ class PaddleSot(statements.Listener):
         part = f"the rest of `{name}`" if ledger.latest else f"`{name}`"
         ledger.latest = frame.at, cost
         if not lost:
+            self._stale |= values.known_only_in_a_graph(self.host.contents(flow.live_values(frame)))
             ledger.ops = 0
             ledger.callees.clear()
             return

@@ -11,7 +11,7 @@ from sot.targets import flow
 from sot.targets.events import Call
 from sot.targets.paddle.frames import Fallback, Shutdown
 from sot.targets.paddle.values import can_iterate, first_is_not, kind_of, special_method
-from sot.targets.rules import Rule
+from sot.targets.rules import Rule, under
 
 _SAFE_TO_TEST = ("list", "tuple", "dict", "range", "scalar", "unknown")
 
@@ -39,6 +39,20 @@ def _lacks_the_key(call: Call) -> bool:
 def _searches_an_iterator(call: Call) -> bool:
     container = call.args[0]
     return kind_of(container) == "view" or bool(special_method(call, container, "__next__"))
+
+
+def _on_stale(kind: type[Rule] = Rule, /, **fields: Any) -> Rule:
+    return kind(
+        message="`{source}` uses a shape or dict view from before this graph began, which Paddle "
+        "SOT cannot look into",
+        help="make a list of it where it is read, or read it again after the break",
+        **fields,
+    )
+
+
+def _given_a_shape(body: str) -> dict[str, str]:
+    source = f"def f(x, shape):\n    {body}\n\ndef main(x):\n    return f(x, {{}})"
+    return {"before": source.format("x.shape"), "after": source.format("list(x.shape)")}
 
 
 def _gives_up(**fields: Any) -> Rule:
@@ -163,6 +177,33 @@ RULES = (
         "    x = x + x[row, column]\nreturn x",
         after="for row in range(2):\n    for column in range(2):\n"
         "        x = x + x[row, column]\nreturn x",
+    ),
+    _on_stale(
+        Fallback,
+        name="write-to-outside-shape",
+        reason=reasons.UnsupportedOperationBreak,
+        on="stale.operator.setitem",
+        **_given_a_shape("shape[0] = -1\n    return x.reshape(shape)"),
+    ),
+    _on_stale(
+        name="shape-from-outside",
+        reason=reasons.BuiltinFunctionBreak,
+        on="stale.operator.* stale.list.* stale.math.* "
+        + under("stale", "len list tuple sum min max reversed spread test"),
+        when=lambda call: call.name != "contains",
+        **_given_a_shape("return x / shape[0]"),
+    ),
+    _on_stale(
+        name="loop-over-outside-shape",
+        reason=reasons.UnsupportedIteratorBreak,
+        on=under("stale", "iterate zip enumerate"),
+        **_given_a_shape("for size in shape:\n        x = x / size\n    return x"),
+    ),
+    _on_stale(
+        name="unpack-outside-shape",
+        reason=reasons.UnsupportedOperationBreak,
+        on=under("stale", "unpack unpack-rest star-arguments"),
+        **_given_a_shape("rows, columns = shape\n    return x / rows"),
     ),
     Rule(
         name="search-in-view",

@@ -36,12 +36,6 @@ def _is_unsupported_function(call: Call) -> bool:
     return not (_is_ufunc(call) or call.name in _FINE or is_scalar_type or is_method)
 
 
-def _is_taken_apart(call: Call) -> bool:
-    if call.name == "getitem":
-        return "ndarray" in kinds(call) and kinds(call)[0] in ("ndarray", "tensor")
-    return _on_ndarray(call)
-
-
 RULES = (
     Rule(
         name="numpy-array-and-number",
@@ -79,7 +73,7 @@ RULES = (
         reason=reasons.UnsupportedOperationBreak,
         on="attribute.* call.operator.getitem call.isinstance call.paddle.Tensor "
         + under("statement", "iterate unpack"),
-        when=_is_taken_apart,
+        when=_on_ndarray,
         message="Paddle SOT cannot look into the NumPy array in `{source}`",
         help=_CONVERT_FIRST,
         before=_TABLE + "return x[:, :2] * paddle.to_tensor(TABLE[:2])",

@@ -49,7 +49,8 @@ def _has_tensor_for_a_constant(call: Call) -> bool:
     named = [
         value for name, value in (call.kwargs or {}).items() if name not in ("x", "input", "out")
     ]
-    return holds_tensor(call, [*call.args[call.name != "randperm" :], *named])
+    given = call.args[:2] if call.name.startswith("rand") else call.args[1:]
+    return holds_tensor(call, [*given, *named])
 
 
 def _is_traced_anyway(call: Call) -> bool:
@@ -154,7 +155,7 @@ RULES = (
             _LAYER,
             "parameters named_parameters children named_children sublayers named_sublayers buffers "
             "named_buffers state_dict set_state_dict train eval clear_gradients apply to "
-            "create_parameter",
+            "create_parameter astype register_forward_pre_hook register_forward_post_hook",
         ),
         message="Paddle SOT cannot trace `{source}`",
         help="call it once outside, and keep the result in a list",
@@ -219,7 +220,7 @@ RULES = (
             "softmax log_softmax",
         )
         + " "
-        + under("call.paddle", "tril triu transpose flip randperm"),
+        + under("call.paddle", "tril triu transpose flip randperm randint"),
         when=_has_tensor_for_a_constant,
         message="in a static graph, `{callee}` takes a Python number where it is given a tensor",
         help="pass a Python number, or write the op out with tensors",
@@ -256,7 +257,7 @@ RULES = (
             "call.paddle",
             "base.libpaddle.* nn.utils.* framework.io.* distributed.fleet.recompute.* "
             "distributed.fleet.utils.recompute distribution.* autograd.backward_mode.* "
-            "sparse.* metric.metrics.Accuracy.update "
+            "sparse.* text.viterbi_decode.viterbi_decode metric.metrics.Accuracy.update "
             "framework.random.get_rng_state framework.random.set_rng_state",
         ),
         when=lambda call: not _is_traced_anyway(call),

@@ -14,7 +14,11 @@ from sot.targets.paddle.frames import Fallback, Shutdown
 from sot.targets.paddle.values import holds_tensor, is_record
 from sot.targets.rules import Rule, under
 
-_TAKE_TENSORS = ("paddle.nn", "paddle.base", "builtins", "itertools", "collections")
+_TAKE_TENSORS = ("paddle.nn", "paddle.base", "builtins")
+_STATE = (
+    "@dataclasses.dataclass\nclass State:\n    mean: paddle.Tensor\n    steps: int\n\n"
+    "def f(x):\n    "
+)
 
 
 def _puts_tensor_in_object(call: Call) -> bool:
@@ -52,6 +56,16 @@ RULES = (
         "def f(x):\n    return Boxes(x * 2).data + 1",
         after="@dataclasses.dataclass\nclass Boxes:\n    data: paddle.Tensor\n\n"
         "def f(x):\n    return Boxes(x * 2).data + 1",
+    ),
+    Rule(
+        name="dataclass-of-tensors",
+        reason=reasons.DataDependencyOperationBreak,
+        on=under("call.dataclasses", "replace is_dataclass"),
+        when=lambda call: holds_tensor(call, call.args[0]),
+        message="Paddle SOT needs real tensors for `{source}`",
+        help="build the new object from its fields, and test with `isinstance`",
+        before=_STATE + "return dataclasses.replace(State(x * 2, 0), steps=1).mean",
+        after=_STATE + "return State(State(x * 2, 0).mean, 1).mean",
     ),
     Rule(
         name="python-random",

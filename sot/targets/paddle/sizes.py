@@ -28,6 +28,7 @@ _TAKES_A_SHAPE = {
 }
 # The name of the count, and the default axis.
 _TAKES_A_COUNT = {"topk": ("k", -1), "repeat_interleave": ("repeats", 0)}
+_TAKES_A_WIDTH = {"sequence_mask": "maxlen", "one_hot": "num_classes"}
 _KEEPS_A_CHANGED_AXIS = frozenset(words("concat getitem tile pad repeat_interleave"))
 _READERS = ("paddle.Tensor.shape", "paddle.Tensor.size", "len")
 
@@ -64,7 +65,7 @@ def _opened(op: Op, name: str) -> list[int]:
         axis = _argument(op, 2, "axis")
         rank = len(op.outputs[0].shape or ()) or 1
         return [(axis if type(axis) is int else _TAKES_A_COUNT[name][1]) % rank]
-    if name == "sequence_mask" and type(_argument(op, 1, "maxlen")) is not int:
+    if name in _TAKES_A_WIDTH and type(_argument(op, 1, _TAKES_A_WIDTH[name])) is not int:
         return [len(op.outputs[0].shape or ()) - 1]
     if name in _TAKES_A_SHAPE:
         shape = _argument(op, _TAKES_A_SHAPE[name], "shape")

@@ -1,8 +1,9 @@
 """The events that Paddle's rules are on, told before each instruction of the user's code runs.
 
 `call.NAME` is a call or an operator, `attribute.NAME` the reading of an array's attribute,
-`statement.NAME` another construct, and `frame.NAME` what matters only in a frame that SOT
-translates in its own right. A frame gets a copy of its program with these steps added.
+`statement.NAME` another construct, `stale.NAME` either of them on a shape or view from before the
+graph began, and `frame.NAME` what matters only in a frame that SOT translates in its own right.
+A frame gets a copy of its program with these steps added.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from typing import Any
 from sot.errors import reasons
 from sot.targets import patterns
 from sot.targets.events import Call
-from sot.targets.paddle.frames import Fallback
+from sot.targets.paddle.frames import Fallback, Shutdown
 from sot.targets.paddle.values import first_is, holds_tensor, kind_of, kinds
 from sot.targets.rules import Rule, under, words
 
@@ -193,6 +193,28 @@ RULES = (
         before="return x * any([x[0].max() > 0, x[1].max() > 0])",
         after="return x * paddle.stack([x[0].max() > 0, x[1].max() > 0]).any().astype(x.dtype)",
     ),
+    Shutdown(
+        name="search-in-array",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.operator.contains",
+        when=_on_tensor,
+        message="Paddle SOT gives up at `{source}`, a search in a tensor",
+        help="compare and reduce, as in `(x == value).any()`",
+        changes="the result is a tensor",
+        before="return x * (0.0 in x[0])",
+        after="return x * (x[0] == 0.0).any().astype(x.dtype)",
+    ),
+    Rule(
+        name="position-of-array",
+        reason=reasons.BuiltinFunctionBreak,
+        on=under("call.list call.tuple", "index count"),
+        when=lambda call: kinds(call)[1:] == ["tensor"] and call.args[0][0] is not call.args[1],
+        message="`{source}` compares tensors in Python",
+        help="stack the items, and compare them all at once",
+        changes="the result is a tensor",
+        before="return x * [x[0].max(), x[1].max()].count(x.max())",
+        after="return x * (x[:2].max(1) == x.max()).astype(x.dtype).sum()",
+    ),
     Rule(
         name="array-as-list-index",
         reason=reasons.BuiltinFunctionBreak,
@@ -220,7 +242,7 @@ RULES = (
     Rule(
         name="loop-over-dynamic-size",
         reason=reasons.DataDependencyDynamicShapeBreak,
-        on="statement.iterate call.zip call.enumerate",
+        on="statement.iterate statement.unpack call.zip call.enumerate",
         when=lambda call: any(0 in call.compilation.sizes.axes_of(value) for value in call.args),
         message="how many rounds this loop has is not known until the graph runs",
         help="work on the whole tensor, or loop over a fixed range with a mask",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -40,6 +41,7 @@ _BY_BASE = {
     ("sot", "Unknown"): "unknown",
     ("builtins", "tuple"): "tuple",
 }
+_MAX_ITEMS = 64
 NUMBERS = frozenset(("constant", "scalar", "unknown"))
 SEQUENCES = frozenset(("list", "tuple", "unknown"))
 CONTAINERS = SEQUENCES | {"dict", "range"}
@@ -61,6 +63,19 @@ def kind_of(value: Any) -> str:
     return "enum" if issubclass(cls, Enum) else "record" if is_record(cls) else "object"
 
 
+def known_only_in_a_graph(values: Iterable[Any], nesting: int = 2) -> dict[int, Any]:
+    """By id, the shapes and dict views among these, of which SOT has no model as inputs."""
+    found: dict[int, Any] = {}
+    for value in islice(values, _MAX_ITEMS):
+        cls = type(value)
+        if cls is list or cls is tuple or cls is dict:
+            parts = value.values() if cls is dict else value
+            found |= known_only_in_a_graph(parts, nesting - 1) if nesting else {}
+        elif kind_of(value) in ("list", "view"):
+            found[id(value)] = value
+    return found
+
+
 def is_record(cls: type) -> bool:
     return any("__dataclass_fields__" in vars(base) for base in mro_of(cls))
 
@@ -79,6 +94,8 @@ def first_is_not(*allowed: str) -> Callable[[Call], bool]:
 
 def holds_tensor(call: Call, value: Any) -> bool:
     value = call.compilation.host.contents(value)
+    if kind_of(value) == "record":
+        value = call.compilation.host.contents(getattr(value, "__dict__", {}))
     parts = list(value.values()) if type(value) is dict else value
     return any(call.library(array) == "paddle" for array in call.arrays_in(parts, 3))
 
