@@ -666,3 +666,374 @@ def case_float_method_on_argument():
         return x**power * whole
 
     return fn, (jnp.ones(2), 2.0)
+
+
+# Longer programs, in which a value meets a break or passes through other code
+
+
+def case_train_state_logs_every_tenth_step():
+    class State(typing.NamedTuple):
+        step: int
+        weights: jax.Array
+
+    def fn(state, x):
+        grads = jax.grad(lambda w: jnp.sum((x @ w) ** 2))(state.weights)
+        state = state._replace(step=state.step + 1, weights=state.weights - 0.1 * grads)
+        if state.step % 10 == 0:  # break: DataDependencyControlFlowBreak
+            print("step", state.step)
+        return state
+
+    return fn, (State(0, jnp.ones(2)), jnp.ones((3, 2)))
+
+
+def case_cache_object_tracks_length():
+    class Cache:
+        def __init__(self, keys, length):
+            self.keys, self.length = keys, length
+
+        def append(self, key):
+            self.keys = self.keys.at[self.length].set(key)
+            self.length += 1
+
+        def filled(self):
+            return self.keys[: self.length]  # break: DataDependencyDynamicShapeBreak
+
+    def fn(keys, length, key):
+        cache = Cache(keys, length)
+        cache.append(key)
+        return cache.filled()
+
+    return fn, (jnp.zeros((4, 2)), 1, jnp.ones(2))
+
+
+def case_options_forwarded_as_keywords():
+    def pool(x, *, window=2, **_):
+        return x.reshape(-1, window).mean(1)  # break: DataDependencyDynamicShapeBreak
+
+    def fn(x, options):
+        return pool(x, **{**options, "name": "pool"})
+
+    return fn, (jnp.ones(4), {"window": 2})
+
+
+def case_default_keyword_stays_static():
+    def pool(x, *, window=2, scale=1.0):
+        return x.reshape(-1, window).mean(1) * scale
+
+    def fn(x, options):
+        return pool(x, **options)
+
+    return fn, (jnp.ones(4), {"scale": 2})
+
+
+def case_layer_sizes_zipped():
+    def fn(key, sizes):
+        keys = jax.random.split(key, len(sizes) - 1)
+        return [jax.random.normal(k, (m, n)) for k, m, n in zip(keys, sizes, sizes[1:])]  # break: DataDependencyDynamicShapeBreak
+
+    return fn, (jax.random.key(0), [2, 3, 1])
+
+
+def case_last_layer_skips_activation():
+    def fn(layers, x):
+        for index, (name, layer) in enumerate(sorted(layers.items())):
+            x = x @ layer["w"] + layer.get("b", 0)
+            if index < len(layers) - 1 and not name.endswith("out"):
+                x = jax.nn.relu(x)
+        return x
+
+    return fn, ({"a": {"w": jnp.eye(2), "b": 1}, "b": {"w": jnp.eye(2)}}, jnp.ones(2))
+
+
+def case_dropout_skipped_at_rate_zero():
+    def dropout(key, x, rate):
+        if rate == 0.0:  # break: DataDependencyControlFlowBreak
+            return x
+        return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+
+    def fn(key, x, rate):
+        return jax.vmap(functools.partial(dropout, rate=rate))(jax.random.split(key, 2), x)
+
+    return fn, (jax.random.key(0), jnp.ones((2, 3)), 0.1)
+
+
+def case_metropolis_step_in_scan():
+    def fn(key, start, width):
+        def step(x, key):
+            a, b = jax.random.split(key)
+            proposal = x + width * jax.random.normal(a)
+            accept = jnp.log(jax.random.uniform(b)) < (x**2 - proposal**2) / 2
+            return lax.select(accept, proposal, x), accept
+
+        return lax.scan(step, start, jax.random.split(key, 4))
+
+    return fn, (jax.random.key(0), jnp.zeros(()), 0.5)
+
+
+def case_line_search_in_python():
+    def fn(x):
+        loss = lambda v: jnp.sum(v**2)
+        value, grad = jax.value_and_grad(loss)(x)
+        sizes = (0.5**k for k in range(4))
+        size = next(s for s in sizes if loss(x - s * grad) < value)  # break: DataDependencyControlFlowBreak
+        return x - size * grad
+
+    return fn, (jnp.ones(2),)
+
+
+def case_steps_from_horizon():
+    def fn(y, horizon, dt):
+        for _ in range(int(horizon / dt)):  # break: DataDependencyOperationBreak
+            y = y - dt * y
+        return y
+
+    return fn, (jnp.ones(2), 1.0, 0.5)
+
+
+def case_patches_from_static_shape():
+    def fn(tokens):
+        side = math.isqrt(tokens.shape[0])
+        rates = np.linspace(0, 0.1, side)
+        rows = tokens.reshape(side, side)
+        return jnp.stack([row * (1 - r) if r > 0 else row for row, r in zip(rows, rates)])
+
+    return fn, (jnp.ones(4),)
+
+
+def case_drop_rates_from_jnp_linspace():
+    def fn(x):
+        for rate in jnp.linspace(0, 0.1, 2):
+            x = x * (1 - rate) if rate > 0 else x  # break: DataDependencyControlFlowBreak
+        return x
+
+    return fn, (jnp.ones(4),)
+
+
+def case_closed_over_schedule_indexed():
+    betas = jnp.linspace(0.1, 0.2, 4)
+
+    def fn(x):
+        return x * math.sqrt(1 - betas[0])  # break: DataDependencyOperationBreak
+
+    return fn, (jnp.ones(2),)
+
+
+def case_closed_over_array_iterated():
+    widths = jnp.array([1, 2])
+
+    def fn(x):
+        return [x[:width] for width in widths]  # break: DataDependencyDynamicShapeBreak
+
+    return fn, (jnp.ones(3),)
+
+
+def case_closed_over_array_listed():
+    widths = jnp.array([1, 2])
+
+    def fn(x):
+        return [x[:width] for width in widths.tolist()]
+
+    return fn, (jnp.ones(3),)
+
+
+def case_metrics_averaged_with_numpy():
+    def fn(batches):
+        history = collections.defaultdict(list)
+        for batch in batches:
+            history["loss"].append(batch.mean())
+        return {name: np.mean(values) for name, values in history.items()}  # break: DataDependencyOperationBreak
+
+    return fn, ([jnp.ones(2), jnp.ones(2)],)
+
+
+def case_config_validated_in_post_init():
+    @dataclasses.dataclass
+    class Sampling:
+        temperature: float
+
+        def __post_init__(self):
+            if self.temperature <= 0:  # break: DataDependencyControlFlowBreak
+                raise ValueError("temperature must be positive")
+
+    def fn(logits, temperature):
+        return logits / Sampling(temperature).temperature
+
+    return fn, (jnp.ones(3), 0.7)
+
+
+def case_rate_set_with_setattr():
+    class Options:
+        def __init__(self, **values):
+            for name, value in values.items():
+                setattr(self, name, value)
+
+    def fn(x, k):
+        return lax.top_k(x, Options(k=k).k)  # break: DataDependencyControlFlowBreak
+
+    return fn, (jnp.ones(3), 2)
+
+
+def case_options_copied_into_instance_dict():
+    class Options:
+        def __init__(self, **values):
+            self.__dict__.update(values)
+
+    def fn(x, k):
+        return jnp.sort(x)[-Options(k=k).k :]  # break: DataDependencyDynamicShapeBreak
+
+    return fn, (jnp.ones(3), 2)
+
+
+def case_sizes_converted_with_map():
+    def fn(image, size):
+        height, width = map(int, size)  # break: DataDependencyOperationBreak
+        return image[:height, :width]
+
+    return fn, (jnp.ones((3, 3)), (2, 2))
+
+
+def case_partial_carries_a_size():
+    def crop(size, x):
+        return x[:size]  # break: DataDependencyDynamicShapeBreak
+
+    def fn(transform, x):
+        return transform(x) * 2
+
+    return fn, (jax.tree_util.Partial(crop, 2), jnp.ones(3))
+
+
+def case_inner_jit_with_static_shape():
+    @functools.partial(jax.jit, static_argnames="length")
+    def positions(start, length):
+        return start + jnp.arange(length)
+
+    def fn(x, start):
+        return x + positions(start, length=x.shape[0])
+
+    return fn, (jnp.ones(3), 2)
+
+
+def case_positions_from_traced_start():
+    def fn(x, start):
+        return x + jnp.arange(start, start + x.shape[0])  # break: DataDependencyDynamicShapeBreak
+
+    return fn, (jnp.ones(3), 2)
+
+
+def case_nucleus_cutoff_by_searchsorted():
+    def fn(logits, p):
+        ordered = jnp.sort(logits)[::-1]
+        cutoff = ordered[jnp.searchsorted(jnp.cumsum(jax.nn.softmax(ordered)), p)]
+        return jnp.where(logits < cutoff, -jnp.inf, logits)
+
+    return fn, (jnp.arange(4.0), 0.9)
+
+
+def case_environment_reset_with_tree_select():
+    def fn(state, fresh, done):
+        pick = lambda new, old: jnp.where(done, new, old)
+        state = jax.tree.map(pick, fresh, state)
+        return state, state["time"] >= 10
+
+    return fn, ({"time": 3, "x": jnp.ones(2)}, {"time": 0, "x": jnp.zeros(2)}, False)
+
+
+def case_custom_jvp_with_flag():
+    @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+    def quantize(x, signed):
+        return jnp.round(x) if signed else jnp.round(jnp.abs(x))
+
+    quantize.defjvp(lambda signed, primals, tangents: (quantize(*primals, signed), tangents[0]))
+
+    def fn(x):
+        return jax.grad(lambda v: quantize(v, True).sum())(x)
+
+    return fn, (jnp.ones(2),)
+
+
+def case_example_library_optimizer():
+    from jax.example_libraries import optimizers
+
+    init, update, weights_of = optimizers.momentum(0.1, 0.9)
+
+    def fn(step, state):
+        grads = jax.grad(lambda w: jnp.sum(w**2))(weights_of(state))
+        return update(step, grads, state)
+
+    return fn, (0, init(jnp.ones(2)))
+
+
+def case_example_library_network():
+    from jax.example_libraries import stax
+
+    init, apply = stax.serial(stax.Dense(3), stax.Relu, stax.Dense(1))
+
+    def fn(weights, x):
+        out = apply(weights, x)
+        return out if out.sum() > 0 else -out  # break: DataDependencyControlFlowBreak
+
+    return fn, (init(jax.random.key(0), (-1, 2))[1], jnp.ones((1, 2)))
+
+
+def case_initializer_called_in_function():
+    def fn(key, x):
+        weight = jax.nn.initializers.glorot_uniform()(key, (x.shape[-1], 2))
+        return x @ weight
+
+    return fn, (jax.random.key(0), jnp.ones((1, 3)))
+
+
+def case_sharding_constraint_on_one_device():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("data",))
+
+    def fn(x):
+        rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+        return lax.with_sharding_constraint(x * 2, rows).sum()
+
+    return fn, (jnp.ones((2, 2)),)
+
+
+# Variations on what the cases above showed
+
+
+def case_static_and_traced_flag_in_partial():
+    def apply(train, scale, x):
+        return x * scale if train else x
+
+    def fn(x, scale):
+        return functools.partial(apply, True)(scale, x)
+
+    return fn, (jnp.ones(2), True)
+
+
+def case_depths_zipped_with_equal_weights():
+    def fn(x, weights):
+        for depth, weight in zip(range(1, 3), weights):
+            x = x * weight if depth > 1 else x
+        return x
+
+    return fn, (jnp.ones(2), [1, 2])
+
+
+def case_dataclass_built_from_keywords():
+    @dataclasses.dataclass
+    class Window:
+        size: int
+
+    def fn(x, options):
+        return x[: Window(**options).size]  # break: DataDependencyDynamicShapeBreak
+
+    return fn, (jnp.ones(3), {"size": 2})
+
+
+def case_forward_rule_calls_the_function():
+    @jax.custom_vjp
+    def double(x):
+        return x * 2
+
+    double.defvjp(lambda x: (double(x), None), lambda _, g: (g,))
+
+    def fn(x):
+        return jax.grad(lambda v: double(v).sum())(x)
+
+    return fn, (jnp.ones(3),)

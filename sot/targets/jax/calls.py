@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -20,7 +20,7 @@ from sot.errors.exceptions import FallbackError
 from sot.simulator import Frame, Keywords, Route, Thrown, this_thread
 from sot.simulator.native import run_native, run_plain
 from sot.targets.jax import arrays as rules
-from sot.targets.jax.numbers import Marked, Sources, begin_marked, joined, parts_of
+from sot.targets.jax.numbers import Marked, Operand, Sources, begin_marked, joined, parts_of
 from sot.targets.jax.tracers import tracers_in
 
 if TYPE_CHECKING:
@@ -32,6 +32,9 @@ _METADATA = frozenset(
     """.split()  # noqa: SIM905
 )
 _PLUMBING = ("jax.tree.", "jax.tree_util.", "jax.ShapeDtypeStruct.", "jax.numpy._IndexUpdate")
+_COMPOSITES = ("jax.ravel_pytree", "jax.example_libraries.")
+"""They have no effects, but are no ops: they take or return pytrees and functions."""
+_PLACING = ("with_sharding_constraint", "device_put")  # `explain` knows no devices
 _DEFINITIONS = ("__init__", "__new__", "__setattr__", "defvjp", "defjvp", "defjvps")
 _NAMING = "ExtendNameStackContextManager.__call__.<locals>."  # `named_scope` as a decorator
 _SCAN_STATICS = {3: "length", 4: "reverse", 5: "unroll"}
@@ -47,6 +50,8 @@ class _Handed(NamedTuple):
     sources: Sources
     traces: bool
     """Whether it calls the body with tracers of its own."""
+    given: Sequence[Operand] = ()
+    """Its positional arguments."""
 
 
 def _named(name: str) -> Callee:
@@ -73,6 +78,8 @@ class Calls:
         self._handed: list[_Handed] = []
         self._reversing: list[Frame] = []
         """The frames that are waiting for a reverse-mode derivative."""
+        self._in_rules: list[int] = []
+        """The ids of the functions whose custom derivatives are being examined."""
 
     def clear(self) -> None:
         self._bodies.clear()
@@ -118,7 +125,9 @@ class Calls:
     def _member(self, frame: Frame, name: str, function: Any, args: Any, kwargs: Keywords) -> Any:
         if name in _METADATA:
             return run_plain(frame, function, args, kwargs)
-        function = function if frame.machine.writes_directly else functions.member(name)
+        if not frame.machine.writes_directly:
+            name, args = ("copy", args[:1]) if name == "__deepcopy__" else (name, args)
+            function = functions.member(name)
         return self._op(frame, f"jax.Array.{name}", function, args, kwargs)
 
     def _native_method(self, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
@@ -145,7 +154,9 @@ class Calls:
                 self.jit.host.safely(frame, self.jit.judge, frame, all, [leaves])
                 return frame.machine.call(frame, all, [leaves])
             return self._plumbing(frame, function, args, kwargs)
-        elif last == "ravel_pytree":  # no op, since it returns a function too
+        elif last in _PLACING and len(args) > 1 and type(args[0]) is standins.StandIn:
+            return args[0]
+        elif name.startswith(_COMPOSITES):
             return self._transform(frame, name, function, args, kwargs)
         elif args and type(args[0]) is FunctionType and "register" not in last:  # like a solver
             args = [self.traced_body(args[0]), *args[1:]]
@@ -157,13 +168,14 @@ class Calls:
     ) -> list[Marked]:
         jit = self.jit
         doing = jit.steps.doing(frame)
-        operands = [*doing.given, *doing.named.values()] if doing else []
+        given = doing.given if doing else []
+        operands = [*given, *doing.named.values()] if doing else []
         numbers = [(value, mark) for value, mark in operands if mark]
         numbers += jit.steps.heap.below([args, kwargs])
         numbers += jit.entry_numbers if frame.parent is None else ()
         arrays = filter(None, map(jit.tracers.of, _arrays([args, kwargs]))) if traces else ()
         sources = [*(tracer.sources for tracer in arrays), *(m.sources for _, m in numbers)]
-        self._handed.append(_Handed(numbers, joined(sources), traces))
+        self._handed.append(_Handed(numbers, joined(sources), traces, given))
         return numbers
 
     def _plumbing(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
@@ -228,9 +240,20 @@ class Calls:
             *_, core = functions.layers(function)
             world.fell_back(frame, core if type(core) is FunctionType else None, why)
             twin = function
-        elif type(function) in functions.CUSTOM and self._reversing:
-            twin = twin if frame.machine.writes_directly else _differentiating(twin)
+        elif self._needs_its_rule_called(frame, function):
+            self._in_rules.append(id(function))
+            try:
+                return self._transform(
+                    frame, "jax.transformed", _differentiating(twin), args, kwargs
+                )
+            finally:
+                self._in_rules.pop()
         return self._transform(frame, "jax.transformed", twin, args, kwargs)
+
+    def _needs_its_rule_called(self, frame: Frame, function: Any) -> bool:
+        """Not again from within the rule, which usually calls the function for its value."""
+        is_custom = type(function) in functions.CUSTOM and id(function) not in self._in_rules
+        return is_custom and bool(self._reversing) and not frame.machine.writes_directly
 
     def _jitted(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         world: Any = frame.machine.world
@@ -290,7 +313,8 @@ class Calls:
     def enter(self, frame: Frame, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Simulate a call that JAX makes."""
         machine, world = frame.machine, cast(Any, frame.machine.world)
-        numbers, sources, traces = self._handed[-1] if self._handed else _Handed([], (), False)
+        handed = self._handed[-1] if self._handed else _Handed([], (), False)
+        numbers, sources, traces, outer = handed
         converts = traces and not machine.writes_directly
         given = args, kwargs
         if converts:
@@ -300,6 +324,8 @@ class Calls:
                 self.jit.tracers.note(array, sources)
         marks = {id(value): mark for value, mark in numbers}
         operands = [(value, marks.get(id(value))) for value in args]
+        if len(outer) == len(args):  # a number that is passed on in its place keeps its own mark
+            operands = [a if a[0] is b[0] else b for a, b in zip(outer, operands, strict=True)]
         named = {name: (value, marks.get(id(value))) for name, value in kwargs.items()}
         with self.jit.steps.calling(frame, function, operands, named) as doing:
             result = machine.finish(begin_marked(frame, function, operands, named))

@@ -17,7 +17,7 @@ from sot.simulator.program import Program
 from sot.targets.compilation import Compilation, Cost, Host, Outcome
 from sot.targets.events import Call
 from sot.targets.jax import arrays, effects, handlers, python
-from sot.targets.jax.numbers import Marked, Operand, begin_marked, joined
+from sot.targets.jax.numbers import ANY, Marked, Operand, begin_marked, joined
 from sot.targets.jax.recompiles import policy
 from sot.targets.jax.steps import Steps, watched
 from sot.targets.jax.tracers import Tracer, Tracers, View, tracers_in
@@ -133,6 +133,9 @@ class Jit(Compilation):
             args, kwargs = world.contents((args, kwargs))
         doing, seen = self.steps.doing(frame), self.tracers.seen
         given, named = (doing.given, doing.named) if doing else ([], {})
+        if given and type(given[-1][0]) in (map, filter):  # it calls a builtin on its items
+            heap, items = self.steps.heap, given[-1][0]
+            given = [(value, heap.get(items, ANY, value)) for value in args]
         # Methods and partial functions put arguments of their own first.
         given = [*[(None, None)] * (len(args) - len(given)), *given[-len(args) :]]
 

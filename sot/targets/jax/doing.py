@@ -55,9 +55,11 @@ class Tracker:
         self._own: set[int] = set()
         """The ids of the cells, containers and instances that this call has made."""
         self._doing: dict[int, Doing] = {}
+        self._made_from: dict[int, tuple[Any, Doing]] = {}
+        """By id, each `zip` and partial function, with the call that made it."""
 
     def clear(self) -> None:
-        for table in (self.heap, self.outside, self._own, self._doing):
+        for table in (self.heap, self.outside, self._own, self._doing, self._made_from):
             table.clear()
 
     def doing(self, frame: Frame) -> Doing | None:
@@ -107,6 +109,14 @@ class Tracker:
         if id(container) in heap.held and id(value) not in heap.held:
             if type(container) is enumerate and type(value) is tuple:
                 heap.put(value, 1, value[1], heap.get(container, ANY, value[1]))
+                if type(value[1]) is tuple and id(value[1]) not in heap.held:
+                    heap.inherit(value[1], container)
+            elif type(value) is tuple and id(container) in self._made_from:
+                sources = self._made_from[id(container)][1].given
+                for index, (part, (source, _)) in enumerate(zip(value, sources, strict=False)):
+                    heap.put(value, index, part, heap.get(source, ANY, part))
+                    if type(part) is tuple and id(part) not in heap.held:
+                        heap.inherit(part, source)
             elif type(key) is slice or (key is ANY and type(value) is tuple):
                 heap.inherit(value, container)
         if key is ANY:

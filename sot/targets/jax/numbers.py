@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Final
 
@@ -149,12 +150,14 @@ _PLAIN = Number(())
 
 
 def parts_of(value: Any) -> Sequence[Any]:
-    """What a container or a dataclass holds, got without running its code."""
+    """What a container, a partial function or a dataclass holds, got without running its code."""
     cls = type(value)
     if issubclass(cls, dict):
         return list(dict.values(value))
     if issubclass(cls, list | tuple):
         return list((list if issubclass(cls, list) else tuple).__iter__(value))
+    if issubclass(cls, partial):
+        return [*value.args, *value.keywords.values()]
     if hasattr(cls, "__dataclass_fields__") and cls.__dictoffset__:
         return list(object.__getattribute__(value, "__dict__").values())
     return ()

@@ -13,7 +13,9 @@ from functools import partial, reduce
 from types import (
     BuiltinFunctionType,
     CellType,
+    FunctionType,
     MethodDescriptorType,
+    MethodType,
     MethodWrapperType,
     ModuleType,
     WrapperDescriptorType,
@@ -28,7 +30,8 @@ from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.marks import Holding, pass_marks, watch
 from sot.simulator.program import HANDLERS, Blocks, Program, Stack, Step
 from sot.targets.jax.doing import Doing, Tracker, mark_at, operands_of
-from sot.targets.jax.numbers import ANY, Marked, Number, Operand, joined
+from sot.targets.jax.numbers import ANY, Marked, Number, Operand, is_number, joined
+from sot.targets.jax.tracers import Tracer
 
 _OPS = {handler: op for op, handler in HANDLERS.items()}
 _TAKERS = frozenset(("get", "pop", "popleft", "setdefault", "next", "getattr", "getitem"))
@@ -37,6 +40,7 @@ _ADDERS = frozenset(("append", "appendleft", "insert", "extend", "update", "setd
 _MOVERS = frozenset(("insert", "pop", "remove", "reverse", "sort"))
 _COMPARERS = (any, all, min, max, sorted)
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
+_REPLACE = Tracer._replace.__code__  # all named tuples share it
 _CONTAINER_MODULES = ("builtins", "collections", "functools", "itertools", "types")
 
 
@@ -84,7 +88,9 @@ class Steps(Tracker):
         doing = frame.parent and self.doing(frame.parent)
         if not doing:
             return
-        if frame.is_entry and doing.given:
+        if id(doing.function) in self._made_from:
+            return self._pass_through_partial(frame, doing)
+        if frame.is_entry and (doing.given or doing.named):
             pass_marks(frame, doing.given, dict(doing.named))
         if issubclass(type(doing.function), partial):
             holders = [doing.function]
@@ -102,6 +108,13 @@ class Steps(Tracker):
                     self.heap.inherit(value, holder)
             if marks:
                 watch(frame).put(~slot, value, marks[0])
+
+    def _pass_through_partial(self, frame: Frame, doing: Doing) -> None:
+        """By position and name, since a traced number may equal a constant one beside it."""
+        _, making = self._made_from[id(doing.function)]
+        if frame.watch is not None:
+            frame.watch.marks.clear()
+        pass_marks(frame, [*making.given[1:], *doing.given], {**making.named, **doing.named})
 
     def hand_back(self, frame: Frame, stack: Stack, _: Any) -> None:
         if frame.watch is not None and frame.is_entry and frame.parent is not None:
@@ -153,7 +166,11 @@ class Steps(Tracker):
             self.jit.judge(frame, getattr, [owner, name])
 
     def got_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
-        self._took(frame, self._end(frame).given[0][0], name)
+        owner = self._end(frame).given[0][0]
+        self._took(frame, owner, name)
+        if self.heap.held and is_number(stack[-1]) and id(owner) not in self.heap.held:
+            namespace = frame.machine.kind(type(owner)).instance_dict(owner)
+            mark_at(frame, 1, self.heap.get(namespace, name, stack[-1]))
 
     def set_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
         value, (owner, _) = operands_of(frame, 2)
@@ -302,11 +319,18 @@ class Steps(Tracker):
         if type(function) in _BOUND and type(function.__self__) is not ModuleType:
             given = [(function.__self__, None), *given]
         elif not _is_builtin(function):
+            if type(function) is MethodType:
+                given = [(function.__self__, None)]
+                function = function.__func__
+            if type(function) is FunctionType and function.__code__ is _REPLACE:
+                self._replaced(given[0][0], doing.named, result)
             return
         operands = [*given, *doing.named.values()]
         if doing.broke or not operands:
             return
         name, first = getattr(function, "__name__", ""), operands[0][0]
+        if (function is zip and heap.held) or (function is partial and type(first) is FunctionType):
+            self._made_from[id(result)] = result, doing
         if name in _SETTERS and len(given) == 3:
             heap.put(first, given[1][0], *given[2])
         elif name in _ADDERS:
@@ -326,8 +350,18 @@ class Steps(Tracker):
             heap.copy(operands[-1][0], result)
         elif id(type(result)) not in SCALARS and not self.jit.host.arrays.adapter_of(result):
             heap.share(result, self._numbers_in(operands, doing))
+        if function is dict or name == "update":
+            for key, operand in doing.named.items():
+                heap.put(result if function is dict else first, key, *operand)
         if name in _MOVERS and type(first) is list:
             heap.shuffled(first)
+
+    def _replaced(self, old: Any, changes: dict[str, Operand], new: Any) -> None:
+        """A named tuple's `_replace` takes the new values through native code."""
+        for index, (field, value) in enumerate(zip(new._fields, new, strict=True)):
+            mark = changes[field][1] if field in changes else self.heap.get(old, field, value)
+            self.heap.put(new, index, value, mark)
+            self.heap.put(new, field, value, mark)
 
     def _numbers_in(self, operands: list[Operand], doing: Doing) -> list[Marked]:
         held = (entry for value, _ in operands for entry in self.heap.within(value))
