@@ -9,9 +9,11 @@ import dataclasses
 import enum
 import functools
 import itertools
+import logging
 import math
 import operator
 import os
+import random
 import time
 import types
 import warnings
@@ -773,3 +775,431 @@ def case_weight_normalised_convolution():
             return paddle.tanh(self.conv(x))  # break: BuiltinFunctionBreak
 
     return Vocoder(), (paddle.ones([1, 2, 5]),)
+
+
+# Longer programs, in which a value meets a break or passes through other code
+
+
+def case_shape_kept_across_mask_test():
+    def fn(x, mask):
+        shape = x.shape
+        x = x.reshape([-1, shape[-1]])
+        if mask is not None:  # break: DataDependencyControlFlowBreak
+            x = x * mask
+        return x.reshape([shape[0], -1])  # break: BuiltinFunctionBreak
+
+    return fn, (paddle.ones([2, 3, 4]), paddle.ones([4]))
+
+
+def case_shape_stored_at_construction():
+    class Scale(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.weight = self.create_parameter([2, 3])
+            self.weight_shape = self.weight.shape
+
+        def forward(self, x):
+            return x.reshape([-1, self.weight_shape[1]]) * self.weight  # break: BuiltinFunctionBreak
+
+    return Scale(), (paddle.ones([6]),)
+
+
+def case_blocks_with_optional_mask():
+    class Block(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.proj = nn.Linear(3, 3)
+
+        def forward(self, x, mask=None):
+            scores = self.proj(x)
+            if mask is not None:  # break: DataDependencyControlFlowBreak
+                scores = scores + mask
+            return F.softmax(scores)
+
+    class Stack(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.LayerList([Block(), Block()])
+
+        def forward(self, x, mask):
+            for block in self.blocks:
+                x = block(x, mask=mask)
+            return x / float(x.sum())
+
+    return Stack(), (paddle.ones([2, 3]), paddle.zeros([3]))
+
+
+def case_labels_default_to_none():
+    class Classifier(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.head, self.loss = nn.Linear(3, 2), nn.CrossEntropyLoss()
+
+        def forward(self, x, labels=None):
+            logits = self.head(x)
+            loss = None
+            if labels is not None:  # break: DataDependencyControlFlowBreak
+                loss = self.loss(logits, labels)
+            return (loss, logits) if loss is not None else (logits,)  # break: DataDependencyControlFlowBreak
+
+    return Classifier(), (paddle.ones([2, 3]), paddle.to_tensor([0, 1]))
+
+
+def case_present_outputs_filtered():
+    def fn(hidden, cache):
+        return tuple(v for v in [hidden * 2, cache] if v is not None)  # break: BuiltinFunctionBreak
+
+    return fn, (paddle.ones([2]), None)
+
+
+def case_both_inputs_checked():
+    def fn(ids, embeds):
+        if (ids is None) == (embeds is None):
+            raise ValueError("give one of ids and embeds")
+        return F.one_hot(ids, 3) if embeds is None else embeds
+
+    return fn, (paddle.to_tensor([0, 2]), None)
+
+
+def case_greedy_decoding_loop():
+    def fn(table, token):
+        out = [token]
+        while len(out) < 4:
+            token = table[token].argmax(-1)
+            out.append(token)
+            if paddle.all(token == 0):  # break: DataDependencyControlFlowBreak
+                break
+        return paddle.stack(out, 1)
+
+    return fn, (paddle.eye(3), paddle.to_tensor([1, 2]))
+
+
+def case_valid_ratio_masks_width():
+    def fn(weights, ratios):
+        width = weights.shape[-1]
+        for i in range(weights.shape[0]):
+            valid = min(width, math.ceil(width * ratios[i]))
+            if valid < width:
+                weights[i, valid:] = float("-inf")
+        return F.softmax(weights)
+
+    return fn, (paddle.ones([2, 4]), [0.5, 1.0])
+
+
+def case_hard_examples_counted():
+    def fn(loss, positive):
+        count = int(positive.sum())  # break: BuiltinFunctionBreak
+        negatives = min(int((1 - positive).sum()), count * 3)  # break: BuiltinFunctionBreak
+        hardest, _ = paddle.topk((loss * (1 - positive)).flatten(), negatives)
+        return hardest.sum() / (count + negatives + 1e-6)
+
+    return fn, (paddle.ones([4]), paddle.to_tensor([1.0, 0, 0, 0]))
+
+
+def case_predictions_decoded_on_host():
+    def fn(logits):
+        if isinstance(logits, paddle.Tensor):
+            logits = logits.numpy()  # break: DataDependencyOperationBreak
+        best = logits.argmax(axis=1)  # break: UnsupportedOperationBreak
+        return [int(index) for index in best]  # break: UnsupportedOperationBreak
+
+    return fn, (paddle.eye(3),)
+
+
+def case_metrics_dict_of_items():
+    def fn(losses):
+        total = sum(losses.values())
+        logged = {name: value.item() for name, value in losses.items()}  # break: DataDependencyOperationBreak
+        return total * 2, logged
+
+    return fn, ({"a": paddle.ones([]), "b": paddle.ones([])},)
+
+
+def case_image_size_from_tensor():
+    def fn(mask, size):
+        h, w = size[0], size[1]
+        return F.interpolate(mask, size=[h, w], mode="bilinear")
+
+    return fn, (paddle.ones([1, 1, 2, 2]), paddle.to_tensor([4, 4], "int32"))
+
+
+def case_upsampled_to_runtime_shape():
+    def fn(low, high):
+        up = F.interpolate(low, paddle.shape(high)[2:], mode="bilinear")
+        if up.shape[-1] != high.shape[-1]:  # break: DataDependencyDynamicShapeBreak
+            up = up[..., :-1]
+        return up + high
+
+    return fn, (paddle.ones([1, 1, 2, 2]), paddle.ones([1, 1, 4, 4]))
+
+
+def case_zero_keeps_dimension_in_reshape():
+    def fn(x):
+        heads = x.reshape([0, 0, 2, -1]).transpose([0, 2, 1, 3])
+        assert heads.shape[-1] * 2 == x.shape[-1], "width {} is odd".format(x.shape[-1])
+        return heads
+
+    return fn, (paddle.ones([1, 3, 4]),)
+
+
+def case_rotary_table_cached_on_layer():
+    class Rotary(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table = None
+
+        def forward(self, x):
+            if self.table is None or self.table.shape[0] < x.shape[0]:
+                self.table = paddle.arange(x.shape[0], dtype="float32").cos()
+            return x * self.table
+
+    return Rotary(), (paddle.ones([3]),)
+
+
+def case_tokens_sent_to_experts():
+    class Experts(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.experts = nn.LayerList([nn.Linear(2, 2), nn.Linear(2, 2)])
+
+        def forward(self, x, choice):
+            out = paddle.zeros_like(x)
+            for number, expert in enumerate(self.experts):
+                rows = paddle.nonzero(choice == number).flatten()
+                out = paddle.index_add(out, rows, 0, expert(paddle.gather(x, rows)))
+            return out
+
+    return Experts(), (paddle.ones([3, 2]), paddle.to_tensor([0, 1, 1]))
+
+
+def case_decorated_helper():
+    def checked(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs).astype("float32")
+
+        return wrapper
+
+    class Head(nn.Layer):
+        @checked
+        def score(self, x):
+            return x / x.max().item()  # break: DataDependencyOperationBreak
+
+        def forward(self, x):
+            return self.score(x + 1) * 2
+
+    return Head(), (paddle.ones([3]),)
+
+
+def case_static_and_class_methods():
+    class Coder(nn.Layer):
+        STD = (0.1, 0.2)
+
+        @staticmethod
+        def centre(boxes):
+            return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+        @classmethod
+        def scale(cls, x):
+            return x / cls.STD[0]
+
+        def forward(self, boxes):
+            return self.scale(self.centre(boxes))
+
+    return Coder(), (paddle.ones([2, 4]),)
+
+
+def case_levels_sorted_by_name():
+    def fn(features):
+        ordered = [features[name] for name in sorted(features)]  # break: BuiltinFunctionBreak
+        return paddle.concat(ordered) * 2
+
+    return fn, ({"p4": paddle.ones([1]), "p3": paddle.ones([2])},)
+
+
+def case_random_size_for_batch():
+    def fn(images):
+        size = random.choice([2, 4])  # break: UnsupportedRandomAPIBreak
+        images = F.interpolate(images, size=(size, size))
+        return images / 255.0
+
+    return fn, (paddle.ones([1, 1, 3, 3]),)
+
+
+def case_gradient_penalty():
+    def fn(x):
+        score = (x * x).sum()
+        (grad,) = paddle.grad(score, x, create_graph=True)
+        return (grad.norm() - 1) ** 2
+
+    x = paddle.ones([3])
+    x.stop_gradient = False
+    return fn, (x,)
+
+
+def case_momentum_encoder_updated():
+    class Pair(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.query, self.key = nn.Linear(2, 2), nn.Linear(2, 2)
+
+        @paddle.no_grad()
+        def follow(self):
+            for q, k in zip(self.query.parameters(), self.key.parameters()):  # break: BuiltinFunctionBreak
+                paddle.assign(k * 0.9 + q * 0.1, k)
+
+        def forward(self, x):
+            self.follow()
+            return self.query(x) - self.key(x)
+
+    return Pair(), (paddle.ones([1, 2]),)
+
+
+def case_attribute_dict_settings():
+    class Settings(dict):
+        def __getattr__(self, name):
+            if name not in self:
+                raise AttributeError(name)
+            return self[name]
+
+    def fn(x, settings):
+        return x * settings.scale
+
+    return fn, (paddle.ones([2]), Settings(scale=2.0))
+
+
+def case_ordered_features_popped():
+    def fn(features):
+        last = features.pop("out")
+        names = list(features)
+        return last + features[names[0]]
+
+    return fn, (collections.OrderedDict(aux=paddle.ones([2]), out=paddle.ones([2])),)
+
+
+def case_numpy_mask_built_in_call():
+    def fn(scores):
+        n = scores.shape[0]
+        mask = np.triu(np.ones((n, n), "float32"), 1)  # break: BuiltinFunctionBreak
+        return scores - 1e4 * paddle.to_tensor(mask)
+
+    return fn, (paddle.ones([3, 3]),)
+
+
+def case_weights_list_of_numpy_floats():
+    class Blend(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rates = list(np.linspace(0, 0.2, 2))
+
+        def forward(self, x):
+            for rate in self.rates:
+                if rate > 0:
+                    x = x * (1 - rate)
+            return x
+
+    return Blend(), (paddle.ones([3]),)
+
+
+def case_error_for_unknown_mode_not_reached():
+    def fn(x, mode):
+        if mode in {"mean", "avg"}:
+            return x.mean()
+        raise NotImplementedError(f"{mode} with {x.shape}")
+
+    return fn, (paddle.ones([3]), "mean")
+
+
+def case_generator_method_yields_stages():
+    class Trunk(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.stages = nn.LayerList([nn.Linear(2, 2), nn.Linear(2, 2)])
+
+        def walk(self, x):
+            for stage in self.stages:
+                x = stage(x)
+                yield x
+
+        def forward(self, x):
+            return paddle.concat(list(self.walk(x)))
+
+    return Trunk(), (paddle.ones([1, 2]),)
+
+
+def case_tensor_extended_into_list():
+    def fn(x):
+        rows = []
+        rows.extend(x)  # break: BuiltinFunctionBreak
+        rows += [x[0]]
+        return paddle.stack(rows)
+
+    return fn, (paddle.ones([2, 3]),)
+
+
+def case_overflow_clamped_in_half_precision():
+    def fn(hidden):
+        if hidden.dtype == paddle.float16 and paddle.isinf(hidden).any():
+            hidden = hidden.clip(-6e4, 6e4)
+        return hidden * (hidden.shape[-1] ** -0.5)
+
+    return fn, (paddle.ones([2, 4]),)
+
+
+def case_sequence_mask_from_longest():
+    def fn(x, lengths):
+        steps = paddle.arange(lengths.max())
+        mask = steps.unsqueeze(0) < lengths.unsqueeze(1)
+        batch, longest = mask.shape
+        return x[:, :longest] * mask.astype(x.dtype)
+
+    return fn, (paddle.ones([2, 4]), paddle.to_tensor([2, 3]))
+
+
+def case_chunks_over_selected_rows():
+    def fn(x, keep):
+        rows = x[keep]
+        parts = []
+        for start in range(0, x.shape[0], 2):
+            parts.append(rows[start : start + 2].sum())
+        return paddle.add_n(parts)
+
+    return fn, (paddle.ones([4, 2]), paddle.to_tensor([True, True, True, False]))
+
+
+# Variations on what the cases above showed
+
+
+LOG = logging.getLogger("applied")
+
+
+def case_debug_message_below_the_level():
+    def fn(x):
+        LOG.debug("input %s", x.shape)
+        return F.gelu(x)
+
+    return fn, (paddle.ones([3]),)
+
+
+def case_progress_text_from_format_method():
+    def fn(x, step):
+        return x * 2, "step {:04d}".format(step)  # break: UnsupportedOperationBreak
+
+    return fn, (paddle.ones([3]), 7)
+
+
+def case_method_of_dict_subclass():
+    class Settings(dict):
+        pass
+
+    def fn(x, settings):
+        return x * settings.get("scale", 1.0)  # break: BuiltinFunctionBreak
+
+    return fn, (paddle.ones([2]), Settings(scale=2.0))
+
+
+def case_rows_picked_by_numpy_index():
+    def fn(x, order):
+        return x[order] * 2
+
+    return fn, (paddle.ones([3, 2]), np.array([2, 0]))

@@ -1468,3 +1468,614 @@ def case_fill_value_and_padding_from_tensors():
         return F.pad(torch.cat([x, filler]), (0, length - x.size(0)))  # break: DataDependencyOperationBreak
 
     return pad, (torch.randn(3), torch.tensor(6))
+
+
+# Longer programs, in which a value meets a break or passes through other code
+
+
+def case_euler_sampler_over_sigmas():
+    net = nn.Linear(3, 3)
+
+    def sample(x, sigmas):
+        for sigma, following in zip(sigmas[:-1], sigmas[1:]):
+            slope = (x - net(x)) / sigma
+            x = x + slope * (following - sigma)
+        return x
+
+    return sample, (torch.randn(2, 3), torch.tensor([1.0, 0.5, 0.1]))
+
+
+def case_sampler_looks_up_each_timestep():
+    class Scheduler:
+        def __init__(self):
+            self.timesteps = torch.tensor([4, 2, 0])
+            self.alphas = torch.linspace(0.9, 0.1, 5)
+
+        def step(self, x, t):
+            alpha = self.alphas[t]  # break: DataDependencyOperationBreak
+            previous = self.alphas[t - 2] if t >= 2 else torch.tensor(1.0)  # break: DataDependencyControlFlowBreak
+            return x * (previous / alpha).sqrt()
+
+    scheduler = Scheduler()
+
+    def sample(x):
+        for t in scheduler.timesteps:
+            x = scheduler.step(x, t)
+        return x
+
+    return sample, (torch.randn(2, 3),)
+
+
+def case_guidance_batch_from_scalar_timestep():
+    def guide(x, t, scale):
+        if not torch.is_tensor(t):
+            t = torch.tensor([t], device=x.device)
+        elif t.ndim == 0:
+            t = t[None]
+        plain, prompted = (torch.cat([x] * 2) * t.expand(2 * len(x))[:, None]).chunk(2)
+        return torch.lerp(plain, prompted, scale)
+
+    return guide, (torch.randn(2, 3), torch.tensor(3), 7.5)
+
+
+def case_per_class_boxes():
+    def keep_best(boxes, scores):
+        return boxes[scores.argmax()]  # break: DataDependencyOperationBreak
+
+    def detect(boxes, scores, labels):
+        out = {}
+        for label in labels.unique().tolist():  # break: DataDependencyDynamicShapeBreak
+            chosen = labels == label
+            out[label] = keep_best(boxes[chosen], scores[chosen])  # break: DataDependencyDynamicShapeBreak
+        return out
+
+    return detect, (torch.rand(4, 4), torch.rand(4), torch.tensor([0, 1, 1, 0]))
+
+
+def case_matcher_on_host():
+    def greedy(cost):
+        rows = np.arange(len(cost))
+        return rows, cost.argmin(1)
+
+    def loss(pred, target):
+        with torch.no_grad():
+            cost = torch.cdist(pred, target, p=1).cpu().numpy()
+        rows, columns = (torch.as_tensor(index, dtype=torch.int64) for index in greedy(cost))
+        return F.l1_loss(pred[rows], target[columns])
+
+    return loss, (torch.rand(3, 4), torch.rand(2, 4))
+
+
+def case_hard_negative_mining():
+    def loss(losses, positive):
+        count = positive.long().sum(dim=1, keepdim=True)
+        rank = losses.masked_fill(positive, 0).argsort(1, descending=True).argsort(1)
+        negative = rank < torch.clamp(3 * count, max=positive.size(1) - 1)
+        total = losses[positive | negative].sum()  # break: DataDependencyDynamicShapeBreak
+        return total / max(count.sum().item(), 1)  # break: DataDependencyOperationBreak
+
+    return loss, (torch.rand(2, 5), torch.eye(2, 5, dtype=torch.bool))
+
+
+def case_ppo_early_stop_on_kl():
+    def update(new, old, advantage):
+        ratio = (new - old).exp()
+        loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+        stats = dict(kl=(old - new).mean().item(), clipped=((ratio - 1).abs() > 0.2).float().mean())  # break: DataDependencyOperationBreak
+        if stats["kl"] > 10:
+            return None, stats
+        return loss * 0.5, stats
+
+    return update, (torch.rand(4), torch.rand(4), torch.randn(4))
+
+
+def case_returns_from_numpy_rewards():
+    def returns(values, rewards, dones):
+        out, running = np.zeros_like(rewards), 0.0
+        for t in reversed(range(len(rewards))):
+            running = rewards[t] + 0.99 * running * (1 - dones[t])
+            out[t] = running
+        return torch.from_numpy(out).float() - values
+
+    return returns, (torch.rand(3), np.ones(3), np.zeros(3))
+
+
+def case_epsilon_greedy_action():
+    policy = nn.Linear(3, 2)
+
+    def act(observation, epsilon):
+        state = torch.as_tensor(observation, dtype=torch.float32).unsqueeze(0)
+        if np.random.random() < epsilon:  # break: UnsupportedRandomAPIBreak
+            return 0
+        return int(policy(state).argmax(dim=1)[0])  # break: DataDependencyOperationBreak
+
+    return act, (np.ones(3), 0.0)
+
+
+def case_left_padding_positions():
+    def prepare(ids, mask, past):
+        positions = (mask.long().cumsum(-1) - 1).masked_fill_(mask == 0, 1)
+        seen = past[0][0].shape[-2] if past else 0
+        last = ids.ne(0).int().argmin(-1) - 1
+        return positions[:, seen:], ids[torch.arange(len(ids)), last % ids.shape[-1]]
+
+    past = ((torch.zeros(1, 2, 4),),)
+    return prepare, (torch.tensor([[1, 2, 0]]), torch.tensor([[1, 1, 0]]), past)
+
+
+def case_banned_ngrams_from_history():
+    def ban(ids, scores):
+        banned = collections.defaultdict(set)
+        tokens = ids[0].tolist()  # break: DataDependencyOperationBreak
+        for first, second in zip(tokens, tokens[1:]):
+            banned[first].add(second)
+        scores[0, sorted(banned[tokens[-1]])] = -math.inf
+        return scores.softmax(-1)
+
+    return ban, (torch.tensor([[1, 2, 1]]), torch.randn(1, 4))
+
+
+def case_streamer_receives_tokens():
+    class Streamer:
+        def __init__(self):
+            self.tokens = []
+
+        def put(self, value):
+            self.tokens.extend(value.cpu().tolist())  # break: DataDependencyOperationBreak
+
+    streamer = Streamer()
+
+    def step(logits):
+        token = torch.multinomial(logits.softmax(-1), 1).squeeze(1)
+        streamer.put(token)
+        return F.one_hot(token, 4)
+
+    return step, (torch.randn(2, 4),)
+
+
+def case_lora_adapters_by_name():
+    class Lora(nn.Linear):
+        def __init__(self):
+            super().__init__(3, 3)
+            self.down = nn.ModuleDict({"a": nn.Linear(3, 1, bias=False)})
+            self.up = nn.ModuleDict({"a": nn.Linear(1, 3, bias=False)})
+            self.active, self.merged = ["a", "b"], set()
+
+        def forward(self, x, *args, **kwargs):
+            out = super().forward(x)
+            for name in self.active:
+                if name not in self.down.keys() or name in self.merged:
+                    continue
+                out += self.up[name](self.down[name](x.to(self.down[name].weight.dtype)))
+            return out
+
+    return Lora(), (torch.randn(2, 3),)
+
+
+def case_capacity_limited_router():
+    def route(logits):
+        gates = logits.softmax(1)
+        choice = F.one_hot(gates.argmax(1), num_classes=gates.size(1))
+        capacity = torch.ceil(torch.tensor(len(gates) / gates.size(1) * 1.25)).long()
+        slot = (choice.cumsum(0) * choice).sum(1) - 1
+        return F.one_hot(slot.clamp(max=capacity - 1), num_classes=capacity)
+
+    return route, (torch.randn(4, 2),)
+
+
+def case_dense_batch_from_graph_index():
+    def densify(x, batch):
+        graphs = int(batch.max()) + 1  # break: DataDependencyOperationBreak
+        counts = batch.new_zeros(graphs).scatter_add_(0, batch, torch.ones_like(batch))
+        widest = counts.max()
+        dense = x.new_zeros(graphs * widest, x.size(1))  # break: DataDependencyOperationBreak
+        return dense.view(graphs, -1, x.size(1))
+
+    return densify, (torch.randn(3, 2), torch.tensor([0, 0, 1]))
+
+
+def case_periods_from_spectrum():
+    def fold(x):
+        amplitude = torch.fft.rfft(x).abs().mean(0)
+        amplitude[0] = 0
+        top = amplitude.topk(2).indices.detach().cpu().numpy()
+        periods = x.shape[1] // top
+        return [x[:, : periods[k]].mean() for k in range(2)]  # break: DataDependencyOperationBreak
+
+    torch.manual_seed(0)
+    return fold, (torch.randn(2, 8),)
+
+
+def case_sparse_attention_sample_size():
+    def sample(keys):
+        length = keys.shape[1]
+        count = 2 * np.ceil(np.log(length)).astype("int").item()  # break: UnsupportedNumPyAPIBreak
+        count = count if count < length else length
+        return keys[:, torch.randint(length, (count,))]
+
+    return sample, (torch.randn(2, 8),)
+
+
+def case_channel_groups_from_numpy_config():
+    class Split(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.edges = np.cumsum([0, 1, 3])
+
+        def forward(self, x):
+            return [x[:, a:b].mean(1) for a, b in zip(self.edges, self.edges[1:])]  # break: DataDependencyOperationBreak
+
+    return Split(), (torch.randn(2, 4),)
+
+
+def case_warns_once_through_flag():
+    class Resize(nn.Module):
+        warned = False
+
+        def forward(self, x):
+            if x.shape[-1] % 2 and not Resize.warned:
+                Resize.warned = True
+                warnings.warn(f"odd size {tuple(x.shape)}", stacklevel=2)  # break: SideEffectBreak
+            return F.avg_pool1d(x, 2, ceil_mode=True)
+
+    return Resize(), (torch.randn(1, 2, 5),)
+
+
+def case_output_class_with_post_init():
+    @dataclasses.dataclass
+    class Output(collections.OrderedDict):
+        logits: torch.Tensor = None
+        loss: torch.Tensor = None
+
+        def __post_init__(self):
+            for field in dataclasses.fields(self):
+                if (value := getattr(self, field.name)) is not None:
+                    self[field.name] = value
+
+    def run(x):
+        return tuple(Output(logits=x * 2).values())
+
+    return run, (torch.randn(3),)
+
+
+def case_boxes_wrapper_indexed():
+    class Boxes:
+        def __init__(self, data):
+            self.data = data.reshape(-1, 4)
+
+        def __len__(self):
+            return self.data.shape[0]
+
+        def __getitem__(self, item):
+            return Boxes(self.data[item])  # break: DataDependencyDynamicShapeBreak
+
+        def nonempty(self):
+            return (self.data[:, 2:] > self.data[:, :2]).all(1)
+
+    def clean(data):
+        boxes = Boxes(data)
+        boxes = boxes[boxes.nonempty()]
+        return boxes.data * 2 if boxes else data
+
+    return clean, (torch.tensor([[0.0, 0, 1, 1], [1, 1, 0, 0]]),)
+
+
+def case_transforms_composed():
+    def normalise(image):
+        std = torch.as_tensor([0.2, 0.3], dtype=image.dtype)
+        if (std == 0).any():  # break: DataDependencyControlFlowBreak
+            raise ValueError("std is zero")
+        return image / std.view(-1, 1, 1)
+
+    def jitter(image):
+        factor = float(torch.empty(1).uniform_(0.8, 1.2))  # break: DataDependencyOperationBreak
+        return (image * factor).clamp(0, 1)
+
+    def augment(image):
+        return functools.reduce(lambda value, step: step(value), [jitter, normalise], image)
+
+    return augment, (torch.rand(2, 3, 3),)
+
+
+def case_random_op_from_list():
+    def augment(image):
+        ops = [torch.fliplr, torch.flipud]
+        return ops[torch.randint(len(ops), (1,))](image)  # break: DataDependencyOperationBreak
+
+    return augment, (torch.rand(3, 3),)
+
+
+def case_loss_scale_shrinks_on_overflow():
+    class Scaler:
+        scale = 1024.0
+
+        def overflowed(self, grads):
+            for grad in grads:
+                total = float(grad.float().sum())  # break: DataDependencyOperationBreak
+                if total in (math.inf, -math.inf) or total != total:
+                    return True
+            return False
+
+    scaler = Scaler()
+
+    def unscale(grads):
+        if scaler.overflowed(grads):
+            scaler.scale /= 2
+        return [grad / scaler.scale for grad in grads]
+
+    return unscale, ([torch.randn(2), torch.randn(3)],)
+
+
+def case_adam_written_by_hand():
+    weight = nn.Parameter(torch.randn(3))
+    weight.grad = torch.randn(3)
+    state = collections.defaultdict(dict)
+
+    @torch.no_grad()
+    def step(lr):
+        own = state[weight]
+        if not own:
+            own.update(step=0, mean=torch.zeros_like(weight))
+        own["step"] += 1
+        own["mean"].lerp_(weight.grad, 0.1)
+        weight.addcdiv_(own["mean"], weight.grad.abs().add_(1e-8), value=-lr / (1 - 0.9 ** own["step"]))
+        return weight
+
+    return step, (0.1,)
+
+
+def case_step_counter_as_tensor():
+    class Warmup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+
+        def forward(self, x):
+            self.steps += 1
+            decay = min(0.999, (1 + self.steps) / (10 + self.steps))
+            return x * decay * math.cos(self.steps / 100)  # break: DataDependencyOperationBreak
+
+    return Warmup(), (torch.randn(3),)
+
+
+def case_fixed_point_with_history():
+    def solve(step, z):
+        residuals = []
+        while len(residuals) < 3:
+            z, old = step(z), z
+            residuals.append((z - old).norm() / (1e-5 + z.norm()))
+        return z, torch.tensor(residuals)
+
+    return (lambda x: solve(lambda z: torch.tanh(z + x), x)), (torch.randn(3),)
+
+
+def case_tree_encoder_recurses():
+    Node = collections.namedtuple("Node", "word children")
+    embed = nn.Embedding(4, 3)
+
+    def encode(node):
+        below = sum((encode(child) for child in node.children), torch.zeros(3))
+        return torch.tanh(embed.weight[node.word] + below)
+
+    return encode, (Node(0, [Node(1, []), Node(2, [Node(3, [])])]),)
+
+
+def case_sorted_by_length_then_restored():
+    def encode(x, lengths):
+        lengths, order = lengths.sort(descending=True)
+        mask = torch.arange(lengths[0])[None] < lengths[:, None]  # break: DataDependencyOperationBreak
+        pooled = (x[order, : mask.size(1)] * mask).sum(1)
+        return pooled[order.argsort()]
+
+    return encode, (torch.randn(2, 4), torch.tensor([2, 3]))
+
+
+def case_spans_pooled_in_comprehension():
+    def pool(hidden, spans):
+        pooled = torch.stack([hidden[start:end].mean(0) for start, end in spans])  # break: DataDependencyOperationBreak
+        print(pooled.shape)  # break: SideEffectBreak
+        return pooled.relu()
+
+    return pool, (torch.randn(5, 3), torch.tensor([[0, 2], [2, 5]]))
+
+
+def case_dice_skips_absent_classes():
+    def dice(pred, target):
+        scores = []
+        for label in range(3):
+            p, t = pred == label, target == label
+            scores.append(2 * (p & t).sum() / (p.sum() + t.sum()) if t.any() else float("nan"))  # break: DataDependencyControlFlowBreak
+        return np.nanmean(scores)
+
+    return dice, (torch.tensor([0, 1, 1]), torch.tensor([0, 1, 0]))
+
+
+def case_sliding_window_inference():
+    net = nn.Conv1d(1, 1, 1)
+
+    def infer(signal):
+        out, hits = torch.zeros_like(signal), torch.zeros_like(signal)
+        starts = sorted({*range(0, signal.size(-1) - 3, 2), signal.size(-1) - 4})
+        for window in (np.s_[..., start : start + 4] for start in starts):  # break: UnsupportedNumPyAPIBreak
+            out[window] += net(signal[window])
+            hits[window] += 1
+        return out / hits
+
+    return infer, (torch.randn(1, 1, 7),)
+
+
+def case_mode_restored_by_generator_manager():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Dropout())
+
+    @contextlib.contextmanager
+    def evaluating(module):
+        was = module.training
+        try:
+            yield module.eval()
+        finally:
+            module.train(was)
+
+    def validate(x):
+        with evaluating(model) as frozen, torch.no_grad():
+            loss = frozen(x).square().mean()
+        logging.getLogger("validation").info("loss %.3f", loss)  # break: SideEffectBreak
+        return loss.exp()
+
+    return validate, (torch.randn(2, 3),)
+
+
+def case_adversarial_step_on_input():
+    model = nn.Linear(3, 2)
+
+    def attack(x, label):
+        x = x.clone().detach().requires_grad_(True)
+        loss = F.cross_entropy(model(x), label)
+        (grad,) = torch.autograd.grad(loss, x)  # break: UnsupportedTorchAPIBreak
+        return (x + 0.1 * grad.sign()).detach()
+
+    return attack, (torch.randn(2, 3), torch.tensor([0, 1]))
+
+
+def case_ensemble_with_stacked_state():
+    models = [nn.Linear(3, 2) for _ in range(2)]
+    base = copy.deepcopy(models[0])
+
+    def predict(x):
+        weights, _ = torch.func.stack_module_state(models)  # break: UnsupportedOperationBreak
+        call = lambda own: torch.func.functional_call(base, own, (x,))
+        return torch.vmap(call)(weights).mean(0)
+
+    return predict, (torch.randn(4, 3),)
+
+
+def case_kmeans_until_stable():
+    def cluster(points):
+        centres = points[:2]
+        for _ in range(3):
+            owner = torch.cdist(points, centres).argmin(1)
+            moved = torch.zeros_like(centres).index_reduce_(0, owner, points, "mean", include_self=False)
+            if torch.allclose(moved, centres):  # break: DataDependencyOperationBreak
+                break
+            centres = moved
+        return centres
+
+    torch.manual_seed(0)
+    return cluster, (torch.randn(6, 2),)
+
+
+def case_intrinsics_read_from_matrix():
+    def rays(camera, size):
+        fx, fy, cx, cy = camera[0, 0], camera[1, 1], camera[0, 2], camera[1, 2]
+        u, v = torch.meshgrid(*(torch.arange(n) for n in size), indexing="xy")
+        return torch.stack([(u - cx) / fx, (v - cy) / fy, torch.ones_like(u)], -1)
+
+    return rays, (torch.eye(3), (2, 3))
+
+
+def case_masks_resized_to_original_sizes():
+    def restore(masks, sizes):
+        results = []
+        for mask, size in zip(masks, sizes):
+            results.append(F.interpolate(mask[None, None], size=tuple(size), mode="bilinear"))  # break: DataDependencyOperationBreak
+        return results
+
+    return restore, (torch.rand(2, 3, 3), torch.tensor([[4, 4], [5, 6]]))
+
+
+def case_shape_pattern_checked():
+    def expect(tensor, pattern, **sizes):
+        for name, size in zip(pattern.split(), tensor.shape, strict=True):
+            assert sizes.setdefault(name, size) == size, f"{name} is {size} in {pattern!r}"
+        return sizes
+
+    def attend(q, k):
+        sizes = expect(k, "b m d", **expect(q, "b n d"))
+        return q @ k.mT / sizes["d"] ** 0.5
+
+    return attend, (torch.randn(1, 2, 4), torch.randn(1, 3, 4))
+
+
+def case_micro_batches_from_dict():
+    def run(batch):
+        chunks = [dict(zip(batch, parts)) for parts in zip(*(v.chunk(2) for v in batch.values()))]
+        losses = map(lambda chunk: F.mse_loss(**chunk), chunks)
+        return sum(itertools.islice(losses, 2)) / len(chunks)
+
+    return run, ({"input": torch.randn(4), "target": torch.randn(4)},)
+
+
+def case_layers_shuffled_with_numpy():
+    layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(3))
+
+    def run(x):
+        for index in np.random.permutation(len(layers)):  # break: UnsupportedRandomAPIBreak
+            x = layers[index](x)  # break: DataDependencyOperationBreak
+        return x
+
+    return run, (torch.randn(2, 3),)
+
+
+def case_crop_offset_from_python_random():
+    def crop(wave, length):
+        start = random.randint(0, wave.size(-1) - length)
+        return wave[..., start : start + length] * 2  # break: UnsupportedOperationBreak
+
+    return crop, (torch.randn(2, 8), 4)
+
+
+# Variations on what the cases above showed
+
+
+def case_checkpointed_block_keeps_its_output():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.proj = nn.Linear(3, 3)
+
+        def body(self, x):
+            self.last = self.proj(x)  # break: UnsupportedOperationBreak
+            return self.last.relu()
+
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=False)
+
+    return Block(), (torch.randn(2, 3),)
+
+
+def case_narrow_numpy_scalar_as_number():
+    def scale(x, variance):
+        return x / math.sqrt(variance)  # break: DataDependencyOperationBreak
+
+    return scale, (torch.randn(3), np.float32(2))
+
+
+def case_rows_from_numpy_order():
+    def gather(x, order):
+        total = 0
+        for index in order:
+            total = total + x[index]  # break: DataDependencyOperationBreak
+        return total
+
+    return gather, (torch.randn(3, 2), np.array([2, 0]))
+
+
+def case_row_maximum_under_vmap():
+    def peaks(x):
+        return torch.vmap(lambda row: row[row.argmax()])(x)
+
+    return peaks, (torch.randn(3, 4),)
+
+
+def case_augmentation_picked_by_randint():
+    def augment(image):
+        return [image, image.flip(-1)][random.randint(0, 1)] * 2  # break: DataDependencyOperationBreak
+
+    return augment, (torch.randn(3, 4),)
+
+
+def case_attention_kernel_by_old_manager():
+    def attend(q):
+        with torch.backends.cuda.sdp_kernel(enable_flash=False):  # break: UnsupportedOperationBreak
+            return F.scaled_dot_product_attention(q, q, q)
+
+    return attend, (torch.randn(1, 2, 3, 4),)

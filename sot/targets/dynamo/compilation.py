@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Hashable
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -16,7 +16,7 @@ from sot.arrays.adapter import library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
-from sot.graph.places import short_name
+from sot.graph.places import Site, short_name
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
@@ -40,6 +40,7 @@ _MODELLED = frozenset(
 _TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
 _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
 _SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook", "opaque-module")
+_DEPRECATED = "deprecated.__call__.<locals>.wrapper"
 _NEVER = (1000, 0)
 _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
 
@@ -55,7 +56,7 @@ def _is_in_logger(frame: Frame) -> bool:
 
 def _is_modelled_deprecation(frame: Frame) -> bool:
     """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
-    if frame.code.co_qualname == "deprecated.__call__.<locals>.wrapper":
+    if frame.code.co_qualname == _DEPRECATED:
         return bool(frame.function.__module__ == "torch.backends.cuda")
     if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
         return False
@@ -122,6 +123,13 @@ class Dynamo(Compilation):
     def traces(self, name: str) -> bool:
         """Whether this release traces a callee on which earlier ones break."""
         return settings.TRACED_SINCE.get(name, _NEVER) <= (self.release or settings.CHECKED[0])
+
+    def site_of(self, call: Call) -> Site | None:
+        """The warning of a deprecated function belongs to the line that calls it."""
+        if call.frame.code.co_qualname != _DEPRECATED:
+            return None
+        outer = islice(call.frame.callers(), 1, None)
+        return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
         if self.traces(call.callee.name):

@@ -7,6 +7,7 @@ from typing import Any
 from sot.arrays.adapter import module_of
 from sot.arrays.callees import Callee
 from sot.errors.reasons import UnsupportedNumPyAPIBreak
+from sot.targets import patterns
 from sot.targets.dynamo import values
 from sot.targets.events import Call
 from sot.targets.rules import Rule, words
@@ -85,7 +86,24 @@ def _nests_scalars(call: Call) -> bool:
     return bool(scalars) and not all(map(call.is_array, items))
 
 
+def _reads_constant_integer(call: Call) -> bool:
+    value = call.value(call.args[0])
+    is_integer = call.library(call.args[0]) == "numpy" and value.dtype.kind in "biu"
+    return is_integer and values.is_constant(call, value)
+
+
 RULES = (
+    Rule(
+        name="numpy-integer-to-python",
+        reason=UnsupportedNumPyAPIBreak,
+        on="int float bool numpy.generic.item numpy.ndarray.item",
+        screen=patterns.on_array,
+        when=_reads_constant_integer,
+        message="torch.compile cannot turn the NumPy integer in `{source}` into a Python number",
+        help="compute it with `math`",
+        before="return x * np.ceil(np.log(len(x))).astype(int).item()",
+        after="return x * math.ceil(math.log(len(x)))",
+    ),
     Rule(
         name="numpy-function",
         reason=UnsupportedNumPyAPIBreak,

@@ -21,7 +21,8 @@ _SKIPPED = tuple(
         _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
         hub. jit._async. jit._script. jit._trace.trace nested.nested_tensor nested.as_nested_tensor
         multiprocessing.
-        quasirandom. utils.data. utils.dlpack. utils.tensorboard. ao.quantization.quantize
+        quasirandom. utils.data. utils.dlpack. utils.flop_counter.
+        utils.tensorboard. ao.quantization.quantize
         """,
         "torch.",
     )

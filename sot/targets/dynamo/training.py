@@ -72,7 +72,7 @@ def _function_is_unsupported(call: Call) -> bool:
 
 
 def _escapes_checkpoint(call: Call) -> bool:
-    """Whether the list that grows was made outside the checkpoint or hook that is running."""
+    """Whether what is changed was made outside the checkpoint or hook that is running."""
     for frame in call.frame.callers():
         is_aside = call.compilation.in_backward and library_of(frame.code.co_filename) == "sot"
         if frames.seals(frame) or is_aside:
@@ -224,12 +224,14 @@ RULES = (
     Rule(
         name="effect-in-checkpoint",
         reason=UnsupportedOperationBreak,
-        on="list.append list.extend",
+        on="list.append list.extend operator.setitem dict.__setitem__ dict.update "
+        "torch.nn.modules.module.Module.__setattr__",
         screen=lambda compilation, args, kwargs: (
             compilation.has_checkpointed or compilation.in_backward
         ),
-        when=_escapes_checkpoint,
-        message="`{source}` changes a list from inside a checkpoint, a gradient hook or `backward`",
+        when=lambda call: not call.is_array(call.args[0]) and _escapes_checkpoint(call),
+        message="`{source}` changes an outside object from within a checkpoint, a gradient hook or "
+        "`backward`",
         help="return the value from a checkpointed function, and store it afterwards; add hooks "
         "outside the compiled function",
         changes="it is no longer stored again when the function is recomputed",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 
 from sot.arrays.adapter import module_of
@@ -16,12 +17,13 @@ from sot.targets.paddle.values import (
     kind_of,
     kinds,
 )
-from sot.targets.rules import words
+from sot.targets.rules import under, words
 
 Form = Callable[[Call], bool]
 _KEYS = frozenset(("constant", "dtype", "unknown"))
 _COMPARABLE = SEQUENCES | NUMBERS | {"dtype"}
 _INLINED_MODULES = ("contextlib", "enum", "abc", "typing", "itertools", "collections.abc")
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING}
 _FORMS: dict[str, Form] = {}
 
 
@@ -86,7 +88,7 @@ def _operates(call: Call) -> bool:
 
 
 _allow("""
-    isinstance getattr hasattr setattr delattr type super slice range abs pow map
+    isinstance getattr hasattr setattr delattr type super slice abs pow map
     operator.contains operator.is_ operator.is_not operator.not_ operator.truth
     list.append list.insert list.remove list.pop list.clear list.reverse list.copy list.count
     list.index tuple.count tuple.index str.lower str.encode math.pow
@@ -101,6 +103,7 @@ _allow("len", lambda call: bool(call.args) and kind_of(call.args[0]) != "set" an
 _allow("int float bool str ord chr", lambda call: _takes(NUMBERS)(call) or (
     call.name == "bool" and _takes(CONTAINERS | {"object"})(call)
 ))  # fmt: skip
+_allow("range", lambda call: "scalar" not in kinds(call))
 _allow("iter enumerate", _takes(None))
 _allow("zip", lambda call: not call.kwargs)
 _allow("reversed", _takes(CONTAINERS - {"dict"}))
@@ -127,11 +130,33 @@ def _makes_an_object(call: Call) -> bool:
     return natives in ([], [tuple]) and cls is not tuple
 
 
+def _logs_nothing(call: Call) -> bool:
+    """Below its level a logger returns at once, through code that SOT can inline."""
+    logger = call.args[0] if ".Logger." in call.callee.name else logging.root
+    while not logger.level and logger.parent is not None:
+        logger = logger.parent
+    return bool(_LEVELS[call.name] < logger.level)
+
+
+_allow(under("logging logging.Logger", " ".join(_LEVELS)), _logs_nothing)
+_allow("logging.Logger.isEnabledFor")
+
+
+def _is_inherited_from_container(call: Call) -> bool:
+    """SOT has no model of a subclass of `dict` or `list`, only of methods written in Python."""
+    owner = call.argument(0)
+    if kind_of(owner) not in ("object", "record") or not issubclass(type(owner), dict | list):
+        return False
+    return call.name != "len" or not has_own(call, owner, "__len__")
+
+
 def is_allowed(call: Call) -> bool:
     callee = call.callee
     name = callee.name.replace("collections.OrderedDict.", "dict.")
     if name == "call.layer":
         return True
+    if name.startswith(("dict.", "list.", "len")) and _is_inherited_from_container(call):
+        return False
     if name in _FORMS:
         return _FORMS[name](call)
     if callee.library in ("paddle", "numpy"):  # their own rules have had their say

@@ -121,7 +121,8 @@ def has_hooks(layer: Any) -> bool:
 
 
 def is_property(frame: Frame, caller: Frame) -> bool:
-    if frame.program.positional != 1:
+    """Or a `__getattr__`: SOT reads an attribute for real, and does not simulate what runs."""
+    if frame.program.positional != 1 and frame.code.co_name != "__getattr__":
         return False
     return any(op in ("LOAD_ATTR", "LOAD_METHOD") for op in flow.operations_at(caller))
 

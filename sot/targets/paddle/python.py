@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 from sot.arrays.adapter import module_of
@@ -11,10 +12,11 @@ from sot.simulator.kinds import is_class
 from sot.targets.events import Call
 from sot.targets.paddle.allowed import is_allowed
 from sot.targets.paddle.frames import Fallback, Shutdown
-from sot.targets.paddle.values import holds_tensor, is_record
+from sot.targets.paddle.values import holds_tensor, is_record, kind_of
 from sot.targets.rules import Rule, under
 
 _TAKE_TENSORS = ("paddle.nn", "paddle.base", "builtins")
+_NUMBER_FIELD = re.compile(r"\{[^{}]*:[^{}]*[bdeEfFgGoxX%]\}")
 _STATE = (
     "@dataclasses.dataclass\nclass State:\n    mean: paddle.Tensor\n    steps: int\n\n"
     "def f(x):\n    "
@@ -35,6 +37,10 @@ def _reads_unset_variable(call: Call) -> bool:
     if call.name != "getenv" and call.args[0] is not os.environ:
         return False
     return type(args[0]) is str and args[0] not in os.environ
+
+
+def _formats_a_number(call: Call) -> bool:
+    return is_allowed(call) and _NUMBER_FIELD.search(str(call.args[0])) is not None
 
 
 def _unsupported(**fields: Any) -> Rule:
@@ -90,6 +96,16 @@ RULES = (
         before='return x * 2 if os.getenv("DOUBLE_IT") else x + 1',
         after='DOUBLE = os.getenv("DOUBLE_IT")\n\ndef f(x):\n    return x * 2 if DOUBLE else x + 1',
     ),
+    Shutdown(
+        name="format-method-on-number",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.str.format",
+        when=_formats_a_number,
+        message="Paddle SOT gives `{source}` its numbers as text, and gives up at the error",
+        help="use an f-string",
+        before='return x * 2, "{:.1f}".format(len(x) / 3)',
+        after='return x * 2, f"{len(x) / 3:.1f}"',
+    ),
     Rule(
         name="named-tuple-method",
         reason=reasons.UnsupportedOperationBreak,
@@ -109,6 +125,17 @@ RULES = (
         help="read the tensor's `size`",
         before="return x.sum() / x.shape.numel()",
         after="return x.sum() / x.size",
+    ),
+    Fallback(
+        name="store-in-foreign-container",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.operator.setitem",
+        when=lambda call: kind_of(call.args[0]) == "object",
+        message="Paddle SOT gives up at `{source}`, a store into a container it cannot model",
+        help="use a plain dict or list",
+        before='SEEN = collections.defaultdict(int)\n\ndef f(x):\n    SEEN["rows"] = len(x)\n'
+        "    return x * 2",
+        after='SEEN = {}\n\ndef f(x):\n    SEEN["rows"] = len(x)\n    return x * 2',
     ),
     _unsupported(
         name="print-or-log",

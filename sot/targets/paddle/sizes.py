@@ -67,6 +67,8 @@ def _opened(op: Op, name: str) -> list[int]:
         return [(axis if type(axis) is int else _TAKES_A_COUNT[name][1]) % rank]
     if name in _TAKES_A_WIDTH and type(_argument(op, 1, _TAKES_A_WIDTH[name])) is not int:
         return [len(op.outputs[0].shape or ()) - 1]
+    if name in ("interpolate", "upsample") and len(op.inputs) > 1:
+        return list(range(2, len(op.outputs[0].shape or ())))
     if name in _TAKES_A_SHAPE:
         shape = _argument(op, _TAKES_A_SHAPE[name], "shape")
         if type(shape) is Value:
