@@ -48,6 +48,7 @@ def _namespace(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) ->
     if args or kwargs:
         return frame.machine.native(frame, builtin, args, kwargs)
     if builtin is globals:
+        frame.machine.native(frame, builtin, [])  # for the world to see
         return frame.globals
     namespace = local_namespace(frame)
     if builtin is dir:
@@ -106,6 +107,7 @@ def _evaluate(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> 
         local_space = global_space
     args = [source, global_space, local_space]
 
+    frame.machine.native(frame, builtin, ["None", {}])  # for the world to see
     # Running nothing lets CPython check the namespaces, and add `__builtins__`.
     run_native(frame, builtin, ["None", *args[1:]])
     code = source
