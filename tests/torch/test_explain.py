@@ -287,3 +287,13 @@ def test_autocast_widens_for_ops_that_need_it_and_lets_errors_out():
     holds(invert, tensor(4, 4), tensor(4, 4))
     report = sot.explain(invert)(tensor(4, 4), tensor(3, 4))
     assert [error.type for error in report.exceptions] == ["SotCapturedRuntimeError"]
+
+
+def test_making_a_shape_leaves_the_callers_iterator_alone():
+    sides = iter([2, 3])
+
+    def blank(x):
+        assert x.new_zeros(torch.Size(sides)).shape == (2, 3)
+
+    holds(blank, tensor(4))
+    assert list(sides) == [2, 3]

@@ -21,6 +21,7 @@ from sot.simulator import Frame, Keywords, Route, Thrown, this_thread
 from sot.simulator.native import run_native, run_plain
 from sot.targets.jax import arrays as rules
 from sot.targets.jax.numbers import Marked, Operand, Sources, begin_marked, joined, parts_of
+from sot.targets.jax.pytrees import Pytrees
 from sot.targets.jax.tracers import tracers_in
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Calls:
         self._bodies: dict[int, Any] = {}
         """One for each function, so that JAX's caches work as they do in a plain call."""
         self._ops: dict[tuple[int, str], tuple[Any, Route]] = {}
+        self._pytrees = Pytrees()
         self._handed: list[_Handed] = []
         self._reversing: list[Frame] = []
         """The frames that are waiting for a reverse-mode derivative."""
@@ -84,6 +86,13 @@ class Calls:
     def clear(self) -> None:
         self._bodies.clear()
         self._ops.clear()
+
+    def for_jax(self, frame: Frame, tree: Any) -> Any:
+        """`tree` as the simulated code sees it, for JAX to flatten."""
+        tree = cast(Any, frame.machine.world).contents(tree)
+        if not frame.machine.writes_directly:
+            self._pytrees.vet(frame, tree)
+        return tree
 
     def takes(self, function: Any) -> bool:
         return functions.is_own(function) or type(function) is Jitted or _is_native_method(function)
@@ -181,9 +190,14 @@ class Calls:
     def _plumbing(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """For what only moves values about, and so may really run under `explain` too."""
         world: Any = frame.machine.world
+        if not frame.machine.writes_directly:
+            names = functions.parameter_names(function) if type(function) is FunctionType else []
+            test = {names.index("is_leaf") if "is_leaf" in names else -1: "is_leaf"}
+            args = [world.protected(frame, value) for value in args]
+            args, kwargs = functions.changed(test, self.body, args, kwargs)
         numbers = self._hand_over(frame, args, kwargs, traces=False)
         try:
-            result = run_native(frame, function, *world.contents((args, kwargs)))
+            result = run_native(frame, function, *self.for_jax(frame, (args, kwargs)))
         finally:
             self._handed.pop()
         if numbers:
@@ -283,7 +297,7 @@ class Calls:
             if frame.machine.writes_directly:
                 result = world.perform_op(_named(name), False, frame, function, args, kwargs)
             else:
-                given = world.contents((args, kwargs or {}))
+                given = self.for_jax(frame, (args, kwargs or {}))
                 result = run_native(frame, standins.abstractly, [function, *given])
                 world.record_op(_named(name), False, frame, args, kwargs, result)
         finally:
@@ -312,7 +326,7 @@ class Calls:
 
     def enter(self, frame: Frame, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Simulate a call that JAX makes."""
-        machine, world = frame.machine, cast(Any, frame.machine.world)
+        machine = frame.machine
         handed = self._handed[-1] if self._handed else _Handed([], (), False)
         numbers, sources, traces, outer = handed
         converts = traces and not machine.writes_directly
@@ -330,7 +344,7 @@ class Calls:
         with self.jit.steps.calling(frame, function, operands, named) as doing:
             result = machine.finish(begin_marked(frame, function, operands, named))
         numbers += doing.returned
-        return standins.as_tracers(world.contents(result)) if converts else result
+        return standins.as_tracers(self.for_jax(frame, result)) if converts else result
 
 
 def _body(function: Any) -> Any:

@@ -102,6 +102,7 @@ class Jit(Compilation):
             self.steps.outside[id(owner)] = owner
         pairs = list(zip(arguments.names, args, strict=True))
         self.steps.outside |= {id(value): value for name, value in pairs if name in self._static}
+        self.calls.for_jax(frame, (args, kwargs))
         given = [arguments.take(name, value, for_real) for name, value in pairs]
         named = {name: arguments.take(name, value, for_real) for name, value in kwargs.items()}
         return arguments, given, named
@@ -110,8 +111,8 @@ class Jit(Compilation):
         from sot.targets.jax.arguments import untraceable_leaves
 
         if error is None and not self.host.options.arrays_only:
-            world: Any = frame.machine.world
-            found = self.host.safely(frame, next, untraceable_leaves(world.contents(result)), None)
+            leaves = untraceable_leaves(self.calls.for_jax(frame, result))
+            found = self.host.safely(frame, next, leaves, None)
             if found is not None:
                 self._refuse(python.UNTRACEABLE_RESULT, frame, f"result{found[0]}", found[1])
         return result

@@ -1,10 +1,12 @@
-"""How `trace` examines code that it cannot enter while really running, like a cached function."""
+"""Symbolic paths beside a run: for code that `trace` cannot enter, or `explain` must let run."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from sot.simulator import Frame, Keywords, Machine, this_thread
+from sot.simulator import Frame, Keywords, Machine, enter, this_thread
 from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.explain.run import PathStopped, SymbolicRun, ends_only_the_path, frame_aside
@@ -47,15 +49,36 @@ class _Aside(SymbolicRun):
 
 def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
-    if not run.recording or frame.context.eager_only:
-        return
+    if run.recording and not frame.context.eager_only:
+        named = kwargs and dict(kwargs)
+        _follow(run, frame, lambda top: top.machine.invoke(top, function, list(args), named))
+
+
+def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., Any]], Any]) -> bool:
+    """Whether the calls that `action` makes, through the function it is given, change anything."""
+
+    def act(top: Frame) -> None:
+        def call(function: Any, *args: Any) -> Any:
+            begin = enter if type(function) is FunctionType else top.machine.call
+            return top.machine.finish(begin(top, function, list(args), None))
+
+        top.context = top.context.with_eager_only(True)
+        action(call)
+
+    return _follow(run, frame, act)
+
+
+def _follow(run: Run, frame: Frame, action: Callable[[Frame], Any]) -> bool:
+    """Says whether the path would have written to an older object, printed or the like."""
     aside = _Aside(run)
     machine = Machine(aside, _BUDGET)
     machine.top = frame_aside(machine, frame)
     try:
-        machine.run(machine.invoke, machine.top, function, list(args), kwargs and dict(kwargs))
+        machine.run(action, machine.top)
     except BaseException as error:
         if aside.interrupted or not ends_only_the_path(error):
             raise
     finally:
+        changes = aside.skipped > 0 or aside.is_silenced or aside.overlay.has_writes()
         aside.discard()
+    return changes

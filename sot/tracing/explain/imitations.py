@@ -67,7 +67,7 @@ def skip(run: SymbolicRun, frame: Frame, function: Any, args: list[Any], kwargs:
 
 @_imitates(" ".join(_NOTHING))
 def _nothing(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
-    return None
+    run.is_silenced = True
 
 
 def _call(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:

@@ -10,7 +10,7 @@ from sot.arrays.callees import Callee, identify
 from sot.arrays.standins import NoInference, Sketch, Treatment, standins_for
 from sot.errors.exceptions import SotExtraInfo
 from sot.simulator import Frame, Keywords, Route, Thrown
-from sot.simulator.kinds import SCALARS
+from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators
@@ -85,6 +85,10 @@ class Ops:
             return run.enter_quietly(frame, function, args, kwargs)
         if treatment == "skip":
             return imitations.skip(run, frame, function, args, kwargs)
+        if others and is_class(function) and issubclass(function, tuple | list):  # a shape
+            if any(map(allowed.has_code, others)):
+                return run.blind(frame, f"`{callee.name}` would run the code of an argument")
+            args = [iterators.as_argument(run, frame, value) for value in args]
         args = run.overlay.contents(args)
         if any(map(is_unknown, leaves((args, kwargs)))):
             return derive(function, args, kwargs)

@@ -74,6 +74,16 @@ class Overlay:
                 except TypeError:  # its layout differs, so it is never freed, even at exit
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
 
+    def has_writes(self) -> bool:
+        """Whether an object that this run did not make has been changed."""
+        for real in self._kept:
+            shadow = self.shadows.get(id(real))
+            if id(real) in self._attributes and id(real) not in self.own:
+                return True
+            if shadow is not None and _identities(shadow) != _identities(_copy_of(real)):
+                return True
+        return False
+
     def _track(self, value: Any) -> None:
         self.tracked[id(value)] = ()
         self._kept.append(value)
@@ -86,10 +96,9 @@ class Overlay:
         if key in self.own:
             return container
         cls = type(container)
-        copier = next((copy for base, copy in _COPIERS.items() if issubclass(cls, base)), None)
-        if copier is None:
+        if not issubclass(cls, CONTAINERS):
             return None
-        shadow = self.shadows[key] = self.adopt(copier(container))
+        shadow = self.shadows[key] = self.adopt(_copy_of(container))
         self._track(container)
         name = dict.get(container, "__name__") if cls is dict else None
         module = sys.modules.get(name) if type(name) is str else None
@@ -196,6 +205,16 @@ class Overlay:
 
 class _Inert:
     pass
+
+
+def _copy_of(container: Any) -> Any:
+    copier = next(copy for base, copy in _COPIERS.items() if issubclass(type(container), base))
+    return copier(container)
+
+
+def _identities(container: Any) -> list[int]:
+    values = container.values() if isinstance(container, dict) else ()
+    return [*map(id, container), *map(id, values)]
 
 
 def _namespace(module: Any) -> Any:

@@ -72,6 +72,8 @@ class SymbolicRun(ObservedRun):
         """Whether the path has gone on past something that it could not follow."""
         self.skipped = 0
         """How many calls have not been made."""
+        self.is_silenced = False
+        """Whether it would have printed, logged or warned."""
         self._unknowns_met = 0
         self._is_ahead = False
         self._truths: dict[int, tuple[Any, bool]] = {}
@@ -113,6 +115,14 @@ class SymbolicRun(ObservedRun):
 
     def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
         self.overlay.write(frame, owner, name, value)
+
+    def protected(self, frame: Frame, value: Any) -> Any:
+        return iterators.protected(self, frame, value)
+
+    def has_effects(self, frame: Frame, action: Any) -> bool:
+        from sot.tracing.explain.aside import has_effects  # which is built on this class
+
+        return has_effects(self, frame, action)
 
     def unknown(self, frame: Frame, *examples: Any) -> Unknown:
         self._unknowns_met += 1
@@ -256,6 +266,7 @@ class SymbolicRun(ObservedRun):
         if allowed.imports(callee) and not any(map(is_unknown, args)):
             return run_native(frame, function, args, kwargs)
         if allowed.reaches_outside(callee):
+            self.is_silenced = True
             return None if "logging" in callee.name else imitations.skip(self, frame, len, [], None)
         return self._guessing(quietly, callee.adapter is None, frame, function, args, kwargs)
 
