@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 NAME = "no_graph_breaks"
+_GATE = pytest.StashKey[Any]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,19 +28,43 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Output(config))
 
 
+def _open_gate(item: pytest.Item) -> None:
+    if _GATE not in item.stash:
+        from sot.pytest_plugin import Gate
+
+        item.stash[_GATE] = Gate(item, item.get_closest_marker(NAME))
+
+
 @pytest.fixture
-def no_graph_breaks() -> Callable[..., Any]:
-    """`sot.trace`. The test fails if anything traced in it has a new graph break."""
+def no_graph_breaks(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """`sot.trace`. The test fails if anything traced from here on has a new graph break."""
     from sot import trace
 
+    _open_gate(request.node)
     return trace
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
-    if item.get_closest_marker(NAME) is None and NAME not in getattr(item, "fixturenames", ()):
-        return (yield)
-    from sot.pytest_plugin import gated
+    if item.get_closest_marker(NAME) is not None:
+        _open_gate(item)
+    try:
+        result = yield
+    finally:
+        gate = _close_gate(item)
+    if gate is not None:
+        gate.judge()
+    return result
 
-    with gated(item, item.get_closest_marker(NAME)):
-        return (yield)
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    _close_gate(item)  # of a test whose set-up failed
+
+
+def _close_gate(item: pytest.Item) -> Any:
+    gate = item.stash.get(_GATE, None)
+    if gate is not None:
+        del item.stash[_GATE]
+        gate.close()
+    return gate

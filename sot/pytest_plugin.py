@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,27 +26,33 @@ def _baseline(config: pytest.Config, baseline: str | Path | None = None) -> Repo
     return _load(config.rootpath / name) if name else None
 
 
-@contextmanager
-def gated(item: pytest.Item, marker: pytest.Mark | None) -> Iterator[None]:
-    try:
-        args, kwargs = (marker.args, marker.kwargs) if marker else ((), {})
-        baseline = _baseline(item.config, *args, **kwargs)
-    except (OSError, ValueError, TypeError) as error:
-        raise pytest.fail.Exception(
-            f"sot: cannot use the baseline: {error}", pytrace=False
-        ) from None
-    with recording() as tally:
+class Gate:
+    """Records all that is traced until it is closed."""
+
+    def __init__(self, item: pytest.Item, marker: pytest.Mark | None) -> None:
+        self._item, self._marker = item, marker
+        self._recording = ExitStack()
+        self._tally = self._recording.enter_context(recording())
+
+    def close(self) -> None:
+        self._recording.close()
+        if self._item.config.getoption("sot_output"):
+            self._item.stash[_FOUND] = self._tally.report().to_dict()
+
+    def judge(self) -> None:
         try:
-            yield
-        finally:
-            report = tally.report()
-            if item.config.getoption("sot_output"):
-                item.stash[_FOUND] = report.to_dict()
-    review = gate.review(report, baseline, enforced=True)
-    if review.fails:
-        text = terminal.render(report, False, review._replace(gone=0))
-        hint = "" if report.calls else "\nhelp: call what `sot.trace` or the fixture returns"
-        pytest.fail(text + hint, pytrace=False)
+            args, kwargs = (self._marker.args, self._marker.kwargs) if self._marker else ((), {})
+            baseline = _baseline(self._item.config, *args, **kwargs)
+        except (OSError, ValueError, TypeError) as error:
+            raise pytest.fail.Exception(
+                f"sot: cannot use the baseline: {error}", pytrace=False
+            ) from None
+        report = self._tally.report()
+        review = gate.review(report, baseline, enforced=True)
+        if review.fails:
+            text = terminal.render(report, False, review._replace(gone=0))
+            hint = "" if report.calls else "\nhelp: call what `sot.trace` or the fixture returns"
+            pytest.fail(text + hint, pytrace=False)
 
 
 class Output:

@@ -49,9 +49,39 @@ def test_new_breaks_fail_and_those_of_a_baseline_do_not(project, workers):
     assert text.count("\nbreak[boolean-mask]") == 2
     assert "x = x[x > 0]" in text
     assert "sot: cannot use the baseline" in text
-    assert Report.load(project.folder / "known.json").traces == 3
+    assert Report.load(project.folder / "known.json").traces == 4
     project.write("pytest.ini", "[pytest]\nsot_baseline = known.json")
     assert failed(project, "-n", workers)[0] == ["nothing_traced"]
+
+
+def test_the_gate_begins_where_the_fixture_is_asked_for(project):
+    tests = """
+        import pytest
+        from model import X, smooth, step
+
+        @pytest.fixture
+        def output(no_graph_breaks):
+            return no_graph_breaks(step)(X)
+
+        @pytest.fixture
+        def spoilt(output):
+            pytest.skip()
+
+        def test_in_a_fixture(output, no_graph_breaks):
+            no_graph_breaks(smooth)(X)
+
+        def test_late(request):
+            request.getfixturevalue("no_graph_breaks")(step)(X)
+
+        def test_skipped(spoilt):
+            pass
+
+        def test_after_it(no_graph_breaks):
+            no_graph_breaks(smooth)(X)
+    """
+    project.write("test_model.py", tests)
+    names, text = failed(project)
+    assert names == ["in_a_fixture", "late"] and "1 passed" in text
 
 
 def test_the_plugin_is_loaded_and_imports_nothing_until_it_is_used(project):
