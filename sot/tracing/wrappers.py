@@ -73,6 +73,14 @@ def wrap(tracer: Tracer, original: Any) -> Any:
     return proxy
 
 
+def as_function(traced: Any) -> Any:
+    """A traced method or object as a plain function, which a copy of its holder shares."""
+    parts = parts_of(traced)
+    if parts is None or type(parts[1]) is FunctionType:
+        return traced
+    return functools.wraps(parts[1], updated=())(_wrap_call(*parts))
+
+
 class Proxy:
     """Stands for a model or another callable object, and has no state of its own."""
 

@@ -34,6 +34,10 @@ compiled.generate(x)
 copy.deepcopy(compiled)(x, lambda x: x.tolist())  # found
 torch.save(compiled, saved := io.BytesIO())
 assert b"sot." not in saved.getvalue()
+compiled.dynamo_ctx(lambda x: x.sum().item())(x)  # found
+linear = torch.nn.Linear(2, 2)
+linear.forward = torch.compile(linear.forward, backend="eager")
+assert copy.deepcopy(linear).forward is linear.forward
 net.compile(backend="eager")
 net(x, lambda x: x.unique())  # found
 torch.compile(lambda x: torch.compile(abs, backend="eager")(x), backend="eager")(x)

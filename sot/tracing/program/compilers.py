@@ -25,6 +25,7 @@ from sot.tracing.api import trace
 from sot.tracing.options import Options
 from sot.tracing.program.imports import after_import
 from sot.tracing.run import SPECIAL_ROUTES, Run
+from sot.tracing.wrappers import as_function
 
 Trace = Callable[..., Any]
 _SHARED_OPTIONS = ("fullgraph", "dynamic", "recompile_limit", "static_argnums", "static_argnames")
@@ -55,6 +56,22 @@ def _natively(function: Callable[..., Any]) -> None:
     SPECIAL_ROUTES[id(function.__code__)] = lambda run, *call: run_mirrored(*call)
 
 
+class _Context:
+    """A compiled model's `dynamo_ctx`, with which Lightning compiles the model's own methods."""
+
+    def __init__(self, real: Any, compile: Trace) -> None:
+        self._real, self._compile = real, compile
+
+    def __call__(self, function: Any) -> Any:
+        return self._compile(function)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __reduce__(self) -> Any:
+        return self._real.__reduce__()
+
+
 def _replace_torch(traced: Trace, torch: Any) -> None:
     real = torch.compile
 
@@ -68,9 +85,10 @@ def _replace_torch(traced: Trace, torch: Any) -> None:
         if compiled is model:  # as within `torch.export`
             return model
         if not isinstance(compiled, torch.nn.Module):
-            return traced(model, **options)
+            return as_function(traced(model, **options))
         original = compiled._orig_mod
         compiled.forward = traced(original.__call__, **options)
+        compiled.dynamo_ctx = _Context(compiled.dynamo_ctx, lambda part: instead(part, options))
         vars(compiled)["__deepcopy__"] = lambda memo: instead(
             copy.deepcopy(original, memo), options
         )
