@@ -344,8 +344,10 @@ class Checker:
         taints: list[Taint | None],
     ) -> None:
         """Follow undecided values into the results, even into integers."""
+        # An optimizer may go through inf on purpose, as RAdam does to get a step of 0.
+        may_vanish = str(dict.get(step.frame.globals, "__name__")).startswith("torch.optim.")
         for origin, elements in [*carrier.origins.items()]:
-            is_followed = False
+            is_followed = may_vanish
             for index, output in enumerate(outputs):
                 shape = output.values.shape
                 if taken is not None and fits(elements, shape) and fits(taken, shape):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route, enter
-from sot.simulator.iteration import reenter
 from sot.targets.events import Call
 from sot.targets.extending import DECLARED, is_declared
 
@@ -163,36 +162,51 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
             return route(frame, function, args, kwargs)
         # The compiler does not look inside what it breaks on.
         if rule.calls_back and run.safely(frame, rule.calls_back, args):
-            args = list(map(_still_examined, args))
-            kwargs = kwargs and {k: _still_examined(value) for k, value in kwargs.items()}
-        if run.options.is_probed and callee.adapter and (plain is enter or "<" in callee.name):
-            return quietly(frame, function, args, kwargs)
-        unseen = run.real_route(function) if plain is enter else route
-        return unseen(frame, function, args, kwargs)
+            given = map(_function_behind, [*args, *(kwargs or {}).values()])
+            if closures := list(filter(frame.machine.inlines, given)):
+                return _calling_back(run, closures, frame, function, args, kwargs)
+        is_probed = run.options.is_probed and callee.adapter
+        if plain is enter:
+            inside = quietly if is_probed else run.real_route(function)
+            return inside(frame, function, args, kwargs)
+        if not (is_probed and "<locals>" in callee.name):
+            return route(frame, function, args, kwargs)
+        result = frame.machine.finish(quietly(frame, function, args[:], kwargs))
+        run.record_op(callee, False, frame, args, kwargs, result)  # a wrapper that counts as an op
+        return result
 
     return judge_and_call
 
 
-def quietly(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """The route that simulates a Python function, and finds no break in it."""
+def _entering(
+    eager_only: bool, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
     begun = enter(frame, function, args, kwargs)
     if type(begun) is Frame:
-        begun.context = begun.context.with_eager_only(True)
+        begun.context = begun.context.with_eager_only(eager_only)
     return begun
 
 
-def _still_examined(value: Any) -> Any:
-    is_function = any(type(value) is cls for cls in (FunctionType, MethodType, partial))
-    return partial(reenter, examined, value) if is_function else value
+quietly, _examined = partial(_entering, True), partial(_entering, False)
+"""The routes that simulate a Python function: finding no break in it, or whatever its caller."""
 
 
-def examined(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `function`. When simulated, breaks are found in it even if not in its caller."""
-    return function(*args, **kwargs)
+def _function_behind(value: Any) -> Any:
+    if type(value) is partial:
+        return _function_behind(value.func)
+    return _function_behind(value.__func__) if type(value) is MethodType else value
 
 
-def call_examined(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
-    begun = frame.machine.call(frame, args.pop(0), args, kwargs)
-    if type(begun) is Frame:
-        begun.context = begun.context.with_eager_only(False)
-    return begun
+def _calling_back(
+    run: Run, closures: list[Any], frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """Find no break in `function`, but do in the `closures` when it calls them."""
+    machine = frame.machine
+    for closure in closures:
+        machine.remember(machine.routes, closure.__code__, _examined)
+    try:
+        inside = quietly if machine.writes_directly else run.real_route(function)
+        return machine.finish(inside(frame, function, args, kwargs))
+    finally:
+        for closure in closures:
+            machine.routes.pop(id(closure.__code__), None)

@@ -349,4 +349,3 @@ def _begin_marked(run: Run, frame: Frame, begin: Any, call: list[Any], _: Keywor
 
 
 SPECIAL_ROUTES[id(_begin.__code__)] = _begin_marked
-SPECIAL_ROUTES[id(routes.examined.__code__)] = routes.call_examined

@@ -35,3 +35,26 @@ def test_a_branch_in_a_closure_breaks_if_it_does_for_the_compiler(optimizer_clas
     assert bool(expected) == (optimizer_class is not torch.optim.LBFGS)
     for report in (sot.report(traced), explained):
         assert [f.line for f in report.breaks if f.rule == "branch-on-array"] == expected
+
+
+def test_the_optimizer_gets_the_closure_itself():
+    class Keeping(torch.optim.SGD):
+        def step(self, closure):
+            self.closure = closure
+
+    optimizer, closure = Keeping([torch.zeros(1, requires_grad=True)]), lambda: None
+    sot.trace(lambda: optimizer.step(closure))()
+    assert optimizer.closure is closure
+
+
+def test_a_step_that_is_compiled_by_itself_breaks_only_a_full_graph():
+    weight = nn.Parameter(torch.ones(2))
+    weight.grad = torch.ones(2)
+    optimizer = torch.optim.Adam([weight])
+    for fullgraph in (False, True):
+        traced = sot.trace(optimizer.step, fullgraph=fullgraph)
+        traced()
+        assert bool(sot.report(traced).breaks) == fullgraph
+    assert torch._dynamo.explain(optimizer.step)().graph_count == 1
+    with pytest.raises(torch._dynamo.exc.Unsupported):
+        torch.compile(optimizer.step, fullgraph=True, backend="eager")()

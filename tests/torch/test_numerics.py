@@ -147,7 +147,7 @@ def test_looking_inside_changes_neither_the_breaks_nor_the_weights(option):
         optimizer = torch.optim.AdamW(model.parameters())
 
         def step(x):
-            model(x)[0].sum().backward()
+            torch.compiler.disable(lambda y: y * 2)(model(x)[0]).sum().backward()
             nn.utils.clip_grad_norm_(model.parameters(), INF)
             optimizer.step()
 
@@ -160,6 +160,13 @@ def test_looking_inside_changes_neither_the_breaks_nor_the_weights(option):
     assert (probed.ops, probed.breaks) == (plain.ops, plain.breaks)
     timed = {time.op for time in probed.op_times}
     assert option == "numerics" or {"torch.gru", "torch.Tensor.addcdiv_"} <= timed
+
+
+def test_an_inf_that_an_optimizer_only_passes_through_is_no_finding():
+    weight = nn.Parameter(torch.ones(2))
+    weight.grad = torch.ones(2)
+    optimizer = torch.optim.RAdam([weight], foreach=True)
+    assert made(lambda: optimizer.step()) == []
 
 
 def test_arrays_that_an_op_writes_to_and_does_not_return_are_checked():

@@ -100,6 +100,8 @@ OPTIMIZER_STEP = Rule(
     on=f"{_OPTIMIZER}.profile_hook_step.<locals>.wrapper "
     "torch.optim.lr_scheduler.LRScheduler.__init__.<locals>.patch_track_step_called."
     "<locals>.wrap_step.<locals>.wrapper",
+    # Compiled by itself, it has only the breaks that PyTorch puts around it.
+    when=lambda call: call.frame.parent is not None or call.compilation.fullgraph,
     calls_back=_compiles_its_closure,
     message="an optimizer's step is never part of the caller's graph",
     help="call it outside the compiled function; it can be compiled by itself",
