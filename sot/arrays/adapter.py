@@ -97,6 +97,10 @@ class Adapter:
         """Whether the Python functions of this module are single ops, not to be entered."""
         return True
 
+    def inner_model(self, model: Any) -> Any:
+        """The model to which a parallel wrapper hands its arguments; anything else as it is."""
+        return model
+
     def original(self, function: Any) -> Any:
         """What `function` was before the library compiled it; itself if it was not."""
         return function

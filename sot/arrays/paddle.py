@@ -118,6 +118,11 @@ class Paddle(Adapter):
     def is_primitive(self, module: str) -> bool:
         return module == "paddle" or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
 
+    def inner_model(self, model: Any) -> Any:
+        if issubclass(type(model), paddle.DataParallel):
+            return vars(model).get("_sub_layers", {}).get("_layers", model)
+        return model
+
     def original(self, function: Any) -> Any:
         if type(function) is MethodType:
             inner = self.original(function.__func__)

@@ -44,6 +44,7 @@ _ALIASES = {
 }
 _COMPILED = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
 _NOT_RECURSIVE = "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper"
+_PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
@@ -171,6 +172,11 @@ class Torch(Adapter):
 
     def is_primitive(self, module: str) -> bool:
         return module in _PRIMITIVE_MODULES or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
+
+    def inner_model(self, model: Any) -> Any:
+        if issubclass(type(model), _PARALLEL):
+            return self.original(vars(model).get("_modules", {}).get("module", model))
+        return model
 
     def original(self, function: Any) -> Any:
         if type(function) is MethodType:

@@ -261,6 +261,13 @@ def _getattr(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> A
     if kwargs or not 2 <= len(args) <= 2 + (builtin is getattr) or type(args[1]) is not str:
         return frame.machine.native(frame, builtin, args, kwargs)
     if builtin is hasattr:
+        seen = frame.machine.tracked.get(id(args[0]))
+        if (
+            seen is not None
+            and args[1] not in seen
+            and frame.machine.world.has_attribute(frame, *args)
+        ):
+            return True
         return optional_attribute(frame, *args) is not NULL
     if len(args) == 2:
         return get_attribute(frame, *args)

@@ -86,6 +86,10 @@ class World:
         """
         return NULL
 
+    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
+        """For `hasattr` of a tracked object: True if it is known to, False to try reading it."""
+        return False
+
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         """The dictionary in which to find `name`, when the frame's globals are tracked."""
         return frame.globals

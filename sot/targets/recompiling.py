@@ -52,6 +52,8 @@ class Recompiling:
     """Whether only the type of this value matters."""
     declared_axes: Callable[[Any], Collection[int]] = lambda array: ()
     """The axes of an argument that the user has marked as varying."""
+    traces_module: Callable[[str], bool] = lambda name: True
+    """Whether it reads what a library's module reads, rather than skipping or modelling it."""
     advice: Callable[[Fact], str]
 
 

@@ -1,11 +1,14 @@
 """Predicted compile counts against those of the real torch.compile, call by call."""
 
 import collections
+import contextlib
+import sys
 import types
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import DefaultDeviceType, checkpoint
 
 import sot
 
@@ -86,6 +89,23 @@ def tagged(n):
     return (x,)
 
 
+def numbered(n):
+    x = X.clone()
+    if n != 5:
+        x.number = str(n)
+    return (x,)
+
+
+def checkpointed():
+    DefaultDeviceType._default_device_type = None  # as in a new process: the first call sets it
+    return lambda x: checkpoint(torch.sin, x, use_reentrant=False)
+
+
+def toggling_in_a_checkpoint():
+    function, arguments = toggling()
+    return lambda x: checkpoint(function, x, use_reentrant=False), arguments
+
+
 def with_grad(n):
     parameter = nn.Parameter(X.clone())
     parameter.grad = X if n % 2 else None
@@ -144,6 +164,29 @@ SCENARIOS = {
     "training mode": toggling,
     "attribute of a tensor": lambda: (lambda x: x * 2 if x.doubles else x + 1, tagged),
     "unread attribute of a tensor": lambda: (lambda x: x * 2, tagged),
+    "presence on a tensor": lambda: (lambda x: x * 2 if hasattr(x, "number") else x + 1, numbered),
+    "presence and value": lambda: (
+        lambda x: x * hasattr(x, "number") * len(x.number),
+        lambda n: numbered(n // 4),
+    ),
+    "presence on an object": lambda: (
+        lambda x, o: x * 2 if hasattr(o, "n") else x + 1,
+        lambda n: (X, types.SimpleNamespace(n=str(n))),
+    ),
+    "presence in a dict": lambda: (
+        lambda x, d: x * 2 if "n" in d else x + 1,
+        lambda n: (X, {"m" if n == 5 else "n": str(n)}),
+    ),
+    "default of an idle callback": lambda: (
+        lambda x, f: x * 2 if f else x + 1,
+        lambda n: (X, lambda a=str(n), *, b=str(n): a + b),
+    ),
+    "default of a callback": lambda: (
+        lambda x, f: x * len(f()),
+        lambda n: (X, lambda a="a" * n: a),
+    ),
+    "checkpoint": lambda: (checkpointed(), lambda n: (X.clone().requires_grad_(),)),
+    "training mode in a checkpoint": toggling_in_a_checkpoint,
     "gradient": lambda: (lambda p: p * 2 if p.grad is None else p + p.grad, with_grad),
     "unread gradient": lambda: (lambda p: p * 2, with_grad),
     "strides": lambda: (lambda x: x * x.stride()[0], lambda n: (torch.ones(2, n + 2),)),
@@ -238,6 +281,43 @@ def test_a_change_is_put_in_the_users_words_and_like_ones_are_grouped():
     assert (change.source, change.was, change.now) == ("self[0].step", "1", "2")
     assert (change.count, change.text.strip()) == (2, "self.step += 1")
     assert change.reaches_limit and "`self[1].step` and 2 more" in change.notes[0]
+
+
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("entry", [lambda model: model, lambda model: model.__call__])
+def test_of_a_model_in_ddp_only_the_users_inputs_cause_recompiles(process_group, entry):
+    def train(wrap):
+        model = nn.parallel.DistributedDataParallel(Net())
+        wrapped = wrap(model)
+        for step in range(6):
+            with contextlib.nullcontext() if step % 2 else model.no_sync():
+                wrapped(torch.ones(2 + step // 4, 3)).sum().backward()
+        return wrapped
+
+    torch._dynamo.reset()
+    graphs = []
+    train(lambda model: torch.compile(model, backend=lambda g, _: graphs.append(0) or g.forward))
+    report = sot.report(train(lambda model: sot.trace(entry(model))))
+    assert report.compiles == len(graphs) == 2
+    causes = [(change.source, change.text.strip()) for change in report.recompiles]
+    assert causes == [("x.shape[0]", "return self.layer(x)")]
 
 
 def test_grad_mode_is_guarded():

@@ -1,7 +1,9 @@
 """When `torch.compile` compiles a function again."""
 
+import re
 import sys
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from attrs import evolve
@@ -9,6 +11,19 @@ from attrs import evolve
 from sot.simulator.kinds import Kind
 from sot.targets.dynamo.settings import setting
 from sot.targets.recompiling import Fact, Recompiling
+
+_UNTRACED = re.compile(r"(torch|logging|warnings|re|random|importlib|inspect|typing|threading)\b")
+# Dynamo skips PyTorch's modules unless its `trace_rules` list them.
+_TRACED = re.compile(
+    r"torch\.(nn(?!\.parallel)|distributed(?!\.algorithms)|optim|distributions|ao|_functorch"
+    r"|_tensor|overrides|sparse|amp\.autocast_mode|autograd\.function"
+    r"|utils\.(_contextlib|_pytree|_cxx_pytree|_foreach_utils|hooks))\b"
+)
+
+
+@lru_cache(maxsize=1024)
+def _traces_module(name: str) -> bool:
+    return not _UNTRACED.match(name) or bool(_TRACED.match(name))
 
 
 def _generalises(fact: Fact) -> bool:
@@ -49,7 +64,11 @@ def _declared_axes(array: Any) -> Collection[int]:
 
 
 RECOMPILING = Recompiling(
-    limit=8, generalises=_generalises, declared_axes=_declared_axes, advice=_advice
+    limit=8,
+    generalises=_generalises,
+    declared_axes=_declared_axes,
+    traces_module=_traces_module,
+    advice=_advice,
 )
 
 

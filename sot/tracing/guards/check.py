@@ -18,13 +18,14 @@ from sot.tracing.guards.names import Signature
 from sot.tracing.guards.paths import Named, Path, label_of, name_of, one_of
 from sot.tracing.guards.run import GuardedRun
 from sot.tracing.guards.source import Source, loosened
-from sot.tracing.guards.tree import ABSENT_LEAF, Leaf, Node, Read
+from sot.tracing.guards.traits import DEFAULTS
+from sot.tracing.guards.tree import ABSENT_LEAF, Leaf, Node, Presence, Read
 
 Check = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
 GONE = (LookupError, AttributeError, TypeError)
 """What a check raises if something that was read is no longer there."""
 
-_MISSING = Named("missing")
+_MISSING, _PRESENT = Named("missing"), Named("present")
 _A_ROOT = -1  # in place of a number: it is found by its weak reference
 
 
@@ -45,6 +46,7 @@ class Guard:
         """The keys of the facts that are about a library's state."""
         self._signature, self._loose, self._written = signature, loose, written
         self._began_with, self._array_nodes = run.began_with, run.reads.array_nodes
+        self._entered = run.reads.entered
         self._models = tuple(a.model_type for a in adapters_in_use() if a.model_type)
         self._sees_unused = run.target.recompiling.sees_unused
         self._numbers: dict[Node, int] = {}
@@ -202,11 +204,16 @@ class Guard:
         found = read[0]
         if type(part) is Trait:
             path = path.step(part.spelling.format(path.text), read)
-            path = path if part.is_compiled else path.unclaimed()
+            is_idle = part in DEFAULTS and id(node.code) not in self._entered
+            path = path if part.is_compiled and not is_idle else path.unclaimed()
             of, is_state = out.constant(part.of), type(found) is tuple and found[0] == tree.STATE
             self._value(
                 out, f"answer({of}, {variable})" if is_state else f"{of}({variable})", found, path
             )
+        elif type(part) is Presence:
+            # Under the key that the fact has when it is missing, so that the two are compared.
+            if self._fact(path.item(node, part.key, (ABSENT_LEAF, *read[1:])), "object", _PRESENT):
+                out.fail_if(f"not dict.__contains__({variable}, {out.constant(part.key)})")
         elif type(part) is int:
             self._cell(out, variable, node, part, found, path)
         elif part in ("__dict__", "__globals__") and type(found) is Node:

@@ -7,6 +7,7 @@ from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from sot.arrays.adapter import adapters_in_use
 from sot.decode import flow
 from sot.records.places import Place
 from sot.simulator import Frame
@@ -17,9 +18,21 @@ from sot.tracing.sites import Site, definition_of
 _MAX_WRAPPERS = 16
 
 
+def _receiver(function: Any) -> Any:
+    """Past what a library has around a model and only hands the arguments on."""
+    if type(function) is MethodType:
+        owner = function.__self__
+        is_model = any(issubclass(type(owner), a.model_type or ()) for a in adapters_in_use())
+        is_call = is_model and Kind(type(owner)).lookup("__call__") is function.__func__
+        function = owner if is_call else function
+    for adapter in adapters_in_use():
+        function = adapter.inner_model(function)
+    return function
+
+
 def _python_function(function: Any) -> tuple[FunctionType | None, int]:
     """The function that receives a callable's arguments, and how many come before them."""
-    bound = 0
+    function, bound = _receiver(function), 0
     if type(function) is MethodType:
         function, bound = function.__func__, 1
     elif type(function) is not FunctionType:
@@ -73,7 +86,7 @@ class Signature:
         self._code = code = (inner or inspect.unwrap).__code__
         self._known = inner is not None
         self._shows_all_uses = self._known and inner is outer and _shows_all_uses(code)
-        self.is_direct = type(function) in (FunctionType, MethodType)
+        self.is_direct = type(_receiver(function)) in (FunctionType, MethodType)
         """Whether nothing else gets the arguments, as a model's hooks do."""
         self.module = inner.__module__ if inner else None
         self._uses = _first_uses(code)

@@ -21,6 +21,7 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -46,6 +47,7 @@ from sot.tracing.guards.tree import (
     VALUE,
     Leaf,
     Node,
+    Presence,
     Read,
     is_key,
     slot_of,
@@ -76,7 +78,7 @@ class Reads:
     def __init__(
         self, tracked: dict[int, Container[Any]], arrays: ArrayTypes, policy: Recompiling
     ) -> None:
-        self._declared_axes = policy.declared_axes
+        self._declared_axes, self._traces_module = policy.declared_axes, policy.traces_module
         self._tracked: dict[int, Any] = tracked
         self._arrays = arrays
         self._traits: dict[int, tuple[Trait, ...]] = {}
@@ -87,6 +89,8 @@ class Reads:
         """Only for the arrays of which more was read than their signature."""
         self.roots: dict[int, tuple[weakref.ref[Any], Hashable, Node]] = {}
         """Modules, classes and functions, which are found again by identity."""
+        self.entered: set[int] = set()
+        """The ids of the code of the functions that were called."""
 
     def read(self, frame: Frame | None, value: Any, depth: int) -> Read:
         if value is NULL:
@@ -97,8 +101,11 @@ class Reads:
             found = self._reach(value, depth + 1)
         if frame is None:
             return found, None, 0, True
-        site = frame if frame.program.is_users else user_frame(frame) or frame
-        return found, site.code, site.at, not frame.context.eager_only
+        if frame.program.is_users:
+            return found, frame.code, frame.at, not frame.context.eager_only
+        site = user_frame(frame) or frame
+        traced = frame.program.is_users or self._traces_module(str(frame.globals.get("__name__")))
+        return found, site.code, site.at, traced and not frame.context.eager_only
 
     def _reach(self, value: Any, depth: int) -> Node | Leaf:
         cls, address = type(value), id(value)
@@ -202,6 +209,7 @@ class Reads:
 
     def function(self, function: FunctionType) -> None:
         """The run enters `function`, and may read its globals."""
+        self.entered.add(id(function.__code__))
         namespace = function.__globals__
         if id(namespace) not in self.nodes:
             name = dict.get(namespace, "__name__")
@@ -256,6 +264,24 @@ class Reads:
                 node.parts[name] = self.read(frame, slot_of(owner, name), node.depth)
             else:
                 shared.items[name] = self.read(frame, found, 0)
+
+    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
+        """If `hasattr` is settled by the object's own `__dict__`, note just that, and say so."""
+        kind = frame.machine.kind(type(owner))
+        is_generic = type(kind.getattribute) is WrapperDescriptorType and kind.dict_getter
+        if not is_generic or kind.getattribute is PER_THREAD or kind.lookup(name) is not NULL:
+            return False
+        namespace = kind.instance_dict(owner)
+        if not namespace or name not in namespace:
+            return False
+        is_object = type(self._tracked[id(owner)]) is set
+        node = self.nodes[id(owner)] if is_object else self._array_attribute(frame, owner, name)
+        if node is None or node.cls() is not kind.cls:
+            return False
+        own = node.own or self._own(owner, node, kind)
+        if own is not None:
+            self.seek(frame, namespace, own, name)
+        return own is not None
 
     def _array_attribute(self, frame: Frame | None, array: Any, name: str) -> Node | None:
         """Note a read of the library's own state, or with no frame a write.
@@ -328,6 +354,13 @@ class Reads:
             key %= node.length
             if key not in node.items:
                 node.items[key] = self.read(frame, base.__getitem__(container, key), node.depth)
+
+    def seek(self, frame: Frame, mapping: Any, node: Node, key: Any) -> None:
+        """The code asks whether a dict has `key`, and does not get its value."""
+        if not dict.__contains__(mapping, key):
+            self.item(frame, mapping, node, key)
+        elif key not in node.items and len(node.parts) < MAX_ITEMS:
+            node.parts.setdefault(Presence(key), self.read(frame, None, 0))
 
     def use(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
         """A batch often has names or ids beside its arrays, which compilers do not look at."""

@@ -97,6 +97,9 @@ class GuardedRun(ObservedRun):
                 self.fault(frame, fault)
         return NULL
 
+    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
+        return bool(self.reads and self.safely(frame, self.reads.has_attribute, frame, owner, name))
+
     def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
         if self.reads is not None and id(owner) in self.tracked:
             try:
@@ -217,6 +220,8 @@ class GuardedRun(ObservedRun):
             reads.whole(frame, value, node)
         elif node.container is dict and use == _WRITES_ITEM:
             reads.write_item(value, node, key)
+        elif use == _SEEKS:
+            reads.seek(frame, value, node, key)
         elif node.container is dict or (use == _READS_ITEM and type(key) is int):
             reads.item(frame, value, node, key)
         else:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
@@ -21,6 +21,12 @@ Read = tuple["Node | Leaf", CodeType | None, int, bool]
 
 ABSENT_LEAF: Leaf = (ABSENT, None)
 PER_THREAD = threading.local.__getattribute__
+
+
+class Presence(NamedTuple):
+    """Stands for a key of a dict of which only that it is there was asked."""
+
+    key: Any
 
 
 class Node:
@@ -52,7 +58,8 @@ class Node:
         self.items: dict[Any, Read | None] = {}
         """None stands for an item that the run wrote before it read it."""
         self.parts: dict[Any, Read | None] = {}
-        """By name: `__dict__`, slots, a method's halves. By number: cells. Or by `Trait`."""
+        """By name: `__dict__`, slots, a method's halves. By number: cells. Or by a `Trait`
+        or a `Presence`."""
 
     @property
     def is_exact(self) -> bool:
