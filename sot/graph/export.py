@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import inspect
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sot.errors.exceptions import ExportError
 from sot.graph.nodes import Graph, Op, Opaque, Segment, Value
+from sot.graph.replay import Replays, where
 
 _RUN = '''\
 def run(op, /, *args, **kwargs):
@@ -34,7 +34,8 @@ class Exported(NamedTuple):
     inputs: list[Value]
     """What its arguments stand for, in order of first use."""
     outputs: list[Value]
-    """What it returns: the values that a later segment uses, or that no op does."""
+    """What it returns: the values that a later segment uses or that no op does, and then those
+    that the traced function returns."""
 
 
 def _segment(graph: Graph, index: int) -> Segment:
@@ -56,11 +57,6 @@ def _described(value: Value) -> str:
     return f"{str(value.dtype).rpartition('.')[2]}[{shape}]"
 
 
-def _where(op: Op) -> str:
-    place = op.place
-    return repr(f"{os.path.basename(place.file)}:{place.line}")[1:-1]
-
-
 def to_dot(graph: Graph, index: int) -> str:
     """One segment, for Graphviz."""
     return "\n".join(_dot_lines(_segment(graph, index))) + "\n"
@@ -80,7 +76,7 @@ def _dot_lines(segment: Segment) -> Iterator[str]:
         yield f"  {name} [shape=ellipse, {label(name, _described(value))}];"
     for number, op in enumerate(segment.ops):
         results = " ".join(map(_described, op.outputs))
-        yield f"  op{number} [{label(op.name, results, _where(op))}];"
+        yield f"  op{number} [{label(op.name, results, where(op))}];"
         yield from (f"  {nodes[value]} -> op{number};" for value in op.inputs)
         nodes.update(dict.fromkeys(op.outputs, f"op{number}"))
     yield "}"
@@ -88,19 +84,18 @@ def _dot_lines(segment: Segment) -> Iterator[str]:
 
 def to_python(graph: Graph, index: int) -> Exported:
     """One segment as a function of its input arrays. Python values are as they were traced."""
-    segment = _segment(graph, index)
-    inputs = _inputs(segment)
-    used_here = {value for op in segment.ops for value in op.inputs}
-    used_elsewhere = {
-        value for other in graph.segments if other is not segment for value in _inputs(other)
-    }
-    made = (value for op in segment.ops for value in op.outputs)
-    outputs = [value for value in made if value in used_elsewhere or value not in used_here]
-
-    writer = _Writer(inputs)
+    _segment(graph, index)
+    replays = Replays(graph)
+    steps, inputs, outputs, gap = replays.of(index)
+    writer = _Writer(inputs, replays.value)
     lines = ["def segment("]
     lines += [f"    {writer.names[value]},  # {_described(value)}" for value in inputs]
-    lines += ["):", *(f"    {writer.statement(op)}  # {_where(op)}" for op in segment.ops)]
+    lines += ["):", *(f"    {writer.statement(op)}  # {where(op)}" for op in steps)]
+    if gap is not None:
+        raise ExportError(
+            f"cannot export segment {index}: {gap.what} at {where(gap)},"
+            " and the graph does not have what that makes or changes"
+        )
     lines.append(f"    return {writer.literal(tuple(outputs))}")
     imports = "".join(f"import {module}\n" for module in sorted(writer.modules))
     source = "\n\n".join(filter(None, [imports, _RUN, "\n".join(lines)])) + "\n"
@@ -110,7 +105,8 @@ def to_python(graph: Graph, index: int) -> Exported:
 
 
 class _Writer:
-    def __init__(self, inputs: list[Value]) -> None:
+    def __init__(self, inputs: list[Value], known_as: Callable[[Value], Value]) -> None:
+        self._known_as = known_as
         self.names = {value: f"x{number}" for number, value in enumerate(inputs)}
         self.modules: set[str] = set()
 
@@ -124,10 +120,10 @@ class _Writer:
             if isinstance(owner, type) and not (op.args and type(op.args[0]) is Value):
                 raise ExportError("it is a method of an object that the graph does not keep")
         except ExportError as error:
-            raise ExportError(f"cannot export `{op.name}` at {_where(op)}: {error}") from None
+            raise ExportError(f"cannot export `{op.name}` at {where(op)}: {error}") from None
         for value in op.outputs:
-            self.names[value] = f"v{len(self.names)}"
-        results = ", ".join(self.names[value] for value in op.outputs)
+            self.names.setdefault(self._known_as(value), f"v{len(self.names)}")
+        results = ", ".join(map(self.literal, op.outputs))
         if inspect.isdatadescriptor(function):
             return f"{results} = {arguments[0]}.{name}"
         if is_update:
@@ -136,7 +132,8 @@ class _Writer:
             arguments[0] += f".{name}"
         else:
             arguments.insert(0, op.name)
-        return f"[{results}] = run({', '.join(arguments)})"
+        call = f"run({', '.join(arguments)})"
+        return f"[{results}] = {call}" if results else call
 
     def _arguments(self, op: Op) -> list[str]:
         arguments = [self.literal(arg) for arg in op.args]
@@ -162,7 +159,7 @@ class _Writer:
     def literal(self, value: Any) -> str:
         cls = type(value)
         if cls is Value:
-            return self.names[value]
+            return self.names[self._known_as(value)]
         if cls is Opaque:
             raise ExportError(f"the graph does not keep its argument of type {value.type_name}")
         if cls in _LITERALS or (cls is float and math.isfinite(value)):

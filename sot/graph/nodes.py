@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import define, field
 
@@ -71,11 +71,39 @@ class Segment:
     ended_by: Place | None = None
 
 
+class Aside(NamedTuple):
+    """A step that is not counted as an op but that a replay needs, like taking a loop's row."""
+
+    op: Op
+    segment: int
+    """The open segment, or else the next one."""
+    position: int
+    """How many of that segment's ops came before it."""
+
+
+class Gap(NamedTuple):
+    """A place where arrays may have been made or changed in a way that the graph does not have."""
+
+    what: str
+    code: CodeType
+    at: int
+    is_direct: bool
+    """Whether it was given an array, and so matters even if no op follows."""
+
+
 @define(eq=False)
 class Graph:
     segments: list[Segment] = field(factory=list)
     truncated: bool = False
     """Whether there were more ops than are kept. They were still counted and judged."""
+    results: list[Value] = field(factory=list)
+    """The arrays in what the traced function returned, in order."""
+    asides: list[Aside] = field(factory=list, repr=False)
+    gaps: dict[int, Gap] = field(factory=dict, repr=False)
+    """By the index of the segment that was open or came next."""
+    earlier: dict[Value, Value | None] = field(factory=dict, repr=False)
+    """For an array that turned up with another shape or dtype, the value that it had before an
+    op changed it in place; None if no op did."""
 
     @property
     def ops(self) -> list[Op]:

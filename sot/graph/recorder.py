@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
-from types import CodeType, EllipsisType
+from itertools import compress, repeat
+from operator import not_
+from types import CodeType, EllipsisType, GeneratorType, ModuleType
 from typing import Any, Protocol
 
-from sot.graph.nodes import Graph, Op, Opaque, Segment, Value
+from sot.graph.nodes import Aside, Gap, Graph, Op, Opaque, Segment, Value
 from sot.records.places import Place
 from sot.simulator.kinds import SCALARS
 
 Metadata = tuple[tuple[int, ...] | None, Any, Any]
 _KEPT = SCALARS | {id(EllipsisType), id(type)}
+_SEQUENCES = frozenset((id(tuple), id(list)))
 _MAX_ITEMS, _MAX_NESTING = 1024, 4
+_MAX_RESULT_NESTING = 8
+_HOLD_NO_RESULTS = (ModuleType, GeneratorType, BaseException)
+
+
+def _parts(holder: Any) -> list[Any]:
+    """What an object holds, less numbers and texts."""
+    if issubclass(type(holder), dict):
+        parts = [*dict.values(holder)]
+    elif issubclass(type(holder), (tuple, list)):
+        base: Any = tuple if issubclass(type(holder), tuple) else list
+        parts = [*base.__iter__(holder)]
+    else:
+        parts = [] if issubclass(type(holder), _HOLD_NO_RESULTS) else gc.get_referents(holder)
+    return [*compress(parts, map(not_, map(_KEPT.__contains__, map(id, map(type, parts)))))]
 
 
 class ArrayTypes(Protocol):
@@ -29,12 +47,15 @@ class Recorder:
         self.graphs = 0
         self.cuts = 0
         """How many breaks there have been."""
-        self._arrays = arrays
+        self.takes_asides = True
+        self.arrays, self.describers = arrays, arrays.describers
         self._max_ops = max_ops
         self._open: Segment | None = None
         # By id and not by weak reference, which would make `ndarray.resize` and
         # `torch.utils.swap_tensors` fail. Each op overwrites the entries of its results.
         self._values: dict[int, Value] = {}
+        self._displaced: dict[int, tuple[Value, Value]] = {}
+        """By id, the new and old values of the arrays found changed since the last op."""
 
     @property
     def segment(self) -> int:
@@ -51,56 +72,78 @@ class Recorder:
     ) -> bool:
         """Whether each array in `values` has a dimension, and was seen before or `is_plain`."""
         for value in values:
-            cls = type(value)
-            if id(cls) in _KEPT:
+            kind = id(type(value))
+            if kind in _KEPT:
                 continue
-            known = self._values.get(id(value))
-            if cls is tuple or cls is list:
+            if kind in _SEQUENCES:
                 if not (nested or self.is_routine(value, is_plain, nested=True)):
                     return False
-            elif known is not None:
+            elif known := self._values.get(id(value)):
                 if not known.shape:
                     return False
-            elif self._arrays.describer(cls) is not None and not is_plain(value):
+            elif (self.describers.get(kind) or self.is_array(value)) and not is_plain(value):
                 return False
         return True
 
+    def is_array(self, value: Any) -> bool:
+        return self.arrays.describer(type(value)) is not None
+
     def value_of(self, array: Any) -> Value | None:
         """The graph's value for `array`; None if it is no array."""
-        cls = type(array)
-        describe = self._arrays.describers.get(id(cls)) or self._arrays.describer(cls)
+        describe = self.describers.get(id(type(array))) or self.arrays.describer(type(array))
         if describe is None:
             return None
-        value = self._values.get(id(array))
-        metadata = describe(array)
-        if value is None or value.shape != metadata[0] or value.dtype is not metadata[1]:
-            value = self._values[id(array)] = Value(*metadata)
+        value, metadata = self._values.get(id(array)), describe(array)
+        if value and value.shape == metadata[0] and value.dtype is metadata[1]:
+            return value
+        return self._new_value(id(array), metadata, value)
+
+    def _new_value(self, address: int, metadata: Metadata, old: Value | None) -> Value:
+        value = self._values[address] = Value(*metadata)
+        if old is not None and self.takes_asides and not self.graph.truncated:
+            self._displaced[address] = value, old
+            is_same = old.shape == value.shape and old.dtype == value.dtype
+            self.graph.earlier[value] = old if is_same else None
         return value
+
+    def _changed_in_place(self, results: list[Any]) -> None:
+        """Arguments are described after the op, by when it may have changed their shapes."""
+        self.graph.earlier.update(filter(None, map(self._displaced.get, map(id, results))))
+        self._displaced.clear()
 
     def arguments(self, values: Sequence[Any], nesting: int = 0) -> tuple[Any, ...]:
         """`values` in the form that an `Op` keeps."""
         kept = []
         for value in values:
-            cls = type(value)
-            if id(cls) in _KEPT:
+            kind = id(type(value))
+            if kind in _KEPT:
                 kept.append(value)
-            elif cls is slice:
-                kept.append(slice(*self.arguments((value.start, value.stop, value.step), nesting)))
-            elif cls is tuple or cls is list:
-                small = len(value) <= _MAX_ITEMS and nesting < _MAX_NESTING
+            elif describe := self.describers.get(kind):  # `value_of`, spelt out for speed
+                known, metadata = self._values.get(id(value)), describe(value)
+                if known is None:
+                    known = self._values[id(value)] = Value(*metadata)
+                elif known.shape != metadata[0] or known.dtype is not metadata[1]:
+                    known = self._new_value(id(value), metadata, known)
+                kept.append(known)
+            elif kind in _SEQUENCES:
+                cls, small = type(value), len(value) <= _MAX_ITEMS and nesting < _MAX_NESTING
                 kept.append(
                     cls(self.arguments(value, nesting + 1)) if small else Opaque(cls.__name__)
                 )
+            elif type(value) is slice:
+                kept.append(slice(*self.arguments((value.start, value.stop, value.step), nesting)))
             elif (found := self.value_of(value)) is not None:
                 kept.append(found)
             else:
-                kept.append(value if id(cls) in self._arrays.constants else Opaque(cls.__name__))
+                kept.append(
+                    value if kind in self.arrays.constants else Opaque(type(value).__name__)
+                )
         return tuple(kept)
 
     def results(self, result: Any) -> list[Any]:
         """The arrays in what an op returned."""
-        describer = self._arrays.describer
-        if self._arrays.describers.get(id(type(result))) or describer(type(result)):
+        describer = self.arrays.describer
+        if describer(type(result)):
             return [result]
         if issubclass(type(result), tuple | list):
             items = tuple.__iter__ if issubclass(type(result), tuple) else list.__iter__
@@ -125,21 +168,77 @@ class Recorder:
             if keeps:
                 self.graph.segments.append(self._open)
         if keeps:
-            named = kwargs and dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))
-            op = Op(name, self.arguments(args), named, code, at)
+            op = Op(name, self.arguments(args), kwargs and self._keywords(kwargs), code, at)
             self._open.ops.append(op)
+            if self._displaced:
+                self._changed_in_place(results)
         else:  # with no links to earlier ops, so that memory stays flat
             op = Op(name, (), None, code, at)
             self.graph.truncated = True
             if len(self._values) > 4 * self._max_ops:
                 self._values.clear()
-        segment, describers = self.graphs - 1, self._arrays.describers
+        segment, describers = self.graphs - 1, self.describers
         for array in results:
             shape, dtype, device = describers[id(type(array))](array)  # type: ignore[misc]
             value = self._values[id(array)] = Value(shape, dtype, device, op, segment)
             if keeps:
                 op.outputs.append(value)
         return op
+
+    def _keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))
+
+    def aside(
+        self,
+        name: str,
+        args: Sequence[Any],
+        kwargs: dict[str, Any] | None,
+        results: list[Any],
+        site: tuple[CodeType, int],
+    ) -> None:
+        """Note a step for export alone. It is not counted, and to rules its results are inputs."""
+        if not self.takes_asides:
+            return
+        op = Op(name, self.arguments(args), kwargs and self._keywords(kwargs), *site)
+        if not (results or op.inputs):
+            return
+        if self._displaced:
+            self._changed_in_place(results)
+        given = {*map(id, args), *map(id, (kwargs or {}).values())}
+        for array in results:
+            if id(array) not in given:  # the entry may be that of a dead array
+                self._values.pop(id(array), None)
+        op.outputs += filter(None, map(self.value_of, results))
+        self.graph.asides.append(Aside(op, self.segment, len(self._open.ops) if self._open else 0))
+        if len(self.graph.asides) >= self._max_ops:
+            self.gap("the trace passes max_ops", site)
+            self.takes_asides = False
+
+    def gap(self, what: str, site: tuple[CodeType, int], is_direct: bool = True) -> None:
+        known = self.graph.gaps.get(self.segment)
+        if not self.graph.truncated and (known is None or is_direct > known.is_direct):
+            self.graph.gaps[self.segment] = Gap(what, *site, is_direct)
+
+    def arrays_in(self, holder: Any) -> list[Any]:
+        """Those in containers and plain objects, in order. Runs none of their code."""
+        found, seen, pending = [], set(), [(holder, _MAX_RESULT_NESTING)]
+        while pending:
+            item, nesting = pending.pop()
+            if id(item) in seen or callable(item):
+                continue
+            seen.add(id(item))
+            if self.is_array(item):
+                found.append(item)
+            elif nesting:
+                pending += zip(_parts(item)[::-1], repeat(nesting - 1))
+        return found
+
+    def nests_arrays(self, result: Any) -> bool:
+        """Whether an op has returned arrays that `results` does not find."""
+        return any(self.arrays_in(part) for part in _parts(result) if not self.is_array(part))
+
+    def returned(self, result: Any) -> None:
+        self.graph.results += filter(None, map(self.value_of, self.arrays_in(result)))
 
     def cut(self, place: Place) -> None:
         self.cuts += 1

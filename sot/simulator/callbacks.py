@@ -12,6 +12,7 @@ import operator
 import re
 from typing import Any
 
+from sot.decode import NULL
 from sot.simulator.callables import python_method, simulates
 from sot.simulator.frame import Frame
 from sot.simulator.iteration import (
@@ -22,7 +23,7 @@ from sot.simulator.iteration import (
     iterates_in_python,
     reenter,
 )
-from sot.simulator.kinds import SCALARS
+from sot.simulator.kinds import CONTAINERS, SCALARS
 from sot.simulator.machine import this_thread
 from sot.simulator.native import Keywords, run_native
 from sot.simulator.operators import truth
@@ -137,9 +138,14 @@ def _consumed_later(iterable: Any) -> Any:
     machine = this_thread.machine
     if machine is None or machine.top is None:
         return iterable
-    if type(iterable) is list and machine.writes_directly and id(iterable) in machine.tracked:
+    cls, simulated = type(iterable), consumable(machine.top, iterable)
+    if id(cls) in CONTAINERS:
+        is_of_note = cls is list and id(iterable) in machine.tracked
+    else:
+        is_of_note = simulated is iterable and machine.kind(cls).lookup("__next__") is NULL
+    if is_of_note and machine.writes_directly:
         return reenter(iter, iterable)  # so that the world hears of it
-    return consumable(machine.top, iterable)
+    return simulated
 
 
 _BISECTS = (bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
@@ -166,14 +172,18 @@ _FUNCTION_KEYWORDS: dict[Any, str] = {
     **dict.fromkeys([re.Pattern.sub, re.Pattern.subn], "repl"),
     itertools.accumulate: "func",
 }
+ITERATING = tuple(builtin for builtin, roles in _SIGNATURES.items() if "i" in roles)
+
+
+def roles_of(builtin: Any, count: int) -> str:
+    """The letters for a call with `count` positional arguments."""
+    roles = _SIGNATURES[builtin]
+    return roles[:-1].ljust(count, roles[-2]) if roles[-1] == "*" else roles
 
 
 @simulates(*_SIGNATURES)
 def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
-    roles = _SIGNATURES[builtin]
-    if roles[-1] == "*":
-        roles = roles[:-1].ljust(len(args), roles[-2])
-    for index, (role, value) in enumerate(zip(roles, args, strict=False)):
+    for index, (role, value) in enumerate(zip(roles_of(builtin, len(args)), args, strict=False)):
         if role == "i":
             args[index] = consumable(frame, value)
         elif role == "f":

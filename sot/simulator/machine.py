@@ -110,6 +110,7 @@ class Machine:
         try:
             this_thread.machine = self
             result = action(*args)
+            self.world.returned(result)
         except Thrown as thrown:
             failure = thrown.error
         except BaseException as fault:  # outside any frame

@@ -128,5 +128,8 @@ class World:
     def left_context(self, frame: Frame, context: Any, resumers: Any) -> None:
         """The generator that `resumed_context` gave a context of its own has yielded or ended."""
 
+    def returned(self, result: Any) -> None:
+        """The outermost frame has returned or yielded `result`."""
+
     def finished(self, instructions: int, error: BaseException | None) -> None:
         """The outermost frame has returned, yielded or raised `error`."""

@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from types import CodeType, FunctionType
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any, TypeVar
 
 from attrs import evolve, frozen
 
-from sot.arrays.adapter import ArrayTypes, library_of
+from sot.arrays.adapter import STANDARD_LIBRARY, ArrayTypes, library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.collect.collector import PROCESS, Collector
 from sot.errors.exceptions import FallbackError, SotErrorBase, inner_error
-from sot.graph.places import line_at
+from sot.graph import unrecorded
+from sot.graph.places import Site, line_at
 from sot.graph.recorder import Recorder
 from sot.records.breaks import Break
 from sot.records.coverage import Fallback, UnexaminedArm
 from sot.records.places import at
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
+from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native
 from sot.simulator.program import Program
 from sot.simulator.thrown import is_asynchronous
@@ -132,7 +142,11 @@ class Run(World):
     def resumed_outside(self) -> World:
         return type(self)(self.options, self.scope.collector, calls=0)
 
+    def returned(self, result: Any) -> None:
+        self.safely(None, self.graph.returned, result)
+
     def finished(self, instructions: int, error: BaseException | None) -> None:
+        self.graph.takes_asides = False
         self.report = self.leave_scope(self.scope, instructions, error)
         if self.counts_for_process:
             PROCESS.add(self.report)
@@ -202,7 +216,36 @@ class Run(World):
 
     def real_route(self, function: Any) -> Route:
         """The route of a native call that is no array op."""
-        return real_route(function)
+        route = real_route(function)
+        if id(function) in unrecorded.WATCHED and self.recording:
+            return unrecorded.watching(self.graph, _site, route)
+        cls = type(function)
+        if cls is BuiltinFunctionType or cls is FunctionType:
+            module = function.__module__ or module_of(type(getattr(function, "__self__", None)))
+        elif cls is MethodDescriptorType:
+            module = function.__objclass__.__module__
+        elif cls is MethodWrapperType or cls is WrapperDescriptorType or is_class(function):
+            return route
+        else:
+            module = module_of(cls)
+        if unrecorded.may_change_arrays(module if type(module) is str else ""):
+            return partial(self._call_unseen, route)
+        return route
+
+    def _call_unseen(
+        self, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        self.safely(frame, self._note_unseen, frame, function, args, kwargs)
+        return route(frame, function, args, kwargs)
+
+    def _note_unseen(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        """A function that is neither an op nor simulated is about to run."""
+        is_direct = any(map(self.graph.results, [*args, *(kwargs or {}).values()]))
+        is_python = type(function) is FunctionType
+        if is_direct or (
+            is_python and library_of(function.__code__.co_filename) != STANDARD_LIBRARY
+        ):
+            self.graph.gap(f"`{identify(function).name}` runs unseen", _site(frame), is_direct)
 
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         known = self._getters.get(id(descriptor))
@@ -239,22 +282,36 @@ class Run(World):
         kwargs: Keywords,
         result: Any,
     ) -> None:
-        if self.recording and not frame.context.eager_only:
-            try:
-                results = args[:1] if writes else self.graph.results(result)
-                if (
-                    result is None
-                    and args
-                    and callee.adapter
-                    and callee.adapter.writes(callee.name)
-                ):
-                    results = self.graph.results(args[0])
-                if results:
-                    site = frame if frame.program.is_users else user_frame(frame) or frame
-                    op = self.graph.add(callee.name, args, kwargs, results, site.code, site.at)
-                    self.compilation.recorded(site, op)
-            except Exception as fault:
-                self.fault(frame, fault)
+        if not self.recording:
+            return
+        graph = self.graph
+        try:
+            if writes:
+                results = args[:1]
+            elif graph.describers.get(id(type(result))):
+                results = [result]
+            elif result is not None:
+                if id(type(result)) in SCALARS:
+                    return
+                results = graph.results(result)
+                if issubclass(type(result), (tuple, list)):
+                    if not results:
+                        return
+                    if len(results) < len(result) and graph.nests_arrays(result):
+                        graph.gap(f"`{callee.name}` returns nested arrays", _site(frame))
+            elif args and callee.adapter and callee.adapter.writes(callee.name):
+                results = graph.results(args[0])
+            else:
+                results = []
+            if results and not frame.context.eager_only:
+                site = frame if frame.program.is_users else user_frame(frame) or frame
+                op = graph.add(callee.name, args, kwargs, results, site.code, site.at)
+                self.compilation.recorded(site, op)
+            elif results or id(type(result)) not in self.arrays.constants:
+                # With no results, it may have written to an array, or given a way to do so.
+                graph.aside(callee.name, args, kwargs, results, _site(frame))
+        except Exception as fault:
+            self.fault(frame, fault)
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
         """Apply the first rule that fits the call, if one does, and return it."""
@@ -326,6 +383,8 @@ class Run(World):
             place = user_place(frame)
         else:
             place = definition_of((function or self.fell_back).__code__)
+        site = _site(frame) if frame else ((function or self.fell_back).__code__, 0)
+        self.graph.gap("code runs without being simulated", site)
         self.note(
             frame, "fallbacks", Fallback(**at(place), error=type(why).__name__, message=str(why))
         )
@@ -337,6 +396,11 @@ class Run(World):
 
     def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
         return scope.close(self, instructions)
+
+
+def _site(frame: Frame) -> Site:
+    site = user_frame(frame) or frame
+    return site.code, site.at
 
 
 def _begin(function: Any, args: list[Any], kwargs: Keywords) -> Any:

@@ -1,12 +1,17 @@
+import io
+import logging
 import random
+import struct
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
 
 import sot
 from sot.graph.export import to_dot, to_python
+from tests.graph.replaying import ITERATING, assert_replays, function_of, replayed
 
 LINES = [
     "a = a + b * 2",
@@ -73,3 +78,77 @@ def test_what_cannot_be_exported_says_why(function, options, index, cause):
     _, graph = graph_of(function, np.ones(3), **options)
     with pytest.raises(sot.ExportError, match=cause):
         to_python(graph, index)
+
+
+X = np.arange(6.0).reshape(2, 3)
+NAMES = {"np": np, "io": io, "logging": logging, "random": random, "struct": struct}
+
+
+@pytest.mark.parametrize("body", ITERATING)
+def test_rows_and_results_replay(body):
+    assert_replays(function_of(body), X)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = x * 1j; y.real = 2; return y + 1",
+        "y = x * 1; y.flat = 3; return y",
+        "y = x * 1; y.resize(6, refcheck=False); return y + 1",
+        "y = x * 1; for r in y: r += 1; return y",
+        "y = x * 1; np.multiply(x, 3, out=y[:]); return y",
+        "x[0].fill(2); return x",
+        "y = x * 1; np.testing.assert_allclose(y, x); return y + y.flags.c_contiguous",
+        "y = x * 1; logging.getLogger('export').debug('%s', y); return y + 1",
+    ],
+)
+def test_writes_replay_and_reads_are_no_obstacle(body):
+    assert_replays(function_of(body, **NAMES), X)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("y.flat[0] = 9", "flat"),
+        ("y.data[0] = 9.0", "data"),
+        ("memoryview(y)[0] = 9.0", "memoryview"),
+        ("np.add.at(y, [0], 1)", "at"),
+        ("np.copyto(dst=y, src=2.0)", "copyto"),
+        ("struct.pack_into('d', y, 0, 9.0)", "pack_into"),
+        ("io.BytesIO(bytes(8)).readinto(y)", "readinto"),
+        ("random.Random(1).shuffle(y)", "shuffle"),
+        ("for v in np.nditer(y, op_flags=['readwrite']): v[...] = 3", "nditer"),
+        ("y = next(iter(y))", "iter"),
+        ("y = np.histogramdd(y)[1][0]", "histogramdd"),
+    ],
+)
+@pytest.mark.parametrize("result", ["y", "y + 1"])
+def test_what_the_graph_lacks_is_refused(line, cause, result):
+    with pytest.raises(sot.ExportError, match=f"{cause}`.* at <string>:3"):
+        replayed(function_of(f"y = x[0] + 1; {line}; return {result}", **NAMES), X)
+
+
+def test_the_results_are_the_last_outputs_wherever_they_are_held():
+    def function(x):
+        a = x + 1
+        b = a * 2
+        c = b * 3
+        result = {"b": b, "rest": [types.SimpleNamespace(a=a), "text"], "c": c}
+        result["itself"] = result
+        return result
+
+    exported = to_python(graph_of(function, np.ones(1))[1], 0)
+    assert [array.item() for array in exported.function(np.ones(1))] == [4, 2, 12]
+
+
+def test_rows_are_not_counted_as_ops_and_only_max_ops_of_them_are_kept():
+    _, graph = graph_of(lambda x: x + len([row for row in x]), np.ones((50, 2)), max_ops=5)  # noqa: C416
+    assert len(graph.ops) == 1 and len(graph.asides) == 5
+    with pytest.raises(sot.ExportError, match="max_ops"):
+        to_python(graph, 0)
+
+
+def test_an_iterator_over_rows_outlives_the_call():
+    (plain, paired), graph = graph_of(lambda x: (iter(x), zip(x * 2, strict=True)), X)
+    assert type(plain) is type(iter(X))
+    assert [row.tolist() for (row,) in paired] == (X * 2).tolist() and not graph.asides

@@ -4,6 +4,7 @@ import pytest
 
 import sot
 from sot.graph.export import to_python
+from tests.graph.replaying import ITERATING, assert_replays, function_of
 
 X = jnp.arange(6.0).reshape(2, 3)
 
@@ -32,3 +33,8 @@ def test_a_segment_replays(function):
 def test_a_transformed_function_is_refused(transform):
     with pytest.raises(sot.ExportError, match="does not keep"):
         exported(lambda x: transform(lambda y: (y * y).sum())(x))
+
+
+@pytest.mark.parametrize("body", ITERATING)
+def test_rows_and_results_replay(body):
+    assert_replays(function_of(body), X)

@@ -1,7 +1,9 @@
+import pytest
 import torch
 
 import sot
 from sot.graph.export import to_python
+from tests.graph.replaying import ITERATING, assert_replays, function_of, replayed
 
 
 def test_replaying_a_models_segments_gives_its_output():
@@ -24,3 +26,32 @@ def test_replaying_a_models_segments_gives_its_output():
         known.update(zip(exported.outputs, exported.function(*arguments), strict=True))
     assert len(exports) > 1
     assert torch.equal(known[graph.ops[-1].outputs[0]], expected)
+
+
+X = torch.arange(6.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *ITERATING,
+        "a, b, c = x[0].long(); return a + b * c",
+        "y = x * 1; y[0].zero_(); return y",
+        "y = x * 1; y.sum().item(); y[0].zero_(); return y",
+        "y = x * 1; y.data = x * 3; return y + 1",
+        "y = x * 1; y.unsqueeze_(0); return y + 1",
+        "y = x * 1; if not torch.compiler.is_compiling(): y.mul_(2); return y + 1",
+        "y = x * 1; if not torch.compiler.is_compiling(): y = y * 2; return y + 1",
+        "y = x * 1; y.requires_grad = True; (y * y).sum().backward(); return y.grad + 1",
+    ],
+)
+def test_rows_writes_and_results_replay(body):
+    assert_replays(function_of(body, torch=torch), X)
+
+
+@pytest.mark.parametrize(
+    "line", ["y.untyped_storage().fill_(0)", "torch.compiler.disable(lambda: y.mul_(2))()"]
+)
+def test_a_write_that_the_graph_lacks_is_refused(line):
+    with pytest.raises(sot.ExportError):
+        replayed(function_of(f"y = x * 1; {line}; return y", torch=torch), X)

@@ -467,3 +467,21 @@ def test_a_default_that_keeps_state_is_guarded(monkeypatch):
     monkeypatch.setitem(with_memory.__defaults__[0], "a", 1)
     traced("a"), traced("a")
     assert traces(traced) == 2
+
+
+@pytest.mark.parametrize(
+    ("asks", "make"), [(hasattr, types.SimpleNamespace), (lambda d, key: key in d, dict)]
+)
+def test_asking_whether_something_is_there_guards_only_that(asks, make):
+    traced = sot.trace(lambda holder: asks(holder, "step"))
+    traced(make(step=1)), traced(make(step="two"))
+    assert traces(traced) == 1
+    traced(make())
+    assert traces(traced) == 2
+
+
+def test_a_value_that_is_read_after_its_presence_is_guarded():
+    traced = sot.trace(lambda o, d: hasattr(o, "a") and "a" in d and o.a + d["a"])
+    for attribute, item in (1, 1), (2, 1), (2, 2):
+        traced(types.SimpleNamespace(a=attribute), {"a": item})
+    assert traces(traced) == 3
