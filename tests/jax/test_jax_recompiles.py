@@ -102,3 +102,14 @@ def test_what_was_asked_of_an_array_is_guarded():
     x.delete()
     traced(x), traced(x)
     assert sot.report(traced).traces == 3
+
+
+def test_a_leaf_whose_presence_alone_is_asked_still_compiles_for_each_shape():
+    def function(x, batch):
+        return x * 2 if "mask" in batch else x
+
+    traced, jitted = sot.trace(function), jax.jit(function)
+    for size in (1, 2, 3):
+        for call in (traced, jitted):
+            call(jnp.ones(2), {"mask": jnp.ones(size)})
+    assert sot.report(traced).compiles == jitted._cache_size() == 3
