@@ -110,7 +110,13 @@ def _fire(run: Run, frame: Frame | None, matching: Sequence[Breakpoint], what: A
 def _so_far(graph: Graph) -> Graph:
     """A copy that later ops do not join. Only the last segment can still change."""
     last = [evolve(segment, ops=segment.ops.copy()) for segment in graph.segments[-1:]]
-    return evolve(graph, segments=graph.segments[:-1] + last)
+    return evolve(
+        graph,
+        segments=graph.segments[:-1] + last,
+        results=graph.results.copy(),
+        asides=graph.asides.copy(),
+        gaps=graph.gaps.copy(),
+    )
 
 
 def _instruction(frame: Frame) -> Instruction:
