@@ -32,3 +32,11 @@ def score():
 @pytest.fixture(params=["paddle_cases.py", "paddle_more_cases.py", "paddle_applied_cases.py"])
 def case_file(request):
     return CORPUS / request.param
+
+
+@pytest.fixture(autouse=True)
+def _no_collections():
+    """Paddle would translate any finalizer that a collection runs, and report its breaks."""
+    gc.disable()
+    yield
+    gc.enable()

@@ -119,8 +119,10 @@ def test_recursion_900_deep_works_and_endless_recursion_is_an_error(recurse):
     assert traced(3) == 3
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_runs_finally_blocks_and_leaves_sot_usable():
+def test_ctrl_c_runs_finally_blocks_and_leaves_sot_usable(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", id)  # pytest's own could be interrupted in turn
+    gc.collect()  # or the repeat could come during a long collection of other tests' garbage
+
     def busy(state):
         try:
             # It repeats because Python drops an interrupt that lands in a finalizer.
