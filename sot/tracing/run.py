@@ -22,7 +22,7 @@ from sot.arrays.callees import Callee, identify
 from sot.collect.collector import PROCESS, Collector
 from sot.errors.exceptions import FallbackError, SotErrorBase, inner_error
 from sot.graph import unrecorded
-from sot.graph.places import Site, line_at
+from sot.graph.places import line_at
 from sot.graph.recorder import Recorder
 from sot.records.breaks import Break
 from sot.records.coverage import Fallback, UnexaminedArm
@@ -42,7 +42,7 @@ from sot.tracing import eager_only, routes
 from sot.tracing.choice import target_for
 from sot.tracing.findings import Findings, describe_break, describe_effect, with_outcome
 from sot.tracing.options import Options
-from sot.tracing.sites import definition_of, user_frame, user_frames, user_place
+from sot.tracing.sites import definition_of, site_of, user_frame, user_frames, user_place
 
 _T = TypeVar("_T")
 
@@ -218,7 +218,7 @@ class Run(World):
         """The route of a native call that is no array op."""
         route = real_route(function)
         if id(function) in unrecorded.WATCHED and self.recording:
-            return unrecorded.watching(self.graph, _site, route)
+            return unrecorded.watching(self.graph, site_of, route)
         cls = type(function)
         if cls is BuiltinFunctionType or cls is FunctionType:
             module = function.__module__ or module_of(type(getattr(function, "__self__", None)))
@@ -245,7 +245,7 @@ class Run(World):
         if is_direct or (
             is_python and library_of(function.__code__.co_filename) != STANDARD_LIBRARY
         ):
-            self.graph.gap(f"`{identify(function).name}` runs unseen", _site(frame), is_direct)
+            self.graph.gap(f"`{identify(function).name}` runs unseen", site_of(frame), is_direct)
 
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         known = self._getters.get(id(descriptor))
@@ -298,7 +298,7 @@ class Run(World):
                     if not results:
                         return
                     if len(results) < len(result) and graph.nests_arrays(result):
-                        graph.gap(f"`{callee.name}` returns nested arrays", _site(frame))
+                        graph.gap(f"`{callee.name}` returns nested arrays", site_of(frame))
             elif args and callee.adapter and callee.adapter.writes(callee.name):
                 results = graph.results(args[0])
             else:
@@ -309,7 +309,7 @@ class Run(World):
                 self.compilation.recorded(site, op)
             elif results or id(type(result)) not in self.arrays.constants:
                 # With no results, it may have written to an array, or given a way to do so.
-                graph.aside(callee.name, args, kwargs, results, _site(frame))
+                graph.aside(callee.name, args, kwargs, results, site_of(frame))
         except Exception as fault:
             self.fault(frame, fault)
 
@@ -383,7 +383,7 @@ class Run(World):
             place = user_place(frame)
         else:
             place = definition_of((function or self.fell_back).__code__)
-        site = _site(frame) if frame else ((function or self.fell_back).__code__, 0)
+        site = site_of(frame) if frame else ((function or self.fell_back).__code__, 0)
         self.graph.gap("code runs without being simulated", site)
         self.note(
             frame, "fallbacks", Fallback(**at(place), error=type(why).__name__, message=str(why))
@@ -396,11 +396,6 @@ class Run(World):
 
     def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
         return scope.close(self, instructions)
-
-
-def _site(frame: Frame) -> Site:
-    site = user_frame(frame) or frame
-    return site.code, site.at
 
 
 def _begin(function: Any, args: list[Any], kwargs: Keywords) -> Any:

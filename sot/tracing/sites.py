@@ -34,6 +34,11 @@ def user_frame(frame: Frame) -> Frame | None:
     return generated
 
 
+def site_of(frame: Frame) -> Site:
+    site = user_frame(frame) or frame
+    return site.code, site.at
+
+
 def user_frames(frame: Frame) -> list[Frame]:
     """The user's simulated frames, outermost first."""
     frames = []

@@ -44,8 +44,7 @@ class Tracer:
         self.options = options
         self.collector: Collector = parent.collector if parent else Collector()
         self._is_method = parent is not None
-        self._is_probed = options.is_probed
-        self._every_call = options.every_call or self._is_probed
+        self._every_call = options.every_call or options.is_probed
         self._variants = Variants(self.collector.generation)
         self._methods: dict[str, Tracer] = {}
         self._unexamined: dict[int, list[Any]] = parent._unexamined if parent else {}
@@ -86,7 +85,7 @@ class Tracer:
         raise copy.copy(refusal)
 
     def _run(self, cls: type[_R]) -> _R:
-        if self._is_probed:
+        if self.options.is_probed:
             from sot.tracing.probes import probed
 
             cls = probed(cast(Any, cls), bool(self.options.numerics), self.options.profile)
@@ -176,7 +175,7 @@ class Tracer:
         """Make the call as part of a run that is already under way."""
         machine, outer = frame.machine, frame.context
         PROCESS.add(_ONE_CALL)
-        if self._is_probed:
+        if self.options.is_probed:
             from sot.tracing.probes import apart, covers
 
             if not covers(run.options, self.options):

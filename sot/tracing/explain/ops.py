@@ -15,19 +15,14 @@ from sot.simulator.native import run_native
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators
 from sot.tracing.explain.symbols import NoMetadata, OpFailed, Undecided
-from sot.tracing.explain.unknowns import Site, derive, is_unknown, leaves
-from sot.tracing.sites import user_frame
+from sot.tracing.explain.unknowns import derive, is_unknown, leaves
+from sot.tracing.sites import site_of, user_frame
 
 if TYPE_CHECKING:
     from sot.tracing.explain.run import SymbolicRun
 
 Line = tuple[str, int]
 _LIST = identify(list)
-
-
-def site_of(frame: Frame) -> Site:
-    site = user_frame(frame) or frame
-    return site.code, site.at
 
 
 def line_of(frame: Frame) -> Line:

@@ -24,7 +24,7 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators, literals, natives
 from sot.tracing.explain.choices import Choices
-from sot.tracing.explain.ops import Ops, line_of, site_of
+from sot.tracing.explain.ops import Ops, line_of
 from sot.tracing.explain.overlay import Overlay
 from sot.tracing.explain.symbols import Memo, Symbols
 from sot.tracing.explain.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
@@ -32,6 +32,7 @@ from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
 from sot.tracing.routes import quietly
 from sot.tracing.run import SPECIAL_ROUTES
+from sot.tracing.sites import site_of
 from sot.tracing.wrappers import Proxy, parts_of
 
 _MAX_YIELDS = 100
