@@ -18,6 +18,7 @@ from sot.collect.collector import Collector
 from sot.collect.log import CALLS, FINDINGS, LOG
 from sot.errors.captured import SotCapturedExceptionFactory
 from sot.errors.exceptions import BreakGraphError, FallbackError, InnerError, SotErrorBase
+from sot.errors.texts import TracedSource
 from sot.graph import Graph
 from sot.graph.places import short_name
 from sot.records.coverage import Fallback
@@ -46,6 +47,7 @@ class ObservedRun(PausableRun):
         ENVIRONMENT.follow()
         LOG.follow()
         super().__init__(*args, **kwargs)
+        self.source = TracedSource()
         self._exceptions: dict[Hashable, Raised] = {}
         self._in_flight: dict[tuple[int, int], Raised] = {}
         """The records of the latest exceptions, by the ids of the exception and its class."""
@@ -60,6 +62,7 @@ class ObservedRun(PausableRun):
         return super().call(function, args, kwargs)
 
     def program_for(self, code: CodeType) -> Program:
+        self.source.codes[id(code)] = code
         program = super().program_for(code)
         if (ACTIVE or LOG.level) and stepping.is_wanted(code):
             return stepping.stepped(program)

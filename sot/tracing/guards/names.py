@@ -13,6 +13,7 @@ from sot.records.places import Place
 from sot.simulator import Frame
 from sot.simulator.kinds import Kind
 from sot.simulator.program import program_for
+from sot.tracing.guards.paths import keyword
 from sot.tracing.sites import Site, definition_of
 
 _MAX_WRAPPERS = 16
@@ -102,8 +103,9 @@ class Signature:
         if self._known and name in self._uses:
             return name, (code, self._uses[name]), True
         declared = name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        return name, self.start, not (self._shows_all_uses and declared)
+        spelt = name if declared else keyword(name)
+        return spelt, self.start, not (self._shows_all_uses and declared)
 
     def spell(self, positional: int, keywords: list[str]) -> str:
         names = [self.parameter(index)[0] for index in range(positional)]
-        return f"({', '.join([*names, *(f'{name}=' for name in keywords)])})"
+        return f"({', '.join([*names, *(f'{keyword(name)}=' for name in keywords)])})"

@@ -1,20 +1,22 @@
-"""How the user would spell a value that a run read, and where it was read."""
+"""How the user would spell a value that a run read, and where it was read.
+
+A spelling holds run-time keys, which keep paths apart. `TracedSource.expression` makes it safe.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 from enum import Enum
 from types import CodeType
 from typing import Any, NamedTuple
 
+from sot.errors.texts import PUBLIC, UNCHECKED
 from sot.targets.recompiling import Origin
 from sot.tracing.guards.tree import ABSENT_LEAF, Node, Read
 
 # Models keep their parts in these, and users write them as attributes.
 _WEIGHTS = ("_parameters", "_buffers")
 _REGISTRIES = ("_modules", "_sub_layers", *_WEIGHTS)
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 
 
 class Named(str):
@@ -53,15 +55,33 @@ class Path(NamedTuple):
         # An attribute that is missing from one namespace may be found in the next.
         is_missing = read[0] is ABSENT_LEAF and text.endswith(".")
         start = self.apart(registry or "own") if is_missing else self
-        return start.step(_spell(text, key), read, "weight" if registry in _WEIGHTS else None)
+        is_public = registry is not None or (type(key) is str and key in _REGISTRIES)
+        spelt = _spell(text, key, is_public)
+        return start.step(spelt, read, "weight" if registry in _WEIGHTS else None)
 
 
-def _spell(text: str, key: Any) -> str:
-    if text.endswith(".") and type(key) is str:
-        if _IDENTIFIER.fullmatch(key):
-            return text.lstrip(".") + key
-        return f"{text[:-1]}[{key if key.isdigit() else repr(key)}]"
-    return f"{text}[{key!r}]"
+def _spell(text: str, key: object, is_public: bool) -> str:
+    if not (text.endswith(".") and type(key) is str):
+        return f"{text}[{key!r}]"
+    if _is_word(key):
+        return text.lstrip(".") + key + ("" if is_public else UNCHECKED)
+    if is_public:
+        return f"{text[:-1]}[{key if key.isdigit() else repr(key) + PUBLIC}]"
+    return f"{text[:-1]}[{key!r}]"
+
+
+def _is_word(name: str) -> bool:
+    return name.isidentifier() and name.replace("_", "a").isalnum()
+
+
+def keyword(name: str) -> str:
+    """The spelling of a keyword argument that may have come from a `**` mapping."""
+    return name + UNCHECKED if _is_word(name) else repr(name)
+
+
+def names_members(spelt: str) -> bool:
+    """Whether it ends in the dict of a model's submodules or weights, whose keys are no secret."""
+    return spelt.rpartition(".")[2] in _REGISTRIES
 
 
 def name_of(value: Any) -> Named:

@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from sot.errors.texts import UNCHECKED, TracedSource, holds_field_names
 from sot.graph.places import place_at
 from sot.records.places import Place, at
 from sot.records.recompiles import Recompile
 from sot.targets.recompiling import Change, Fact, Forecast
-from sot.tracing.guards.paths import Named
+from sot.tracing.guards.paths import Named, names_members
 
 _MAX_EXCERPT = 40
-_SECRET = re.compile("environ|passw|secret|credential|api_?key|(auth|access|hf)_?token", re.I)
 
 
 def place_of(fact: Fact) -> Place:
     return place_at(*fact.site) if fact.site else Place(file="<the traced call>", line=0)
 
 
-def _shown(fact: Fact) -> str:
-    if type(fact.value) in (str, bytes) and _SECRET.search(fact.source):
-        return "a text that is not shown"
-    if type(fact.value) is int and fact.value.bit_length() > 128:
+def _spelt(value: object) -> str:
+    if type(value) is int and value.bit_length() > 128:
         return "a very large integer"
-    text = str(fact.value) if type(fact.value) is Named else repr(fact.value)
+    return str(value) if type(value) is Named else repr(value)
+
+
+def _is_public(fact: Fact) -> bool:
+    """Whether its texts are a library's words, like a device, or the names of parts of code."""
+    if type(fact.value) is Named:
+        return names_members(fact.source)
+    if fact.cause in ("layout", "mode") or not isinstance(fact.value, str | bytes | tuple):
+        return not holds_field_names(fact.value)
+    return fact.source.endswith(".__name__")
+
+
+def _shown(fact: Fact, source: TracedSource) -> str:
+    text = _spelt(fact.value)
+    text = text if _is_public(fact) else source.expression(text)
     return text if len(text) <= _MAX_EXCERPT else text[: _MAX_EXCERPT - 3] + "..."
 
 
@@ -41,7 +52,11 @@ def _is_counting(fact: Fact, values: list[Any]) -> bool:
 
 
 def explain_changes(
-    changes: list[Change], values: Mapping[Hashable, list[Any]], forecast: Forecast, compiler: str
+    changes: list[Change],
+    values: Mapping[Hashable, list[Any]],
+    forecast: Forecast,
+    compiler: str,
+    source: TracedSource,
 ) -> list[Recompile]:
     """One record for each cause. What changed alike, say in every layer, is one cause."""
     groups: dict[Hashable, list[Change]] = {}
@@ -50,9 +65,8 @@ def explain_changes(
         now = change.now
         if now.source.removeprefix("the keys of ") not in resized:
             ending = "" if now.cause == "size" else now.source.rpartition(".")[2]
-            groups.setdefault((now.cause, ending, _shown(change.was), _shown(now)), []).append(
-                change
-            )
+            kind = now.cause, ending.rstrip(UNCHECKED), _spelt(change.was.value), _spelt(now.value)
+            groups.setdefault(kind, []).append(change)
 
     limit, records = forecast.policy.limit, []
     for first, *alike in groups.values():
@@ -62,7 +76,7 @@ def explain_changes(
         counts = not (first.generalised or small) and _is_counting(now, values[first.key])
         if alike:
             more = f" and {len(alike) - 1:,} more" if len(alike) > 1 else ""
-            notes.append(f"so did `{alike[0].now.source}`{more}")
+            notes.append(f"so did `{source.expression(alike[0].now.source)}`{more}")
         if forecast.gave_up:
             notes.append(f"after {limit} variants, {compiler} runs each new one uncompiled")
         elif counts and limit:
@@ -74,12 +88,14 @@ def explain_changes(
         elif first.generalised:
             notes.append(f"{compiler} now treats it as dynamic, so other values need no compile")
         place = place_of(now)
-        where: dict[str, Any] = {**at(place), "source": now.source, "text": place.source}
+        name = source.expression(now.source)
+        where: dict[str, Any] = {**at(place), "source": name, "text": place.source}
+        was, shown = _shown(first.was, source), _shown(now, source)
         records.append(
             Recompile(
                 **where,
-                was=_shown(first.was),
-                now=_shown(now),
+                was=was,
+                now=f"another {shown}" if shown == was and not _is_public(now) else shown,
                 cause=now.cause,
                 help=forecast.policy.advice(now),
                 notes=tuple(notes),

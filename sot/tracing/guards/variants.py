@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from sot.errors.exceptions import SotErrorBase
+from sot.errors.texts import TracedSource
 from sot.records.coverage import UnexaminedArm
 from sot.records.places import at
 from sot.reporting.report import Report
@@ -48,6 +49,7 @@ class Variants:
         self._written: dict[Hashable, set[Hashable]] = defaultdict(set)
         """By a run's number of ops, the libraries' state that it changes and then reads."""
         self._guards_state = False
+        self._source = TracedSource()
         self.traces = self._skipped = 0
 
     def worth_tracing(self) -> bool:
@@ -86,6 +88,7 @@ class Variants:
 
     def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
         signature, written = Signature(function), self._written[run.report.ops]
+        self._source.codes |= run.source.codes
         guard = Guard(run, signature, self._loose, written)
         self._guards_state |= bool(guard.state)
         self._forecast = forecast = self._forecast or Forecast(run.compilation.recompiling())
@@ -95,7 +98,8 @@ class Variants:
         changes = forecast.call(guard.facts, _outline(run))
         if changes is None:
             return Report()
-        recompiles = explain_changes(changes, self._values, forecast, run.target.compiler)
+        compiler = run.target.compiler
+        recompiles = explain_changes(changes, self._values, forecast, compiler, self._source)
         return Report(compiles=int(not forecast.gave_up), recompiles=recompiles)
 
     def _loosen(self, guard: Guard, kept: int) -> bool:
@@ -115,6 +119,8 @@ class Variants:
         by_site = {fact.site and id(fact.site[0]): fact for fact in reversed(self._loose.values())}
         advice = "keeps changing, so calls with new values ran natively: use every_call=True"
         return self.arms.unexamined() + [
-            UnexaminedArm(**at(place_of(fact)), why=f"`{fact.source}` {advice}")
+            UnexaminedArm(
+                **at(place_of(fact)), why=f"`{self._source.expression(fact.source)}` {advice}"
+            )
             for fact in by_site.values()
         ]
