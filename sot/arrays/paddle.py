@@ -10,9 +10,9 @@ from paddle.base import core
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from sot.arrays.adapter import Adapter, Trait
+from sot.arrays.custom_ops import proxy_of
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords
-from sot.simulator.iteration import reenter
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 
@@ -151,15 +151,9 @@ def _call_method_original(frame: Frame, _: Any, args: list[Any], kwargs: Keyword
 
 
 def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """`PyLayer.apply`, whose C++ calls `forward`: give it a subclass to call."""
+    """`PyLayer.apply`, whose C++ calls `forward`."""
     if args and is_class(args[0]):
-        cls = args[0]
-        namespace = {
-            "forward": staticmethod(lambda *args, **kwargs: reenter(cls.forward, *args, **kwargs)),
-            "__module__": cls.__module__,
-        }
-        # Without the metaclass's `__init__`, the backward node stays that of the user's class.
-        args[0] = type.__new__(type(cls), cls.__name__, (cls,), namespace)
+        args[0] = proxy_of(args[0], core.eager.PyLayer)
     return run_native(frame, apply, args, kwargs)
 
 

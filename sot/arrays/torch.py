@@ -1,6 +1,5 @@
 """PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
 
-import functools
 import re
 from collections.abc import Callable
 from operator import attrgetter
@@ -12,9 +11,9 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 
 from sot.arrays import capturing, torch_modules
 from sot.arrays.adapter import Adapter, Trait
+from sot.arrays.custom_ops import proxy_of
 from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords, enter
-from sot.simulator.iteration import reenter
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 
@@ -206,26 +205,15 @@ def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keyword
     return frame.machine.call(frame, compiled._torchdynamo_orig_callable, args, kwargs)
 
 
-class _Unannounced:
-    """As the first base, it keeps a subclass out of the user's `__init_subclass__`."""
-
-    def __init_subclass__(cls) -> None:
-        pass
-
-
 def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """`autograd.Function.apply`, whose C++ calls `forward`: give it a subclass to call."""
-    if args and is_class(args[0]):
-        cls = args[0]
-
-        @functools.wraps(cls.forward)
-        def forward(*args: Any, **kwargs: Any) -> Any:
-            return reenter(cls.forward, *args, **kwargs)
-
-        # Without the metaclass's `__init__`, the autograd node stays that of the user's class.
-        namespace = {"forward": staticmethod(forward), "__module__": cls.__module__}
-        args[0] = type.__new__(type(cls), cls.__name__, (_Unannounced, cls), namespace)
-    return run_native(frame, apply, args, kwargs)
+    """`autograd.Function.apply`, whose C++ calls `forward`."""
+    if not (args and is_class(args[0])):
+        return run_native(frame, apply, args, kwargs)
+    args[0] = proxy = proxy_of(args[0], torch.autograd.Function)
+    try:
+        return run_native(frame, apply, args, kwargs)
+    finally:  # or it is listed among the subclasses until it is collected
+        proxy.__bases__ = torch.autograd.Function.__bases__
 
 
 def _is_capturing() -> bool:
