@@ -1,10 +1,13 @@
 """The errors that `sot` itself raises."""
 
+import os
+from traceback import walk_tb
 from typing import Any, Self
 
 from attrs import frozen
 
 from sot.errors.reasons import BreakGraphReasonBase
+from sot.errors.texts import is_hidden, safe_message
 
 
 class SotErrorBase(Exception):
@@ -58,7 +61,12 @@ class ExportError(SotErrorBase):
 
 def inner_error(fault: BaseException, where: str) -> InnerError:
     kind = HasNoAttributeError if isinstance(fault, AttributeError) else InnerError
-    error = kind(f"a fault in sot at {where}: {type(fault).__name__}: {fault}")
+    message = safe_message(fault)
+    steps = [*walk_tb(fault.__traceback__)]
+    if steps and is_hidden(message):  # then its place must do for finding it
+        frame, line = steps[-1]
+        message += f", raised at {os.path.basename(frame.f_code.co_filename)}:{line}"
+    error = kind(f"a fault in sot at {where}: {type(fault).__name__}: {message}")
     error.__cause__ = fault
     return error
 

@@ -21,6 +21,7 @@ PUBLIC = "\1"
 _LITERAL = r"""(?:\bb)?(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
 _IN_EXPRESSION = re.compile(rf"({_LITERAL})({PUBLIC})?|\b(\w+){UNCHECKED}")
 _IN_LINE = re.compile(r"""(['"]|#)((?<=#).*|(?:\\.?|(?!\1).)*)(\1?)""")
+_WORD = re.compile(r"\w+")
 _HIDDEN = re.compile(r"<\w+ of length \d+>")
 # Where a person types code that is in no file: notebooks, prompts and doctests.
 _TYPED = re.compile(r"<(?:ipython|python-input|stdin|doctest|console)|.*[/\\]ipykernel_\d+[/\\]")
@@ -34,6 +35,22 @@ def hidden(text: str | bytes) -> str:
 
 def is_hidden(shown: str) -> bool:
     return _HIDDEN.fullmatch(shown) is not None
+
+
+def keyword(name: str) -> str:
+    """For `TracedSource.expression`: a name that may have come from a `**` mapping."""
+    return name + UNCHECKED if name.isidentifier() and _WORD.fullmatch(name) else repr(name)
+
+
+def attribute(name: object) -> str:
+    """The same, for the step to an attribute that may have been set with `setattr`."""
+    spelt = keyword(name) if type(name) is str else "..."
+    return f".{spelt}" if spelt.endswith(UNCHECKED) else f"[{spelt}]"
+
+
+def label(key: object) -> str:
+    """The same, for a key of a dict."""
+    return repr(key) if type(key) in (str, bytes, int, float, bool, type(None)) else "..."
 
 
 def is_written(file: str) -> bool:
@@ -59,7 +76,7 @@ def _constants(values: Iterable[object]) -> Iterator[str | bytes]:
 def _has_words(file: str, text: str | bytes) -> bool:
     """`compile` takes any file's name, so a constant counts only if the file has it."""
     source = "".join(linecache.getlines(file)) if is_written(file) else ""
-    words = re.findall(r"\w+", text if isinstance(text, str) else text.decode("latin-1"))
+    words = _WORD.findall(text if isinstance(text, str) else text.decode("latin-1"))
     return all(word in source for word in words)
 
 

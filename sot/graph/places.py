@@ -4,6 +4,7 @@ import linecache
 from types import CodeType
 
 from sot.decode.flow import narrowest_span
+from sot.errors.texts import is_written, without_texts
 from sot.records.places import Place
 from sot.simulator.program import program_for
 
@@ -23,13 +24,18 @@ def short_name(code: CodeType) -> str:
     return code.co_qualname.rpartition("<locals>.")[2]
 
 
+def source_line(file: str, line: int) -> str:
+    text = linecache.getline(file, line).rstrip()
+    return without_texts(text) if text and not is_written(file) else text
+
+
 def _source_line(code: CodeType, line: int) -> str:
     # Looking for a file that is not there is slow, and `linecache` looks again each time.
     derived = program_for(code).derived
-    lines = [] if _source_line in derived else linecache.getlines(code.co_filename)
-    if not lines:
+    if _source_line in derived or not linecache.getlines(code.co_filename):
         derived[_source_line] = None
-    return lines[line - 1].rstrip() if 0 < line <= len(lines) else ""
+        return ""
+    return source_line(code.co_filename, line)
 
 
 def place_at(code: CodeType, at: int) -> Place:

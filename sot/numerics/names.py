@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import UserDict, deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from types import FunctionType, ModuleType
 from typing import Any
 
 from sot.decode import NULL
+from sot.errors.texts import TracedSource, attribute, label
 from sot.simulator import Frame
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 
@@ -36,7 +37,7 @@ def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def leaves(name: str, value: Any, seen: set[int], nesting: int = 0) -> Iterator[tuple[str, Any]]:
-    """What an argument holds in containers and dataclasses, each with its expression."""
+    """What an argument holds in containers and dataclasses, each with its unchecked expression."""
     if id(value) in seen or nesting > _MAX_NESTING:
         return
     seen.add(id(value))
@@ -45,18 +46,17 @@ def leaves(name: str, value: Any, seen: set[int], nesting: int = 0) -> Iterator[
     if items is not None:
         for key, item in items:
             if id(type(item)) not in SCALARS:
-                label = repr(key) if id(type(key)) in SCALARS else "..."
-                yield from leaves(f"{name}[{label}]", item, seen, nesting + 1)
+                yield from leaves(f"{name}[{label(key)}]", item, seen, nesting + 1)
     elif any("__dataclass_fields__" in namespace_of(base) for base in bases):
         for key, item in _attributes(value).items():
-            yield from leaves(f"{name}.{key}", item, seen, nesting + 1)
+            yield from leaves(name + attribute(key), item, seen, nesting + 1)
     else:
         yield name, value
 
 
-def path_to(root: Any, wanted: Any) -> list[str] | None:
+def path_to(root: Any, wanted: Any, source: TracedSource) -> list[str] | None:
     """The attributes, keys and indices by which `root` holds `wanted`."""
-    queue: deque[tuple[Any, list[str]]] = deque([(root, [])])
+    queue: deque[tuple[Any, list[str | int]]] = deque([(root, [])])
     seen = {id(root)}
     while queue and len(seen) < _MAX_SEARCHED:
         holder, path = queue.popleft()
@@ -65,17 +65,26 @@ def path_to(root: Any, wanted: Any) -> list[str] | None:
             if id(type(child)) in SCALARS or id(child) in seen or type(key) not in (str, int):
                 continue
             seen.add(id(child))
-            found = path if key in _REGISTERS else [*path, str(key)]
             if child is wanted:
-                return found
-            queue.append((child, found))
+                return _shown([*path, key], source)
+            queue.append((child, [*path, key]))
     return None
+
+
+def _shown(path: list[str | int], source: TracedSource) -> list[str]:
+    """The keys of a model's registers are the names of its parts; any other may be data."""
+    return [
+        source.name(key) if type(key) is str and holder not in _REGISTERS else str(key)
+        for holder, key in pairwise(["", *path])
+        if key not in _REGISTERS
+    ]
 
 
 class ModulePaths:
     """Where the `self` of a frame is within the outermost `self` that holds it."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: TracedSource) -> None:
+        self._source = source
         self._known: dict[tuple[int, int], list[str] | None] = {}
 
     def at(self, frame: Frame) -> tuple[list[str], Any]:
@@ -95,18 +104,18 @@ class ModulePaths:
     def _between(self, outer: Any, inner: Any) -> list[str] | None:
         key = id(outer), id(inner)
         if key not in self._known:
-            self._known[key] = path_to(outer, inner)
+            self._known[key] = path_to(outer, inner, self._source)
         return self._known[key]
 
     def name_of(self, frame: Frame, array: Any) -> str:
         """For an array that the frame's op has read."""
         path, module = self.at(frame)
-        steps = None if module is NULL else path_to(module, array)
+        steps = None if module is NULL else path_to(module, array, self._source)
         if steps is not None:
             return ".".join(path + steps)
         for caller in frame.callers():
             used = {name: caller.globals.get(name) for name in caller.code.co_names}
-            steps = path_to(used | caller.variables(), array)
+            steps = path_to(used | caller.variables(), array, self._source)
             if steps is not None:
                 return ".".join(steps)
         return ""

@@ -7,6 +7,7 @@ from typing import Self
 
 from attrs import evolve, frozen
 
+from sot.errors.texts import is_hidden
 from sot.records.places import Counted
 
 
@@ -30,7 +31,7 @@ class Raised(Counted):
     original: str
     """The full name of the user's class, like `json.decoder.JSONDecodeError`."""
     message: str = ""
-    """The start of its first argument."""
+    """The start of its first argument if that is safe to show, else its type and length."""
     handled: bool = True
     """False if it ever left the traced function."""
     routine: bool = False
@@ -45,5 +46,5 @@ class Raised(Counted):
         return self.file, self.line, self.original, self.gpu
 
     def merged(self, other: Self) -> Self:
-        tells_more = (other.handled, other.routine) < (self.handled, self.routine)
-        return evolve(other if tells_more else self, count=self.count + other.count)
+        fuller = min(self, other, key=lambda r: (r.handled, r.routine, is_hidden(r.message)))
+        return evolve(fuller, count=self.count + other.count)

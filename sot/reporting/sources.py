@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
+from sot.errors.texts import is_written
 from sot.graph.places import MAX_SOURCE
 from sot.records.origins import SourceFile
 
@@ -65,7 +66,7 @@ def with_files(report: Report) -> Report:
 
 
 def _around(file: str, texts: dict[int, str]) -> tuple[tuple[int, str], ...]:
-    lines = linecache.getlines(file) if file in linecache.cache or os.path.isfile(file) else []
+    lines = linecache.getlines(file) if is_written(file) else []
 
     def text_of(number: int) -> str:
         return lines[number - 1].rstrip()[:MAX_SOURCE]

@@ -18,6 +18,7 @@ from sot.arrays.callees import Callee
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.log import FINDINGS, LOG
 from sot.errors.exceptions import NumericsError
+from sot.errors.texts import TracedSource
 from sot.numerics.checker import Checker
 from sot.numerics.libraries import UnreadableError
 from sot.numerics.names import ModulePaths, leaves
@@ -53,7 +54,7 @@ class CheckedRun(ObservedRun):
         option = self.options.numerics
         self._forecast = option if isinstance(option, str) else None
         self._checker = Checker(self.arrays, self._forecast, self._describe)
-        self._modules = ModulePaths()
+        self._modules = ModulePaths(self.source)
         self._earlier: dict[Hashable, NumericsFinding] | None = None
         self._unread: set[str] = set()
 
@@ -113,7 +114,9 @@ class CheckedRun(ObservedRun):
                 operand = self._checker.operands.of(np.float64(value) if is_nan else value)
                 with suppress(UnreadableError):  # the first op on it says so
                     if operand is not None and (kinds := self._checker.came_in(operand)):
-                        name = Signature(function).parameter(key)[0] + path
+                        signature = Signature(function)
+                        source = TracedSource(signature.start[:1] if signature.start else ())
+                        name = source.expression(signature.parameter(key)[0] + path)
                         found = [self._argument(function, name, kind, operand) for kind in kinds]
                         self._checker.blame(operand, found)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import linecache
 import os
+import sys
+from traceback import walk_stack
 from typing import Any
 
 from attrs import evolve
@@ -11,8 +12,9 @@ from attrs import evolve
 from sot.arrays.adapter import library_of, module_of
 from sot.decode import Listing
 from sot.errors.captured import PREFIX
+from sot.errors.texts import TracedSource, hidden
 from sot.gpu import gpu_status
-from sot.graph.places import MAX_SOURCE, line_at
+from sot.graph.places import MAX_SOURCE, line_at, source_line
 from sot.records.exceptions import GpuError, Raised
 from sot.records.places import at
 from sot.simulator import Frame
@@ -46,6 +48,11 @@ def excerpt(error: BaseException) -> str:
     return text if len(text) <= MAX_MESSAGE else text[: MAX_MESSAGE - 3] + "..."
 
 
+def _safe_excerpt(error: BaseException, source: TracedSource) -> str:
+    text = next((arg for arg in _args(error)[:4] if type(arg) is str), "")
+    return excerpt(error) if source.has_constant(text) else hidden(text)
+
+
 def _without_contents(text: str) -> str:
     """Cut a message where it starts to print an array. A few whole numbers are a shape."""
     starts = [text.find(opening) for opening in _ARRAYS if opening in text]
@@ -65,13 +72,16 @@ def _is_element(word: str) -> bool:
     return word.strip("0123456789.e+-") == "" or word in ("nan", "inf", "True", "False", "...")
 
 
-def gpu_error(error: BaseException, routine: bool = False) -> GpuError | None:
+def gpu_error(error: BaseException, routine: bool = False, handled: bool = True) -> GpuError | None:
     # Libraries probe for CUDA all the time, and that must not load the catalogue.
     if routine and not any(map(excerpt(error).lower().__contains__, _WORDS_OF_FAILURE)):
         return None
     status = gpu_status(error)
     if status is None:
         return None
+    if handled and status.name and not status.known:  # it is only a word of the message
+        name = hidden(status.name)
+        status = evolve(status, name=name, cause=status.cause.replace(status.name, name))
     return GpuError(
         library=status.library,
         name=status.name,
@@ -82,7 +92,9 @@ def gpu_error(error: BaseException, routine: bool = False) -> GpuError | None:
     )
 
 
-def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None = None) -> Raised:
+def describe(
+    frame: Frame, error: BaseException, op: str, source: TracedSource, gpu: GpuError | None = None
+) -> Raised:
     routine = gpu is None and _is_routine(frame, type(error))
     site = user_frame(frame)
     place = line_at(site.code, site.at) if routine and site is not None else user_place(frame)
@@ -90,19 +102,31 @@ def describe(frame: Frame, error: BaseException, op: str, gpu: GpuError | None =
         **at(place),
         type=PREFIX + _name_of(type(error)),
         original=full_name(type(error)),
-        message=excerpt(error),
+        message=_safe_excerpt(error, TracedSource([frame.code]) if routine else source),
         routine=routine,
         op=op,
         gpu=gpu,
     )
 
 
-def as_unhandled(record: Raised, error: BaseException) -> Raised:
-    """What to add to `record` when one of its exceptions has left the traced function."""
-    source = record.source or linecache.getline(record.file, record.line).rstrip()[:MAX_SOURCE]
-    shown = evolve(record, handled=False, routine=False, source=source, message=excerpt(error))
-    gpu = gpu_error(error)
+def as_unhandled(record: Raised, error: BaseException, is_final: bool) -> Raised:
+    """What to add to `record` when one of its exceptions has left a traced function.
+
+    It `is_final` if no traced function is left that could handle it.
+    """
+    source = record.source or source_line(record.file, record.line)[:MAX_SOURCE]
+    shown = evolve(record, handled=False, routine=False, source=source)
+    if is_final:
+        shown = evolve(shown, message=excerpt(error))
+    gpu = gpu_error(error, handled=not is_final)
     return evolve(shown, gpu=gpu, count=int(gpu != record.gpu))  # with another key, it is new
+
+
+def has_traced_caller() -> bool:
+    """Whether the run that is ending was started from a traced function that runs natively."""
+    codes = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
+    tracers = (code for code in codes if code.co_qualname == "Tracer.call")
+    return sum(library_of(code.co_filename) == "sot" for code in tracers) > 1
 
 
 def _is_routine(frame: Frame, cls: type) -> bool:

@@ -52,6 +52,8 @@ class ObservedRun(PausableRun):
         self._in_flight: dict[tuple[int, int], Raised] = {}
         """The records of the latest exceptions, by the ids of the exception and its class."""
         self._last_group: Raised | None = None
+        self._left: dict[Collector, Raised] = {}
+        """For each inner traced function, the record of the latest exception that left it."""
         self._first_ops: dict[Scope, int] = {}
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -124,10 +126,10 @@ class ObservedRun(PausableRun):
         key = site.code.co_filename, site.line, id(frame.code), frame.at, name
         record = self._exceptions.get(key)
         if record is None:
-            record = self._exceptions[key] = exceptions.describe(frame, error, op)
+            record = self._exceptions[key] = exceptions.describe(frame, error, op, self.source)
         gpu = exceptions.gpu_error(error, record.routine)
         if gpu is not None:
-            record = exceptions.describe(frame, error, op, gpu)
+            record = exceptions.describe(frame, error, op, self.source, gpu)
         if issubclass(type(error), BaseExceptionGroup):
             self._last_group = record
         self._in_flight.pop(identity, None)
@@ -147,11 +149,21 @@ class ObservedRun(PausableRun):
         if record is None and issubclass(type(error), BaseExceptionGroup):
             record = self._last_group  # what `except*` leaves of a group is a new object
         if record is not None and error is not None and type(error) is not GeneratorExit:
-            tally.note("exceptions", exceptions.as_unhandled(record, error))
+            self._note_unhandled(scope, record, error)
         kept = min(self.graph.ops, self.options.max_ops) - self._first_ops.pop(scope, 0)
         for function in _ops_by_function(self.graph.graph, max(kept, 0)):
             tally.note("functions", function)
         return super().leave_scope(scope, instructions, error)
+
+    def _note_unhandled(self, scope: Scope, record: Raised, error: BaseException) -> None:
+        is_final = scope is self.scope and not exceptions.has_traced_caller()
+        unhandled = exceptions.as_unhandled(record, error, is_final)
+        scope.findings.tally.note("exceptions", unhandled)
+        if scope is not self.scope:
+            self._left[scope.collector] = record
+        for collector, left in self._left.items() if is_final else ():
+            if left is record:  # only now may they have its message
+                collector.add(Report(exceptions=[unhandled]))
 
     def resumed_context(self, frame: Frame, makers: Context | None) -> Any:
         """What a generator does also belongs to the traced functions that made it."""

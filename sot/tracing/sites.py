@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 from types import CodeType, FrameType
 
 from sot.arrays.adapter import library_of
 from sot.graph.places import Site as Site
-from sot.graph.places import place_at
+from sot.graph.places import place_at, source_line
 from sot.records.places import Place
 from sot.simulator import Frame
 from sot.simulator.mirror import whole_stack
@@ -62,5 +61,4 @@ def user_place(frame: Frame) -> Place:
 
 def definition_of(code: CodeType) -> Place:
     file, line = code.co_filename, code.co_firstlineno
-    source = linecache.getline(file, line).rstrip()
-    return Place(file=file, line=line, function=code.co_qualname, source=source)
+    return Place(file=file, line=line, function=code.co_qualname, source=source_line(file, line))

@@ -37,7 +37,7 @@ def test_exceptions_are_listed_by_place_and_type_handled_or_not():
     text = repr(report)
     assert "1 unhandled exception" in text
     assert "unhandled exception: ValueError: matmul" in text
-    assert "KeyError: a (3 times)" in text
+    assert "KeyError: <str of length 1> (3 times)" in text
 
 
 def test_the_exception_that_leaves_need_not_be_the_last_raised():
@@ -128,8 +128,7 @@ def test_recording_runs_no_user_code_and_keeps_no_object():
         __repr__ = __str__
 
     def function(array):
-        with contextlib.suppress(Loud):
-            raise Loud(array, Loud(), "\x1b[2J" + "x" * 10**6)
+        raise Loud(array, Loud(), "\x1b[2J" + "x" * 10**6)
 
     array = np.ones(3)
     reference, report = weakref.ref(array), report_of(function, array)

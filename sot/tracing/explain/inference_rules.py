@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
 from attrs import evolve
 
+from sot.arrays.adapter import module_of
 from sot.errors import reasons
 from sot.errors.exceptions import ConditionalFallbackError
+from sot.errors.texts import is_hidden, safe_message
 from sot.records.coverage import Fallback
 from sot.records.places import at
 from sot.simulator import Frame
@@ -38,11 +42,18 @@ ONLY_ON_SYMBOLS = Rule(
 
 
 def because_of(rule: Rule, error: Exception | None) -> Rule:
-    if error is None:
-        return rule
-    cause = str(error).partition("\n")[0][:_MAX_CAUSE].replace("{", "{{").replace("}", "}}")
-    return evolve(rule, message=f"{rule.message}: {cause}")
+    cause = _cause(error) if error is not None else ""
+    return evolve(rule, message=rule.message + cause.replace("{", "{{").replace("}", "}}"))
+
+
+def _cause(error: BaseException) -> str:
+    """A library's error can quote the op's arguments, so only a constant is passed on."""
+    text = safe_message(error).partition("\n")[0][:_MAX_CAUSE]
+    return f": {text}" if text and not is_hidden(text) else ""
 
 
 def fallback(frame: Frame, why: str) -> Fallback:
+    error = sys.exception()
+    if error is not None and module_of(type(error)).startswith("sot."):  # which `why` may quote
+        why = why.replace(f": {error}", _cause(error)) if error.args else why
     return Fallback(**at(user_place(frame)), error=ConditionalFallbackError.__name__, message=why)

@@ -12,6 +12,7 @@ from attrs import evolve
 from sot.arrays.adapter import ArrayTypes, library_of
 from sot.arrays.standins import Sketch, standins_for
 from sot.errors.exceptions import ConditionalFallbackError
+from sot.errors.texts import holds_field_names
 from sot.graph.places import place_at
 from sot.records.breaks import Break
 from sot.records.coverage import Fallback
@@ -135,7 +136,8 @@ def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
 
 
 def _in_words(sketch: Sketch) -> str:
-    return f"{str(sketch.dtype).rpartition('.')[2]}{list(sketch.shape)}"
+    dtype = "void" if holds_field_names(sketch.dtype) else str(sketch.dtype).rpartition(".")[2]
+    return f"{dtype}{list(sketch.shape)}"
 
 
 def _quote(place: Place) -> str:

@@ -10,7 +10,8 @@ from enum import Enum
 from types import CodeType
 from typing import Any, NamedTuple
 
-from sot.errors.texts import PUBLIC, UNCHECKED
+from sot.errors.texts import PUBLIC, attribute
+from sot.errors.texts import keyword as keyword
 from sot.targets.recompiling import Origin
 from sot.tracing.guards.tree import ABSENT_LEAF, Node, Read
 
@@ -63,20 +64,11 @@ class Path(NamedTuple):
 def _spell(text: str, key: object, is_public: bool) -> str:
     if not (text.endswith(".") and type(key) is str):
         return f"{text}[{key!r}]"
-    if _is_word(key):
-        return text.lstrip(".") + key + ("" if is_public else UNCHECKED)
-    if is_public:
-        return f"{text[:-1]}[{key if key.isdigit() else repr(key) + PUBLIC}]"
-    return f"{text[:-1]}[{key!r}]"
-
-
-def _is_word(name: str) -> bool:
-    return name.isidentifier() and name.replace("_", "a").isalnum()
-
-
-def keyword(name: str) -> str:
-    """The spelling of a keyword argument that may have come from a `**` mapping."""
-    return name + UNCHECKED if _is_word(name) else repr(name)
+    if not is_public:
+        return (text[:-1] + attribute(key)).lstrip(".")
+    if key.isidentifier():
+        return text.lstrip(".") + key
+    return f"{text[:-1]}[{key if key.isdigit() else repr(key) + PUBLIC}]"
 
 
 def names_members(spelt: str) -> bool:
