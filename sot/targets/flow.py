@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import takewhile
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from sot.decode import NULL, flow
@@ -97,7 +98,8 @@ def blocks_around(frame: Frame) -> Iterator[Any]:
             return
         slots = frame.stack[max(0, entry.stack_depth - 2) : entry.stack_depth]
         leave = next((slot for slot in reversed(slots) if slot is not NULL), NULL)
-        yield getattr(leave, "__self__", NULL)
+        is_bound = type(leave) is MethodType or type(leave) is BuiltinFunctionType
+        yield leave.__self__ if is_bound else NULL
         cleanup = listing.handler_at(entry.target)
         entry = cleanup and listing.handler_at(cleanup.target)
 

@@ -8,11 +8,11 @@ import os
 import sys
 from collections.abc import Hashable
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from sot.arrays.adapter import library_of, module_of
+from sot.arrays.adapter import STANDARD_LIBRARY, library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.errors import reasons
 from sot.graph import Op
@@ -20,6 +20,7 @@ from sot.graph.places import Site, short_name
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
+from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 from sot.targets import flow
 from sot.targets.compilation import Compilation, Cost, Host, Outcome
@@ -27,6 +28,7 @@ from sot.targets.dynamo import following, frames, models, python, settings, trai
 from sot.targets.dynamo.frames import Ledger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.events import Call
+from sot.targets.identities import own_attributes
 from sot.targets.recompiling import Recompiling
 from sot.targets.rules import Rule
 
@@ -41,6 +43,7 @@ _TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.util
 _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
 _SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook", "opaque-module")
 _DEPRECATED = "deprecated.__call__.<locals>.wrapper"
+_LOGGING = ("logging", "warnings", "_py_warnings")
 _NEVER = (1000, 0)
 _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
 
@@ -54,13 +57,20 @@ def _is_in_logger(frame: Frame) -> bool:
     return module_of(type(method)) == "functools"
 
 
+def _is_logging(frame: Frame) -> bool:
+    if library_of(frame.code.co_filename) != STANDARD_LIBRARY:
+        return _is_in_logger(frame)
+    return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _LOGGING
+
+
 def _is_modelled_deprecation(frame: Frame) -> bool:
     """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
     if frame.code.co_qualname == _DEPRECATED:
         return bool(frame.function.__module__ == "torch.backends.cuda")
     if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
         return False
-    return module_of(frame.locals[0]).endswith(".amp.autocast_mode")
+    cls = frame.locals[0]
+    return is_class(cls) and module_of(cls).endswith(".amp.autocast_mode")
 
 
 def _ask_natively(frame: Frame, question: Any, args: list[Any], kwargs: Keywords) -> Any:
@@ -111,7 +121,7 @@ class Dynamo(Compilation):
         return settings.compiler(self.fullgraph, self.enabled)
 
     def is_opaque(self, function: Any) -> bool:
-        return "_dynamo_marked_constant" in vars(function)
+        return "_dynamo_marked_constant" in own_attributes(function)
 
     def takes_over(self, function: Any) -> Route | None:
         asks = function is inspect.signature or function is dataclasses.fields
@@ -132,13 +142,12 @@ class Dynamo(Compilation):
         return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
-        if self.traces(call.callee.name):
+        if self.traces(call.callee.name) or self._is_beneath_logging(call.frame):
             return True
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
             if library is None:
-                is_unseen = _is_in_logger(frame) or _is_modelled_deprecation(frame)
-                return is_unseen or self._is_allowed_in_graph(rule, frame)
+                return _is_modelled_deprecation(frame) or self._is_allowed_in_graph(rule, frame)
             module = str(dict.get(frame.globals, "__name__"))
             if library == "torch":
                 if module.startswith(_PASSES_THROUGH):
@@ -153,6 +162,16 @@ class Dynamo(Compilation):
             elif frame.code.co_qualname == "cached_property.__get__":
                 return module_of(type(frame.locals[1])).startswith(("numpy", "torch."))
         return False
+
+    def _is_beneath_logging(self, frame: Frame) -> bool:
+        """A logging call runs eagerly, and Dynamo starts again only on a frame with a tensor."""
+        beneath = [*takewhile(lambda caller: not _is_logging(caller), frame.callers())]
+        if beneath and beneath[-1].parent is None:
+            return False
+        arrays = self.host.arrays
+        return not any(
+            frames.can_stand_alone(f) and frames.starts_with_tensor(arrays, f) for f in beneath
+        )
 
     def _is_allowed_in_graph(self, rule: Rule, frame: Frame) -> bool:
         """Such a function runs on fake tensors, where only reading data fails."""

@@ -14,15 +14,17 @@ from typing import Any, NamedTuple
 from sot.arrays.adapter import ArrayTypes, library_of, module_of
 from sot.decode import NULL
 from sot.simulator import Frame
-from sot.simulator.kinds import mro_of
 from sot.targets import flow
 from sot.targets.compilation import Cost
+from sot.targets.identities import is_instance as is_instance
+from sot.targets.identities import manager_name, own_attributes
 
 _RESUMABLE = frozenset(
     ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
 )
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
+_NATIVE_MANAGERS = (("contextlib", "nullcontext"), ("torch.nn.attention", "sdpa_kernel"))
 _MAX_ITEMS, _MAX_NESTING = 64, 4
 
 
@@ -56,11 +58,6 @@ class Loss(NamedTuple):
     """Whether the ops before the break are lost too, and the code is never tried again."""
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance` by name, which needs no import and runs no user code."""
-    return any(base.__name__ == name and module_of(base) == module for base in mro_of(type(value)))
-
-
 def is_module(value: Any) -> bool:
     return is_instance(value, "torch.nn.modules.module", "Module")
 
@@ -73,9 +70,13 @@ def is_comprehension(frame: Frame) -> bool:
     return frame.code.co_varnames[:1] == (".0",)
 
 
+def is_in(frame: Frame, library: str, function: str) -> bool:
+    return frame.code.co_name == function and library_of(frame.code.co_filename) == library
+
+
 def is_disabled(frame: Frame) -> bool:
     """Whether it is under `disable(recursive=False)`, which leaves its callees to be compiled."""
-    return frame.parent is not None and frame.parent.code.co_name == "nonrecursive_disable_wrapper"
+    return frame.parent is not None and is_in(frame.parent, "torch", "nonrecursive_disable_wrapper")
 
 
 def can_stand_alone(frame: Frame) -> bool:
@@ -91,7 +92,7 @@ def can_stand_alone(frame: Frame) -> bool:
 
 def seals(frame: Frame) -> bool:
     """Whether all below this frame is kept from the compiler when the frame runs eagerly."""
-    return frame.code.co_name == "checkpoint" and library_of(frame.code.co_filename) == "torch"
+    return is_in(frame, "torch", "checkpoint")
 
 
 def holds_tensor(arrays: ArrayTypes, values: Any, nesting: int = _MAX_NESTING) -> bool:
@@ -109,8 +110,9 @@ def holds_tensor(arrays: ArrayTypes, values: Any, nesting: int = _MAX_NESTING) -
 def names_a_library(frame: Frame) -> bool:
     for name in frame.code.co_names:
         value = dict.get(frame.globals, name)
-        if type(value) is ModuleType or module_of(type(value)).startswith("torch"):
-            home = getattr(value, "__name__", "") if isinstance(value, ModuleType) else ""
+        if issubclass(type(value), ModuleType):
+            home = own_attributes(value).get("__name__")
+            home = home if type(home) is str else ""
         else:
             home = value.__module__ if type(value) is FunctionType else module_of(type(value))
             home = "numpy" if str(home).startswith("numpy") else ""
@@ -140,14 +142,10 @@ def _loop_is_ahead(frame: Frame) -> bool:
 
 
 def _is_native_manager(manager: Any) -> bool:
-    home = module_of(type(manager))
-    generic = type(manager).__name__ == "_GeneratorContextManager"
-    if generic and home == "contextlib":
-        return bool(vars(manager)["gen"].__name__ == "sdpa_kernel")
-    return home.startswith("torch.") or (home, type(manager).__name__) == (
-        "contextlib",
-        "nullcontext",
-    )
+    home, name = manager_name(manager)
+    if module_of(type(manager)) == "contextlib":
+        return (home, name) in _NATIVE_MANAGERS
+    return home.startswith("torch.")
 
 
 def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:

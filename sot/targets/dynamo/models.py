@@ -10,9 +10,10 @@ from sot.graph.places import Site
 from sot.simulator import Frame, Keywords
 from sot.targets import flow
 from sot.targets.dynamo import values
-from sot.targets.dynamo.frames import is_instance, is_module
+from sot.targets.dynamo.frames import is_module
 from sot.targets.dynamo.settings import RNNS
 from sot.targets.events import Call
+from sot.targets.identities import is_instance, own_attributes
 from sot.targets.rules import Rule, under
 
 _MODULE = "torch.nn.modules.module.Module"
@@ -27,14 +28,14 @@ def _is_rnn(value: Any) -> bool:
 
 
 def _child(args: list[Any]) -> Any:
-    return vars(args[0]).get("_modules", {}).get(args[1])
+    return own_attributes(args[0]).get("_modules", {}).get(args[1])
 
 
 def _may_be_rnn(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
     if len(args) != 2 or type(args[1]) is not str:
         return True
     child = _child(args)
-    return child is not None and "_flat_weights" in vars(child)
+    return child is not None and "_flat_weights" in own_attributes(child)
 
 
 def _touches_rnn(call: Call) -> bool:
@@ -52,7 +53,7 @@ def _touches_rnn(call: Call) -> bool:
 
 
 def weights(module: Any) -> list[Any]:
-    state = vars(module)
+    state = own_attributes(module)
     own = [weight for weight in state.get("_parameters", {}).values() if weight is not None]
     return own + [
         w
@@ -63,7 +64,7 @@ def weights(module: Any) -> list[Any]:
 
 
 def _converts_weights(call: Call) -> bool:
-    dtypes = [str(a) for a in call.operands if type(a).__name__ == "dtype"]
+    dtypes = [str(a) for a in call.operands if is_instance(a, "torch", "dtype")]
     wanted = f"torch.{_DTYPES[call.name]}" if call.name in _DTYPES else next(iter(dtypes), None)
     return wanted is not None and any(
         str(call.value(weight).dtype) != wanted for weight in weights(call.args[0])
@@ -72,7 +73,7 @@ def _converts_weights(call: Call) -> bool:
 
 def _assigns_buffer(call: Call) -> bool:
     value = call.args[2]
-    is_buffer = call.library(value) == "torch" and "persistent" in vars(value)
+    is_buffer = call.library(value) == "torch" and "persistent" in own_attributes(value)
     return is_buffer and not values.is_input(call, call.value(value))
 
 

@@ -8,6 +8,7 @@ from sot.arrays.callees import Callee
 from sot.errors import reasons
 from sot.targets.dynamo import values
 from sot.targets.events import Call
+from sot.targets.identities import is_instance
 from sot.targets.rules import Rule, under, words
 
 _TRACED = frozenset(words("uniform randint randrange"))
@@ -29,7 +30,7 @@ def _uses_global_state(call: Call) -> bool:
 
 def _numpy_draw_breaks(call: Call) -> bool:
     args = call.args
-    if args and type(args[0]).__name__ in ("RandomState", "Generator"):
+    if args and is_instance(args[0], "numpy.random", "RandomState", "Generator"):
         if args[0] is not sys.modules["numpy.random"].mtrand._rand:
             return True
         args = args[1:]

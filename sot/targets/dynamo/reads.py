@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sot.arrays.adapter import library_of
 from sot.errors.reasons import DataDependencyOperationBreak as Read
 from sot.targets import patterns
 from sot.targets.dynamo import values
@@ -47,7 +48,10 @@ def _scalar_index(call: Call) -> Any:
 
 def _is_batched(call: Call) -> bool:
     """Under `vmap`, what looks like one number is a tensor of them."""
-    return any(frame.code.co_qualname in _VMAP for frame in call.frame.callers())
+    return any(
+        frame.code.co_qualname in _VMAP and library_of(frame.code.co_filename) == "torch"
+        for frame in call.frame.callers()
+    )
 
 
 def _slice_bound(call: Call) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs import evolve
 
-from sot.simulator.kinds import Kind
 from sot.targets.dynamo.settings import setting
+from sot.targets.identities import own_attributes
 from sot.targets.recompiling import Fact, Recompiling
 
 _UNTRACED = re.compile(r"(torch|logging|warnings|re|random|importlib|inspect|typing|threading)\b")
@@ -56,7 +56,7 @@ def _advice(fact: Fact) -> str:
 
 
 def _declared_axes(array: Any) -> Collection[int]:
-    marks = Kind(type(array)).instance_dict(array) or {}
+    marks = own_attributes(array)
     return {
         *marks.get("_dynamo_dynamic_indices", ()),
         *marks.get("_dynamo_weak_dynamic_indices", ()),

@@ -11,6 +11,7 @@ from sot.targets import patterns
 from sot.targets.dynamo import frames, values
 from sot.targets.dynamo.training import requires_grad
 from sot.targets.events import Call
+from sot.targets.identities import own_attributes
 from sot.targets.rules import Rule, under, words
 
 _SKIPPED = tuple(
@@ -132,7 +133,7 @@ def _is_new_pair(call: Call) -> bool:
     while all(
         frames.is_instance(d, "torch.distributions.independent", "Independent") for d in (p, q)
     ):
-        p, q = vars(p)["base_dist"], vars(q)["base_dist"]
+        p, q = own_attributes(p).get("base_dist"), own_attributes(q).get("base_dist")
     if (type(p), type(q)) in tables.get("_KL_MEMOIZE", ()):
         return False
     formulas = tables.get("_KL_REGISTRY", ())

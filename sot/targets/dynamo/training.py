@@ -13,6 +13,7 @@ from sot.targets import patterns
 from sot.targets.dynamo import frames, models, values
 from sot.targets.dynamo.settings import AUTOGRAD
 from sot.targets.events import Call
+from sot.targets.identities import is_instance
 from sot.targets.rules import Rule, under
 
 _OPTIMIZER = "torch.optim.optimizer.Optimizer"
@@ -52,7 +53,7 @@ def becomes_leaf(call: Call) -> bool:
 def _needs_gradient(call: Call) -> bool:
     """For a function's result."""
     result = call.args[0]
-    parts = list(dict.values(result)) if isinstance(result, dict) else [result]
+    parts = list(dict.values(result)) if issubclass(type(result), dict) else [result]
     return any(requires_grad(call, array) for array in call.arrays_in(parts, 3))
 
 
@@ -91,7 +92,7 @@ def _steers_training(callee: Callee) -> bool:
 
 def _compiles_its_closure(args: list[Any]) -> bool:
     """Dynamo is disabled for the whole step of these optimizers."""
-    return bool(args) and type(args[0]).__name__ not in ("LBFGS", "SparseAdam")
+    return bool(args) and not is_instance(args[0], "torch.optim", "LBFGS", "SparseAdam")
 
 
 OPTIMIZER_STEP = Rule(

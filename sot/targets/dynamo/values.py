@@ -14,6 +14,7 @@ from sot.graph import Op, Value
 from sot.simulator import Keywords
 from sot.targets.compilation import Compilation
 from sot.targets.events import Call
+from sot.targets.identities import is_instance
 from sot.targets.patterns import has_dtype
 from sot.targets.rules import words
 
@@ -86,8 +87,9 @@ def is_input(call: Call, value: Value) -> bool:
 
 
 def _is_single(argument: Any) -> bool:
-    if isinstance(argument, tuple | list):
-        return len(argument) == 1 and _is_single(argument[0])
+    if issubclass(type(argument), tuple | list):
+        items = [*(list if issubclass(type(argument), list) else tuple).__iter__(argument)]
+        return len(items) == 1 and _is_single(items[0])
     return True
 
 
@@ -116,7 +118,7 @@ def is_known(call: Call, array: Any) -> bool:
         return False
     if call.library(array) == "numpy":
         return has_dtype(value, "int64") or has_dtype(value, "float64")
-    is_weight = type(array).__name__ == "Parameter"
+    is_weight = is_instance(array, "torch.nn", "Parameter")
     return has_dtype(value, "int64") and str(value.device) == "cpu" and not is_weight
 
 

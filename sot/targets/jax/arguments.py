@@ -11,6 +11,10 @@ import numpy as np
 from sot.arrays.jax import is_array
 from sot.arrays.jax_functions import parameter_names
 from sot.arrays.standins.jax import stand_in_for
+from sot.decode import NULL
+from sot.errors.texts import attribute, keyword, label
+from sot.simulator.kinds import Kind
+from sot.targets.identities import field_names, own_attributes
 from sot.targets.jax.numbers import ANY, Number, Operand, is_number, parts_of
 
 if TYPE_CHECKING:
@@ -32,8 +36,8 @@ def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
     except ValueError:  # the keys of a dictionary cannot be sorted
         pairs = [((), tree)]
     for path, leaf in pairs:
-        if not is_traceable(leaf) and not hasattr(type(leaf), "sot_is_attribute"):
-            yield jax.tree_util.keystr(path), leaf
+        if not is_traceable(leaf) and Kind(type(leaf)).lookup("sot_is_attribute") is NULL:
+            yield _spelt(path), leaf
 
 
 class Arguments:
@@ -53,14 +57,15 @@ class Arguments:
         """Note the tracers in an argument. Under `explain`, stand-ins take their place."""
         if name in self.static:
             return value, None
+        spelt = name if name in self.names else keyword(name)
         try:
             pairs, structure = jax.tree.flatten_with_path(value)
         except ValueError:  # the keys of a dictionary cannot be sorted
-            self.refused.append((name, value))
+            self.refused.append((spelt, value))
             return value, None
         leaves, mark = [], None
         for path, leaf in pairs:
-            source = name + jax.tree_util.keystr(path)
+            source = spelt + _spelt(path)
             has_shape = not isinstance(leaf, int | float | complex) or isinstance(leaf, np.generic)
             if not is_traceable(leaf):
                 self.refused += [] if self._arrays_only else [(source, leaf)]
@@ -80,14 +85,23 @@ class Arguments:
         for step in path[:-1]:
             child = _child(node, _key(node, step))
             if child is ANY:  # a node that flattens in a way of its own
-                for part in (node, *parts_of(node), *getattr(node, "__dict__", {}).values()):
+                for part in (node, *parts_of(node), *own_attributes(node).values()):
                     heap.spread(part, [(leaf, mark)])
                 return
             node = child
         key = _key(node, path[-1])
         heap.put(node, key, leaf, mark)
-        if issubclass(type(node), tuple) and key in getattr(type(node), "_fields", ()):
-            heap.put(node, type(node)._fields.index(key), leaf, mark)
+        if key in field_names(node):
+            heap.put(node, field_names(node).index(key), leaf, mark)
+
+
+def _spelt(path: tuple[object, ...]) -> str:
+    """Like `keystr`, for `TracedSource.expression`, and with no call of the user's `__repr__`."""
+    return "".join(
+        attribute(key) if type(step) is jax.tree_util.GetAttrKey else f"[{label(key)}]"
+        for step in path
+        for key in [_key(None, step)]
+    )
 
 
 def _key(node: Any, step: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, identify
+from sot.errors.texts import TracedSource
 from sot.graph.places import Site
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
@@ -118,6 +119,7 @@ class Jit(Compilation):
         return result
 
     def _refuse(self, rule: Rule, frame: Frame, source: str, leaf: Any) -> None:
+        source = _shown(frame, source)
         callee = Callee(f"`{source}` is a `{type(leaf).__name__}`", "", None, None, False)
         self.find(rule, frame, callee, [])
 
@@ -207,7 +209,7 @@ class Jit(Compilation):
         doing = self.steps.doing(call.frame)
         if doing is not None:
             doing.broke = True
-        outcome = Outcome(notes=_origin(self.view(call).tracers))
+        outcome = Outcome(notes=_origin(call.frame, self.view(call).tracers))
         self._viewed = None
         self._first = self._first or cost
         if self._first is not cost:
@@ -220,11 +222,15 @@ def _is_framework(frame: Frame) -> bool:
     return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _FRAMEWORKS
 
 
-def _origin(tracers: list[Tracer]) -> list[str]:
+def _shown(frame: Frame, spelt: str) -> str:
+    return TracedSource(caller.code for caller in frame.callers()).expression(spelt)
+
+
+def _origin(frame: Frame, tracers: list[Tracer]) -> list[str]:
     sources = joined([tracer.sources for tracer in tracers])
     if not sources:
         return ["under jax.jit every result of a JAX function is traced"] if tracers else []
-    names = " and ".join(f"`{source}`" for source in sources)
+    names = " and ".join(f"`{_shown(frame, source)}`" for source in sources)
     note = f"the value depends on the argument{'s' * (len(sources) > 1)} {names}"
     if all(tracer.kind == "number" for tracer in tracers):
         note += "; jax.jit traces Python numbers too, unless they are static"

@@ -13,7 +13,9 @@ from itertools import islice
 from typing import Any, Final
 
 from sot.simulator import Frame
+from sot.simulator.kinds import mro_of, namespace_of
 from sot.simulator.marks import Mark, pass_marks
+from sot.targets.identities import field_names, own_attributes
 
 ANY: Final = object()
 """In place of a key that is not known."""
@@ -114,7 +116,7 @@ class Heap:
 
     def copy(self, source: Any, twin: Any) -> None:
         """`twin` is a sequence with the items of `source`."""
-        fields = getattr(type(twin), "_fields", ()) if issubclass(type(twin), tuple) else ()
+        fields = field_names(twin)
         for index, value in enumerate(parts_of(twin) if id(source) in self.held else ()):
             for key in (index, *fields[index : index + 1]):
                 self.put(twin, key, value, self.get(source, index, value))
@@ -158,8 +160,8 @@ def parts_of(value: Any) -> Sequence[Any]:
         return list((list if issubclass(cls, list) else tuple).__iter__(value))
     if issubclass(cls, partial):
         return [*value.args, *value.keywords.values()]
-    if hasattr(cls, "__dataclass_fields__") and cls.__dictoffset__:
-        return list(object.__getattribute__(value, "__dict__").values())
+    if any("__dataclass_fields__" in namespace_of(base) for base in mro_of(cls)):
+        return list(own_attributes(value).values())
     return ()
 
 

@@ -14,6 +14,7 @@ from sot.arrays.jax_functions import member
 from sot.arrays.standins.jax import STANDINS, StandIn, example_of
 from sot.simulator import Frame, Keywords, Route
 from sot.targets import flow
+from sot.targets.identities import manager_name
 from sot.targets.jax import arrays, python
 from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
@@ -162,8 +163,10 @@ def _is_plain_class(cls: Any) -> bool:
 
 def _is_folding(frame: Frame) -> bool:
     managers = (manager for caller in frame.callers() for manager in flow.blocks_around(caller))
-    contexts = (m for m in managers if type(m).__name__ == "_GeneratorContextManager")
-    return any(context.gen.__name__ == "ensure_compile_time_eval" for context in contexts)
+    names = map(manager_name, managers)
+    return any(
+        name == "ensure_compile_time_eval" and home.startswith("jax.") for home, name in names
+    )
 
 
 def _with_known_key(view: View, args: list[Any]) -> list[Any]:

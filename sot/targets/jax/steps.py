@@ -23,6 +23,7 @@ from types import (
 from typing import Any
 
 from sot.arrays.adapter import module_of
+from sot.arrays.callees import identify
 from sot.decode import NULL
 from sot.simulator import Frame
 from sot.simulator.frame import cell_contents
@@ -328,7 +329,7 @@ class Steps(Tracker):
         operands = [*given, *doing.named.values()]
         if doing.broke or not operands:
             return
-        name, first = getattr(function, "__name__", ""), operands[0][0]
+        name, first = identify(function).name.rpartition(".")[2], operands[0][0]
         if (function is zip and heap.held) or (function is partial and type(first) is FunctionType):
             self._made_from[id(result)] = result, doing
         if name in _SETTERS and len(given) == 3:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from types import GeneratorType
 
 from sot.arrays.adapter import module_of
 from sot.simulator.kinds import is_class, mro_of
@@ -51,7 +52,7 @@ def _converts(call: Call) -> bool:
     """`list(...)` and `tuple(...)`, of which only the first takes a generator."""
     if not call.args:
         return call.name == "list"
-    is_generator = type(call.args[0]).__name__ == "generator"
+    is_generator = type(call.args[0]) is GeneratorType
     if kind_of(call.args[0]) in ("tensor", "layers") or (is_generator and call.name == "tuple"):
         return False
     return _iterates(call)

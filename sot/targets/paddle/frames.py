@@ -18,9 +18,10 @@ from sot.arrays.adapter import library_of, module_of
 from sot.decode.outline import jump_targets
 from sot.graph.places import Site
 from sot.simulator import Frame
-from sot.simulator.kinds import Kind
+from sot.simulator.kinds import Kind, is_class
 from sot.targets import flow
 from sot.targets.compilation import Cost
+from sot.targets.identities import own_attributes
 from sot.targets.rules import Rule
 
 _INLINED = ("nn.layer.", "vision.", "distribution.", "utils.layers_utils.")
@@ -93,8 +94,8 @@ def may_be_inlined(code: CodeType) -> bool:
 
 def is_marked_whole(marked: Any) -> bool:
     """Whether `paddle.jit.marker` makes one op of a function or of a class of layers."""
-    options = (
-        Kind(marked).lookup(_MARKER) if isinstance(marked, type) else vars(marked).get(_MARKER)
+    options: Any = (
+        Kind(marked).lookup(_MARKER) if is_class(marked) else own_attributes(marked).get(_MARKER)
     )
     if not module_of(type(options)).startswith("paddle."):
         return False
@@ -105,7 +106,7 @@ def is_marked_whole(marked: Any) -> bool:
 
 def is_one_op(frame: Frame) -> bool:
     """Whether a frame of Paddle's calls a layer that SOT takes whole."""
-    if frame.code.co_qualname != "Layer.__call__":
+    if frame.code.co_qualname != "Layer.__call__" or library_of(frame.code.co_filename) != "paddle":
         return False
     cls = type(frame.locals[0])
     is_builtin = module_of(cls).startswith("paddle.nn.") and cls.__name__ not in (
@@ -116,7 +117,7 @@ def is_one_op(frame: Frame) -> bool:
 
 
 def has_hooks(layer: Any) -> bool:
-    state = Kind(type(layer)).instance_dict(layer) or {}
+    state = own_attributes(layer)
     return bool(state.get("_forward_pre_hooks") or state.get("_forward_post_hooks"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import GeneratorType
 from typing import Any
 
 from sot.arrays.adapter import library_of
@@ -222,7 +223,7 @@ RULES = (
         when=lambda call: (
             not can_iterate(call, call.args[0])
             if call.name == "unpack"
-            else type(call.args[0]).__name__ == "generator"
+            else type(call.args[0]) is GeneratorType
         ),
         message="Paddle SOT cannot unpack this iterable",
         help="unpack a list or a tuple",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from sot.errors import reasons
+from sot.simulator.kinds import is_class
 from sot.targets.events import Call
+from sot.targets.identities import is_instance
 from sot.targets.paddle.frames import Fallback
 from sot.targets.paddle.values import NUMBERS, first_is, kinds
 from sot.targets.rules import Rule, under, words
@@ -16,7 +18,7 @@ _CONVERT_FIRST = "make a tensor of the array first, and use Paddle's ops"
 
 
 def _is_ufunc(call: Call) -> bool:
-    return type(call.function).__name__ == "ufunc"
+    return is_instance(call.function, "numpy", "ufunc")
 
 
 def _is_unsupported_ufunc(call: Call) -> bool:
@@ -31,7 +33,7 @@ def _mixes_array_and_number(call: Call) -> bool:
 
 
 def _is_unsupported_function(call: Call) -> bool:
-    is_scalar_type = isinstance(call.function, type) and call.name not in ("ndarray", "iinfo")
+    is_scalar_type = is_class(call.function) and call.name not in ("ndarray", "iinfo")
     is_method = call.callee.name.startswith("numpy.ndarray.")  # its lookup has broken already
     return not (_is_ufunc(call) or call.name in _FINE or is_scalar_type or is_method)
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from sot.targets.identities import own_attributes
 from sot.targets.recompiling import Fact, Recompiling
 
 
@@ -39,7 +40,7 @@ def _advice(fact: Fact) -> str:
 
 def _declared_axes(array: Any) -> Collection[int]:
     name = getattr(sys.modules.get("paddle.jit.marker"), "DYNAMIC_DIMS_ATTR_NAME", "")
-    axes: Collection[int] = getattr(array, name, ())
+    axes: Collection[int] = own_attributes(array).get(name, ())
     return axes
 
 

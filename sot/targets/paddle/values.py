@@ -11,8 +11,9 @@ from typing import Any
 
 from sot.arrays.adapter import library_of, module_of
 from sot.decode import NULL
-from sot.simulator.kinds import SCALARS, mro_of
+from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.targets.events import Call
+from sot.targets.identities import class_name, own_attributes
 
 _DICTS: tuple[dict[Any, Any], ...] = {}, OrderedDict()
 _VIEWS = [getattr(d, view)() for d in _DICTS for view in ("keys", "values", "items")]
@@ -57,7 +58,7 @@ def kind_of(value: Any) -> str:
     if kind is not None:
         return kind
     for base in mro_of(cls):
-        kind = _BY_BASE.get((module_of(base).partition(".")[0], base.__name__))
+        kind = _BY_BASE.get((module_of(base).partition(".")[0], class_name(base)))
         if kind is not None:
             return kind
     return "enum" if issubclass(cls, Enum) else "record" if is_record(cls) else "object"
@@ -77,7 +78,7 @@ def known_only_in_a_graph(values: Iterable[Any], nesting: int = 2) -> dict[int, 
 
 
 def is_record(cls: type) -> bool:
-    return any("__dataclass_fields__" in vars(base) for base in mro_of(cls))
+    return any("__dataclass_fields__" in namespace_of(base) for base in mro_of(cls))
 
 
 def kinds(call: Call) -> list[str]:
@@ -95,7 +96,7 @@ def first_is_not(*allowed: str) -> Callable[[Call], bool]:
 def holds_tensor(call: Call, value: Any) -> bool:
     value = call.compilation.host.contents(value)
     if kind_of(value) == "record":
-        value = call.compilation.host.contents(getattr(value, "__dict__", {}))
+        value = call.compilation.host.contents(own_attributes(value))
     parts = list(value.values()) if type(value) is dict else value
     return any(call.library(array) == "paddle" for array in call.arrays_in(parts, 3))
 
