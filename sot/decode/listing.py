@@ -63,6 +63,19 @@ class Listing:
     def opname(self, at: int) -> str:
         return opname[self._opcodes[at]]
 
+    def borrows(self, slot: int, at: int) -> bool:
+        """Whether the last load of a variable before `at` took no reference of its own."""
+        name, borrows = self.slot_names[slot], False
+        for instruction in dis.get_instructions(self.code):
+            if instruction.offset >= 2 * at:
+                break
+            loaded = instruction.argval
+            if "LOAD_FAST" in instruction.opname and (
+                name == loaded or (type(loaded) is tuple and name in loaded)
+            ):
+                borrows = "BORROW" in instruction.opname
+        return borrows
+
     @cached_property
     def slot_names(self) -> tuple[str, ...]:
         """The name of each local slot: variables, then cells, then free variables."""

@@ -30,3 +30,5 @@ FRAME_LOCALS_WRITE_THROUGH = _VERSION >= (3, 13)
 COUNTS_C_CALLS = (3, 12) <= _VERSION <= (3, 13)
 # From 3.14 a frame drops its last local first.
 FREES_LAST_LOCAL_FIRST = _VERSION >= (3, 14)
+# From 3.14 loading a local, also to pass it on, takes no reference of its own.
+BORROWS_LOCALS = _VERSION >= (3, 14)

@@ -52,11 +52,6 @@ def simulates(*builtins: Any) -> Callable[[_R], _R]:
 def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
     machine = frame.machine
     cls = type(function)
-    if id(cls) in _BOUND_BUILTINS:
-        descriptor = _descriptor_of(frame, function)
-        if descriptor is not None:
-            args.insert(0, function.__self__)
-            return machine.call(frame, descriptor, args, kwargs)
     if id(cls) in _BUILTINS or id(function) in _SIMULATED:
         route = _SIMULATED.get(id(function)) or machine.native_route(function)
         return machine.remember(machine.routes, function, route)(frame, function, args, kwargs)
@@ -86,9 +81,9 @@ def _has_placeholder(function: Any) -> bool:
     return any(type(arg).__name__ == "_PlaceholderType" for arg in function.args)
 
 
-def _descriptor_of(frame: Frame, method: Any) -> Any:
+def descriptor_of(frame: Frame, method: Any) -> Any:
     """The C method that `method` binds, which unlike `method` is one object for all calls."""
-    owner = method.__self__
+    owner = method.__self__ if id(type(method)) in _BOUND_BUILTINS else None
     if owner is None or type(owner) is ModuleType:
         return None
     name = method.__name__

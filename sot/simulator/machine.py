@@ -12,20 +12,23 @@ from sot.decode import unsupported, versions
 from sot.errors.exceptions import ConditionalFallbackError, FallbackError
 from sot.simulator import recursion
 from sot.simulator.binding import bind
-from sot.simulator.callables import call_object
+from sot.simulator.callables import call_object, descriptor_of
+from sot.simulator.counting import counts_references, run_counted
 from sot.simulator.frame import RETURN, SUSPEND, Frame
 from sot.simulator.kinds import Kind
 from sot.simulator.mirror import hosts_frames
 from sot.simulator.native import Keywords, Route, run_native
 from sot.simulator.program import Program, program_for
 from sot.simulator.stubs import PACKAGE_FOLDER
-from sot.simulator.thrown import Thrown, is_asynchronous, raised, set_handled
+from sot.simulator.thrown import Thrown, is_asynchronous, is_interrupt, raised, set_handled
 from sot.simulator.unwinding import as_thrown, unwind
-from sot.simulator.world import World
+from sot.simulator.world import World, unrecorded_route
 
 _T = TypeVar("_T")
 UNLIMITED = 1 << 62
 _CACHE_SIZE = 10_000
+_ONLY_OURS = 1 if versions.BORROWS_LOCALS else 2
+"""What `getrefcount` says of an object that only one variable holds."""
 # Every so many nested loops, make room for their host frames.
 _LOOPS_PER_LOAN, _FRAMES_PER_LOOP = 16, 16
 # Loans of C calls end where native recursion would, long before the C stack does.
@@ -143,7 +146,7 @@ class Machine:
         route: Route | Program | None = self.routes.get(id(code))
         if route is not None:
             return route
-        route = self.world.route(function) if self.simulating else run_native
+        route = self.world.route(function) if self.simulating else unrecorded_route(function)
         if route is None:
             route = run_native if code.co_filename.startswith(PACKAGE_FOLDER) else None
         return self.remember(self.routes, code, route or self._prepare(function))
@@ -153,7 +156,7 @@ class Machine:
         if problem is None:
             return self.world.program_for(function.__code__)
         self.world.fell_back(self.top, function, FallbackError(problem, disable_eval_frame=True))
-        return run_native
+        return unrecorded_route(function)
 
     def inlines(self, value: Any) -> bool:
         """Whether `value` is a Python function that the simulator enters."""
@@ -171,13 +174,19 @@ class Machine:
             route = self.routes.get(id(function.__code__)) or self.route_of(function)
             if type(route) is Program:
                 return self._enter(frame, route, function, args, kwargs)
-        else:
+        elif (route := self.routes.get(id(function))) is None:
+            if (descriptor := descriptor_of(frame, function)) is not None:
+                is_kept = sys.getrefcount(function) > _ONLY_OURS
+                if is_kept and self.writes_directly and counts_references(descriptor):
+                    return run_counted(frame, function, args, kwargs)
+                args.insert(0, function.__self__)
+                function = descriptor  # and the bound method goes, with its reference
             route = self.routes.get(id(function), call_object)
         return route(frame, function, args, kwargs)
 
     def inline(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
         """Like `call`, for a route that decides to enter its Python function after all."""
-        program = self._prepare(function) if self.simulating else run_native
+        program = self._prepare(function) if self.simulating else unrecorded_route(function)
         if isinstance(program, Program):
             return self._enter(frame, program, function, args, kwargs)
         return program(frame, function, args, kwargs)
@@ -203,7 +212,7 @@ class Machine:
         return route(frame, function, args, kwargs)
 
     def native_route(self, function: Any) -> Route:
-        route = self.world.route(function) if self.simulating else None
+        route = self.world.route(function) if self.simulating else unrecorded_route(function)
         return self.remember(self.native_routes, function, route or run_native)
 
     def finish(self, begun: Any) -> Any:
@@ -286,8 +295,8 @@ class Machine:
                         break
             thrown.again = False
             raise thrown
-        except (KeyboardInterrupt, SystemExit) as error:  # a signal, outside the inner `try`
-            if over:
+        except BaseException as error:  # a signal, outside the inner `try`
+            if over or not is_interrupt(error):
                 raise
             interrupt = Thrown(error)
         finally:

@@ -10,9 +10,9 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, TypeVar
 
-from sot.decode import Span
+from sot.decode import Span, versions
 from sot.simulator.frame import Frame
-from sot.simulator.native import Keywords
+from sot.simulator.native import NEAR_FRAMES, Keywords, thrown_by_call
 from sot.simulator.recursion import borrowed_depth
 from sot.simulator.stubs import (
     PACKAGE_FOLDER,
@@ -23,15 +23,15 @@ from sot.simulator.stubs import (
     has_marker,
     is_scaffold,
 )
-from sot.simulator.thrown import TRACEBACK, Thrown
+from sot.simulator.thrown import TRACEBACK
 
 MIRRORED_FRAMES = 100
 """How many frames, innermost first, are shown to a debugger or by `sys._getframe`."""
-NEAR_FRAMES = 12
-"""How many are shown, without their locals, to native code: enough for any `stacklevel`."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _HOSTS: set[int] = set()
+_UNSHARED = 3
+"""References to a frame's `f_locals`: its own, our variable and `getrefcount`'s argument."""
 
 # The string is swapped for a function: as a constant it stays out of the mirror's locals.
 _NEXT = "next"
@@ -84,9 +84,19 @@ def whole_stack(frame: Frame) -> Iterator[Frame | FrameType]:
         real = real.f_back
 
 
-def _chain(
-    frames: Sequence[Frame | FrameType], innermost: Any, outermost: CodeType, with_locals: bool
-) -> Any:
+def _variables_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a frame keeps the copy that it gives, and so its arrays alive."""
+    kept = frame.f_locals
+    variables = {name: value for name, value in kept.items() if type(name) is str}
+    is_ours = sys.getrefcount(kept) == _UNSHARED and frame.f_trace is None
+    if is_ours and not versions.FRAME_LOCALS_WRITE_THROUGH:
+        code = frame.f_code
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            kept.pop(name, None)
+    return variables
+
+
+def _chain(frames: Sequence[Frame | FrameType], innermost: Any, outermost: CodeType) -> Any:
     """A callable that passes through a mirror of each frame on its way to `innermost`."""
     call = innermost
     for frame in frames:
@@ -95,15 +105,14 @@ def _chain(
         names = None
         if isinstance(frame, Frame):
             code, span, namespace = frame.code, frame.program.listing.span(frame.at), frame.globals
-            if with_locals:
-                variables = frame.variables()
-                names = None if variables else frame.names
+            variables = frame.variables()
+            names = None if variables else frame.names
         else:
             code, line = frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno
             span, namespace = Span(line, line, None, None), frame.f_globals
-            if with_locals and code.co_flags & CO_OPTIMIZED:
-                variables = dict(frame.f_locals)
-            elif with_locals:
+            if code.co_flags & CO_OPTIMIZED:
+                variables = _variables_of(frame)
+            else:
                 names = frame.f_locals
         stub = _with_variables(disguised(template, code, span, SCAFFOLD), tuple(variables))
         # Popped, because a cycle through a code object's constants is never collected.
@@ -128,12 +137,11 @@ def run_mirrored(
     """Call `function` for real, on a real copy of the user's stack less `skip` frames."""
     whole = whole or function is breakpoint
     frames = list(islice(whole_stack(frame), skip, MIRRORED_FRAMES if whole else NEAR_FRAMES))
-    call = _chain(frames, partial(function, *args, **kwargs or {}), _CALLS, whole)
     with borrowed_depth(2 * len(frames)):
         try:
-            return call()
+            return _chain(frames, partial(function, *args, **kwargs or {}), _CALLS)()
         except BaseException as error:
-            raise Thrown(error) from None
+            raise thrown_by_call(error) from None
 
 
 def real_frame(frame: Frame, depth: int = 0) -> FrameType | None:
@@ -144,7 +152,7 @@ def real_frame(frame: Frame, depth: int = 0) -> FrameType | None:
     if isinstance(frames[0], FrameType):
         return frames[0]
     with borrowed_depth(2 * len(frames)):
-        return _first_item(_chain(frames, sys._getframe, _YIELDS, True)())
+        return _first_item(_chain(frames, sys._getframe, _YIELDS)())
 
 
 def _first_item(generator: AsyncGenerator[FrameType, None]) -> FrameType:
@@ -154,7 +162,7 @@ def _first_item(generator: AsyncGenerator[FrameType, None]) -> FrameType:
     own frames. Only an async generator, by its finalizer, can be kept from running again.
     """
     hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=id)  # in C, so it swallows no Ctrl-C
     try:
         generator.asend(None).send(None)
     except StopIteration as stop:

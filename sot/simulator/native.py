@@ -1,14 +1,18 @@
-"""Calling real code from a frame that has the user's file, line and globals."""
+"""Calling real code from a frame that has the user's file, line, globals and locals."""
 
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
+from itertools import islice
+from types import FunctionType
 from typing import Any
 
-from sot.decode import Span
 from sot.decode.single import single_instruction
 from sot.simulator.frame import Frame
-from sot.simulator.stubs import SCAFFOLD, disguised
-from sot.simulator.thrown import Thrown
+from sot.simulator.stubs import SCAFFOLD, has_marker
+from sot.simulator.thrown import TRACEBACK, Thrown
+from sot.simulator.trampolines import NO_KEYWORDS, Call, made_from, trampoline_for
+
+NEAR_FRAMES = 12
+"""How many of the user's frames a Python function that runs natively sees."""
 
 Keywords = dict[str, Any] | None
 Route = Callable[[Frame, Any, list[Any], Keywords], Any]
@@ -20,36 +24,49 @@ def enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any
     return frame.machine.inline(frame, function, args, kwargs)
 
 
-def _trampoline(function: Any, args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs) if kwargs else function(*args)
-
-
-_TEMPLATE = disguised(
-    _trampoline.__code__.replace(co_firstlineno=1),
-    _trampoline.__code__.replace(co_firstlineno=1),
-    Span(1, 1, None, None),
-    SCAFFOLD,
-)
-
-
-def _trampoline_for(frame: Frame) -> CodeType:
-    code = frame.code
-    trampoline = frame.program.trampolines[frame.at] = _TEMPLATE.replace(
-        co_filename=code.co_filename,
-        co_name=code.co_name,
-        co_qualname=code.co_qualname,
-        co_firstlineno=frame.line,
-    )
-    return trampoline
+def thrown_by_call(error: BaseException) -> Thrown:
+    """To raise. The callee's frames hold ours, which must not keep the user's variables alive."""
+    entry = TRACEBACK.__get__(error).tb_next
+    while entry is not None and has_marker(code := entry.tb_frame.f_code, SCAFFOLD):
+        if not code.co_exceptiontable:  # or it is a generator's shell
+            entry.tb_frame.clear()
+        entry = entry.tb_next
+    return Thrown(error)
 
 
 def run_native(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:
-    """Call `function` for real. Its warnings and log records name the frame's line."""
-    code = frame.program.trampolines.get(frame.at) or _trampoline_for(frame)
-    try:
-        return FunctionType(code, frame.globals)(function, args, kwargs)
+    """Call `function` for real, from a frame that has this one's line and variables."""
+    program = frame.program
+    if program.cell_slots or frame.names is not None:
+        return _run(made_from(frame, (function, args, kwargs or NO_KEYWORDS)))
+    code = program.trampolines.get(frame.at) or trampoline_for(frame)
+    try:  # `made_from`, spelt out for speed
+        return FunctionType(code, frame.globals, None, program.unbound)(
+            function, args, kwargs or NO_KEYWORDS, *frame.locals
+        )
     except BaseException as error:
-        raise Thrown(error) from None
+        raise thrown_by_call(error) from None
+
+
+def run_nested(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:
+    """Like `run_native`, with the frame's simulated callers beneath it."""
+    call: Call = function, args, kwargs or NO_KEYWORDS
+    for caller in islice(frame.callers(), NEAR_FRAMES):
+        call = made_from(caller, call)
+        if caller.is_entry:
+            break
+    try:
+        return _run(call)
+    finally:
+        del call  # a traceback holds this frame
+
+
+def _run(call: Call) -> Any:
+    try:
+        return call[0](*call[1])
+    except BaseException as error:
+        del call
+        raise thrown_by_call(error) from None
 
 
 def run_plain(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:

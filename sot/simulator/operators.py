@@ -300,4 +300,5 @@ def item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) 
         type(container) is list or type(container) is tuple or type(container) is str
     ) and python_method(frame, key, "__index__"):
         args[1] = machine.finish(unary(frame, operator.index, [key]))
+    del container  # `__setitem__` may count its references
     return machine.native(frame, function, args, kwargs)

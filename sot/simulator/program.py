@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sot.decode import NULL, Listing
+from sot.simulator.weak import WeakKeys
 
 if TYPE_CHECKING:
     from sot.simulator.frame import Frame
@@ -57,19 +57,23 @@ class Program:
         self.keyword_slots = {names[i]: i for i in range(code.co_posonlyargcount, self.named)}
         slots = len({*names, *code.co_cellvars}) + len(code.co_freevars)
         self.padding = [NULL] * (slots - self.positional)
+        self.cell_slots: tuple[int, ...] = ()
+        if cells := code.co_cellvars + code.co_freevars:
+            slot_names = self.listing.slot_names
+            self.cell_slots = tuple(n for n, name in enumerate(slot_names) if name in cells)
+        self.unbound = (NULL,) * (1 << ((slots - len(self.cell_slots) - 1) | 3).bit_length())
+        """The defaults of a trampoline's variables. There are few sizes, as each is compiled."""
         self.trampolines: dict[int, CodeType] = {}
         self.derived: dict[Any, Any] = {}
         """What other modules work out from this code, under keys of their own."""
 
 
-_programs: dict[int, tuple[Program, weakref.ref[CodeType]]] = {}
+# By identity: code objects from different files can be equal.
+_programs: WeakKeys[CodeType, Program] = WeakKeys()
 
 
 def program_for(code: CodeType) -> Program:
-    # By identity: code objects from different files can be equal.
-    key = id(code)
-    entry = _programs.get(key)
-    if entry is None:
-        forget = _programs.pop
-        entry = _programs[key] = Program(code), weakref.ref(code, lambda _: forget(key, None))
-    return entry[0]
+    program = _programs.get(code)
+    if program is None:
+        program = _programs[code] = Program(code)
+    return program

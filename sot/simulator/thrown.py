@@ -1,10 +1,20 @@
 """How the user's exceptions travel through the simulator without mixing with its faults."""
 
 import signal
+import sys
 from ctypes import py_object
-from typing import NoReturn
+from inspect import CO_VARARGS
+from opcode import opname
+from types import FrameType, TracebackType
+from typing import NoReturn, TypeVar
 
 from sot.simulator.capi import c_function
+from sot.simulator.stubs import STAND_IN, has_marker, is_scaffold
+
+_E = TypeVar("_E", bound=BaseException)
+_DELETED = object()
+_ARGS = vars(BaseException)["args"]
+_BARE_FROM_C = (StopIteration, StopAsyncIteration, GeneratorExit, MemoryError)
 
 # Natively these are plain fields, which a subclass's `__setattr__` never hears of.
 _CONTEXT = vars(BaseException)["__context__"]
@@ -50,13 +60,63 @@ def raised(error: BaseException) -> Thrown:
         del error  # its traceback holds this frame
 
 
+def _handles_a_signal(frame: FrameType, interrupted: FrameType | None) -> bool:
+    """Whether the frame was given a signal's number and then a frame, as Python gives a handler."""
+    code, variables = frame.f_code, frame.f_locals
+    if not (code.co_argcount or code.co_flags & CO_VARARGS):
+        return False
+    given = [variables.get(name, _DELETED) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & CO_VARARGS:
+        rest = variables.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        given += rest if type(rest) is tuple else [_DELETED] * 2
+    for name, number, place in zip([*code.co_varnames[1:], *[""] * len(given)], given, given[1:]):  # noqa: B905
+        if number is _DELETED or (issubclass(type(number), int) and 0 < number < signal.NSIG):
+            if type(place) is FrameType:
+                return True
+            # It has dropped the frame, or walked off the stack. Its caller is then the evidence.
+            is_gone = place is _DELETED or (place is None and "f_back" in code.co_names)
+            if is_gone and interrupted and ("frame" in name or _is_foreign(frame, interrupted)):
+                return True
+    return False
+
+
+def _is_foreign(frame: FrameType, caller: FrameType) -> bool:
+    """Whether our own code seems to have called something that is no installed library."""
+    return is_scaffold(caller) and "-packages" not in frame.f_code.co_filename
+
+
+def _was_injected(error: BaseException, last: TracebackType) -> bool:
+    """Whether no `raise` made `error`, which is bare: so it is from C or from another thread."""
+    code = last.tb_frame.f_code
+    if _ARGS.__get__(error) or issubclass(type(error), _BARE_FROM_C) or has_marker(code, STAND_IN):
+        return False
+    return opname[code.co_code[last.tb_lasti]] not in ("RAISE_VARARGS", "RERAISE")
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether a signal's handler or another thread raised `error`, and not the code it came in."""
+    entry = TRACEBACK.__get__(error)
+    if entry is None or type(error) is Thrown:
+        return False
+    caller = None
+    while True:
+        frame = entry.tb_frame
+        is_real = not (is_scaffold(frame) or has_marker(frame.f_code, STAND_IN))
+        if is_real and _handles_a_signal(frame, caller or frame.f_back):
+            return True
+        if entry.tb_next is None:
+            return _was_injected(error, entry)
+        caller, entry = frame, entry.tb_next
+
+
 def is_asynchronous(error: BaseException) -> bool:
     """Whether an exception that surfaced in the simulator could have surfaced anywhere."""
     if not isinstance(error, Exception) or isinstance(error, RecursionError | MemoryError):
         return True
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {id(getattr(handler, "__code__", None)) for handler in handlers}
-    entry = error.__traceback__
-    while entry is not None and id(entry.tb_frame.f_code) not in codes:
-        entry = entry.tb_next
-    return entry is not None
+    return is_interrupt(error)
+
+
+def own(*kinds: type[_E]) -> tuple[type[_E], ...]:
+    """For `except own(KeyError):`, which lets pass a `KeyError` that is an interrupt."""
+    error = sys.exception()
+    return () if isinstance(error, kinds) and is_interrupt(error) else kinds

@@ -3,7 +3,7 @@
 from sot.errors.exceptions import inner_error
 from sot.simulator.frame import Frame
 from sot.simulator.mirror import add_to_traceback, leave_locals_in_traceback, strip_scaffolding
-from sot.simulator.thrown import Thrown, is_asynchronous
+from sot.simulator.thrown import Thrown, is_asynchronous, is_interrupt
 
 _ATTRIBUTE_HOOKS = ("__getattr__", "__getattribute__")
 
@@ -40,6 +40,8 @@ def _answers_a_probe(innermost: Frame) -> bool:
 def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     """Move to the handler of `thrown` and return its frame; None if the entry frame is left."""
     machine, error = frame.machine, thrown.error
+    if not machine.writes_directly and is_interrupt(error):
+        machine.fatal = error  # it is for the real program, and not for this pretence of it
     # The id alone could be that of an earlier exception, which native code swallowed.
     seen = strip_scaffolding(error) and machine.unwinding == id(error)
     if not thrown.again and not seen and error is not machine.fatal:

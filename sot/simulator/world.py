@@ -8,8 +8,9 @@ from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
 from sot.decode import NULL
+from sot.simulator.counting import counts_references, run_assignment, run_counted
 from sot.simulator.mirror import run_mirrored
-from sot.simulator.native import Keywords, Route, run_native, run_plain
+from sot.simulator.native import Keywords, Route, run_native, run_nested, run_plain
 from sot.simulator.program import Program, program_for
 
 if TYPE_CHECKING:
@@ -45,11 +46,22 @@ def _run_unwatched(frame: Frame, function: Any, args: list[Any], kwargs: Keyword
 def real_route(function: Any) -> Route:
     """The cheapest route that runs `function` for real with nothing amiss in its caller's frame."""
     cls = type(function)
+    if counts_references(function):
+        return run_counted
+    if function is operator.setitem:
+        return run_assignment
     if cls is FunctionType and f"{function.__module__}.{function.__name__}" in _READ_THE_STACK:
         return _run_unwatched
     if cls is FunctionType or (cls is BuiltinFunctionType and function.__name__ in _WALK_THE_STACK):
         return run_mirrored
     return run_plain if id(function) in _QUIET else run_native
+
+
+def unrecorded_route(function: Any) -> Route:
+    """The route of every call once simulating has stopped, when speed matters most."""
+    route = real_route(function)
+    is_python = type(function) is FunctionType
+    return run_nested if is_python and route is not run_counted else route
 
 
 class World:

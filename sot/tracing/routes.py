@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route, enter
+from sot.simulator.counting import counts_references
 from sot.targets.events import Call
 from sot.targets.extending import DECLARED, is_declared
 
@@ -96,6 +97,8 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     special = run.library_route(callee) if adapter else None
     if special is not None:
         return _judged(run, callee, special)
+    if adapter is not None and run.writes_directly and counts_references(function):
+        return _judged(run, callee, run.real_route(function))  # an op's record would hold its array
     if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
         return _judged(run, callee, _as_op(run, callee))
     if callee.is_python:
@@ -126,6 +129,7 @@ def _maybe_op(
     for value in args[:operands]:
         if run.arrays.adapter_of(value) is not None:
             return run.perform_op(callee, function in _ITEM_WRITERS, frame, function, args, kwargs)
+    value = None  # the callee may count references
     return real(frame, function, args, kwargs)
 
 

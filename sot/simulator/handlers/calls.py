@@ -20,14 +20,14 @@ from sot.simulator.program import Stack, handler
 def call(frame: Frame, stack: Stack, count: int, kwargs: Any = None) -> Frame | None:
     """(callable, args -- result)"""
     base = -count - 2
-    function = stack[base]
-    if function is NULL:
-        function = stack[base + 1]
-    elif stack[base + 1] is not NULL:
-        count += 1
-    args = stack[-count:] if count else []
+    args = stack[base:]
     del stack[base:]
-    begun = frame.machine.call(frame, function, args, kwargs)
+    if args[0] is NULL:
+        del args[0]
+    elif args[1] is NULL:
+        del args[1]
+    # No variable holds a bound method, whose reference to its object a callee may count.
+    begun = frame.machine.call(frame, args.pop(0), args, kwargs)
     if type(begun) is Frame:
         return begun
     stack.append(begun)

@@ -241,7 +241,11 @@ def store_subscr(frame: Frame, stack: Stack, _: Any) -> None:
     ):
         run_plain(frame, operator.setitem, args)
     else:
-        machine.finish(operators.item(frame, operator.setitem, args))
+        del container  # `__setitem__` may count its references
+        begun = operators.item(frame, operator.setitem, args)
+        stack.append(args[:1])  # as CPython's stack holds it for a method written in Python
+        machine.finish(begun)
+        del stack[-1]
 
 
 @handler
