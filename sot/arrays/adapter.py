@@ -14,6 +14,7 @@ from sot.graph.recorder import Metadata
 from sot.simulator import Route
 from sot.simulator.kinds import mro_of, namespace_of
 from sot.simulator.stubs import PACKAGE_FOLDER
+from sot.simulator.thrown import own
 
 ADAPTERS = {
     "jax": "sot.arrays.jax",
@@ -121,7 +122,7 @@ def adapters_in_use() -> Iterator[Adapter]:
 def module_of(cls: type) -> str:
     try:
         module = _MODULE(cls)
-    except AttributeError:
+    except own(AttributeError):
         return ""
     return module if type(module) is str else ""
 

@@ -18,6 +18,7 @@ from sot.arrays.adapter import library_of
 from sot.arrays.jax import Jitted
 from sot.simulator import Keywords
 from sot.simulator.frame import cell_contents
+from sot.simulator.thrown import own
 
 Wrap = Callable[[Any], Any]
 Parameters = dict[int, str]
@@ -199,6 +200,6 @@ def parameter_names(function: Any) -> list[str]:
     """Those that can be given by position."""
     try:
         parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+    except own(TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

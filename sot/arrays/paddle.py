@@ -15,6 +15,7 @@ from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
+from sot.simulator.thrown import own
 
 STATIC_FUNCTION = "paddle.jit.dy2static.program_translator.StaticFunction"
 PY_LAYER_APPLY = "paddle.autograd.py_layer.PyLayer.apply"
@@ -79,7 +80,7 @@ class Paddle(Adapter):
     def describe(self, array: Any) -> Metadata:
         try:
             return tuple(_shape(array)), _dtype(array), str(_place(array))[len("Place(") : -1]
-        except RuntimeError:  # `paddle.Tensor.__init__` has yet to run
+        except own(RuntimeError):  # `paddle.Tensor.__init__` has yet to run
             return None, None, None
 
     def signature(self, array: Any) -> tuple[Any, ...]:

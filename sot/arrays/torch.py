@@ -16,6 +16,7 @@ from sot.graph.recorder import Metadata
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
+from sot.simulator.thrown import own
 
 _PRIMITIVE_MODULES = ("torch", "torch.autograd", "torch.compiler")
 _PRIMITIVE_PACKAGES = tuple(
@@ -126,7 +127,7 @@ class Torch(Adapter):
                 return self.describe(array)
         try:
             return array.shape, array.dtype, array.device
-        except RuntimeError:  # nested and lazy tensors have no shape
+        except own(RuntimeError):  # nested and lazy tensors have no shape
             return None, array.dtype, array.device
 
     def signature(self, array: Any) -> tuple[Any, ...]:
@@ -136,7 +137,7 @@ class Torch(Adapter):
         try:
             contiguous = _is_contiguous(array)
             return array.shape, array.dtype, array.device, array.requires_grad, contiguous
-        except RuntimeError:  # nor strides, and neither do some sparse ones
+        except own(RuntimeError):  # nor strides, and neither do some sparse ones
             return *self.describe(array), array.requires_grad, False
 
     def modes(self) -> tuple[Any, ...]:

@@ -11,24 +11,66 @@ from sot.reporting.report import Report, Tally
 
 # Re-entrant, because a finalizer or a signal handler may call traced code.
 _lock = threading.RLock()
-_collectors: weakref.WeakSet[Collector] = weakref.WeakSet()
+_collectors: dict[weakref.ref[Collector], _NativeCalls] = {}
+# Filled by a callback in C: a finalizer written in Python could swallow Ctrl-C.
+_dead: list[weakref.ref[Collector]] = []
+
+
+class _NativeCalls:
+    """A collector's calls that passed the guards, which still count once it is gone."""
+
+    def __init__(self) -> None:
+        self.counter = itertools.count()
+        self.unexamined: list[UnexaminedArm] = []
+        self.counted = 0
+        self.happened = False
+
+    def catch_up(self) -> int:
+        """How many there have been since the last time. They are added to the process's."""
+        reading = next(self.counter)  # which is itself no call
+        calls, self.counted = reading - self.counted, reading + 1
+        if calls:
+            PROCESS._tally.totals["calls"] += calls
+            self.happened = True
+        return calls
+
+
+def _bury() -> None:
+    while _dead:
+        native = _collectors.pop(_dead.pop())
+        native.catch_up()
+        for arm in native.unexamined if native.happened else ():
+            PROCESS._tally.note("unexamined", arm)
+
+
+def _living() -> list[Collector]:
+    collectors = [reference() for reference in list(_collectors)]
+    _bury()
+    return [collector for collector in collectors if collector is not None]
 
 
 class Collector:
     def __init__(self) -> None:
-        self.native_calls = itertools.count()
+        self._native = _NativeCalls()
+        self.native_calls = self._native.counter
         """Advanced once by each call that passes the guards. That is atomic, and takes no lock."""
         self.generation = 0
         """Increased by `reset`, after which no earlier trace may vouch for a call."""
-        self.unexamined: list[UnexaminedArm] = []
-        """Arms that no trace has taken. They are reported once calls have run natively."""
         self.witnesses: list[Tally] = []
         """These get all that is added too, and `reset` does not empty them."""
-        self._counted = 0
-        self._ran_natively = False
         self._tally = Tally()
         with _lock:
-            _collectors.add(self)
+            _bury()
+            _collectors[weakref.ref(self, _dead.append)] = self._native
+
+    @property
+    def unexamined(self) -> list[UnexaminedArm]:
+        """Arms that no trace has taken. They are reported once calls have run natively."""
+        return self._native.unexamined
+
+    @unexamined.setter
+    def unexamined(self, arms: list[UnexaminedArm]) -> None:
+        self._native.unexamined = arms
 
     def add(self, report: Report) -> None:
         with _lock:
@@ -37,7 +79,7 @@ class Collector:
 
     def report(self) -> Report:
         with _lock:
-            collectors = list(_collectors) if self is PROCESS else [self]
+            collectors = _living() if self is PROCESS else [self]
             arms = [arm for collector in collectors for arm in collector._catch_up()]
             report = self._tally.report()
         return report + Report(unexamined=arms) if arms else report
@@ -45,23 +87,15 @@ class Collector:
     def clear(self) -> None:
         with _lock:
             self._catch_up()
-            self._tally, self.unexamined, self._ran_natively = Tally(), [], False
+            self._tally, self.unexamined, self._native.happened = Tally(), [], False
             self.generation += 1
 
     def _catch_up(self) -> list[UnexaminedArm]:
         """Count the native calls made since the last time, and return the arms they may take."""
         with _lock:
-            reading = next(self.native_calls)  # which is itself no call
-            calls, self._counted = reading - self._counted, reading + 1
+            calls = self._native.catch_up()
             self._tally.totals["calls"] += calls
-            PROCESS._tally.totals["calls"] += calls
-            self._ran_natively |= calls > 0
-            return self.unexamined if self._ran_natively else []
-
-    def __del__(self) -> None:
-        with _lock:
-            for arm in self._catch_up():
-                PROCESS._tally.note("unexamined", arm)
+            return self.unexamined if self._native.happened else []
 
 
 PROCESS = Collector()
@@ -85,5 +119,5 @@ def reset() -> None:
     with _lock:
         if _forgotten is not None:
             _forgotten.add(PROCESS.report())
-        for collector in [*_collectors, PROCESS]:
+        for collector in [*_living(), PROCESS]:
             collector.clear()

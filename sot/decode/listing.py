@@ -118,6 +118,14 @@ class Listing:
             for e in entries
         ]
 
+    def catches(self, at: int) -> bool:
+        """Whether code of the source handles an exception at `at`.
+
+        From Python 3.12 a generator also has handlers that only pass the exception on.
+        """
+        entry = self.handler_at(at)
+        return entry is not None and self.opname(entry.target) != "CALL_INTRINSIC_1"
+
     def handler_at(self, at: int) -> ExceptionTableEntry | None:
         table = self.exception_table
         index = bisect_right(table, at, key=_START) - 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import threading
 import weakref
+from functools import partial
 from typing import Any, ClassVar
 
 from sot.errors.exceptions import SotErrorBase
@@ -78,11 +79,11 @@ def _mirrors_of(classes: tuple[type, ...]) -> tuple[type, ...]:
 
 
 def _new_mirror(cls: type[BaseException]) -> Any:
-    name, key, forget = _name_of(cls), id(cls), _mirrors.pop
+    name = _name_of(cls)
     namespace = {
         "__doc__": f"Mirrors `{name}`.",
         "__module__": "sot" if vars(builtins).get(name) is cls else __name__,
-        "_mirrored": weakref.ref(cls, lambda _: forget(key, None)),
+        "_mirrored": weakref.ref(cls, partial(_mirrors.pop, id(cls))),
         "_ancestors": _mirrors_of(_mro_of(cls)[1:]),
     }
     return _Mirror(PREFIX + name, _mirrors_of(_bases_of(cls)), namespace)

@@ -101,7 +101,7 @@ class Checker:
             returned = {id(output.array) for output in outputs}
             return outputs + [o for o in step.targets if id(o.array) not in returned]
         if result is None and step.inputs and step.traits.word == "backward":
-            roots, met = [o.array for o in step.inputs], [*self.operands.leaves.values()]
+            roots, met = [o.array for o in step.inputs], self.operands.leaves.living()
             return self.operands.among(step.inputs[0].reader.gradients(roots, met))
         return outputs
 

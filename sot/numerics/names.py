@@ -12,6 +12,7 @@ from sot.decode import NULL
 from sot.errors.texts import TracedSource, attribute, label
 from sot.simulator import Frame
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.thrown import own
 
 _MAX_SEARCHED = 20_000
 _MAX_NESTING = 8
@@ -23,7 +24,7 @@ def _attributes(value: Any) -> dict[Any, Any]:
         return {}
     try:
         return dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
+    except own(AttributeError, TypeError):
         return {}
 
 

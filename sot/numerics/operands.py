@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from attrs import evolve
 
@@ -15,6 +14,7 @@ from sot.numerics.libraries import Reader, magnitudes, reader_for
 from sot.numerics.ranges import FLOAT16_MAX, LARGEST, MASK_VALUES
 from sot.numerics.summary import ArraySummary, summarize
 from sot.simulator.kinds import SCALARS
+from sot.simulator.weak import WeakKeys
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Operands:
     def __init__(self, arrays: ArrayTypes) -> None:
         self._arrays = arrays
         self._formats: dict[Any, Format] = {}
-        self.leaves: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.leaves: WeakKeys[Any, None] = WeakKeys()
         """The arrays met that get gradients, for a reader that `needs_leaves`."""
 
     def of(self, array: Any) -> Operand | None:
@@ -80,7 +80,7 @@ class Operands:
         is_parameter = weights is not None and type.__subclasscheck__(weights, type(array))
         reader = reader_for(adapter.name)
         if reader.needs_leaves and reader.is_leaf(array):
-            self.leaves[id(array)] = array
+            self.leaves[array] = None
         return Operand(array, reader, format, is_parameter)
 
     def among(self, values: Iterable[Any], nesting: int = _MAX_NESTING) -> list[Operand]:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from sot.records.numerics import ArraySummary as ArraySummary
+from sot.simulator.thrown import own
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -77,5 +78,5 @@ def _sum(finite: NDArray[Any]) -> Fraction:
     """The sum as a fraction, because it may not fit in a float."""
     try:
         return Fraction(float(finite.sum(dtype="float64")))
-    except (OverflowError, ValueError):  # the sum was infinite or NaN
+    except own(OverflowError, ValueError):  # the sum was infinite or NaN
         return Fraction(float((finite * 2.0**-64).sum())) * 2**64

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 import types
+import weakref
 from collections.abc import AsyncGenerator, Generator
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE
 from typing import Any
 
-from sot.decode import NULL, Span
+from sot.decode import NULL, Span, versions
 from sot.simulator.attributes import optional_attribute
 from sot.simulator.frame import Frame
 from sot.simulator.machine import Machine, this_thread
 from sot.simulator.mirror import hosts_frames, run_mirrored, strip_scaffolding
 from sot.simulator.stubs import SCAFFOLD, disguised
-from sot.simulator.thrown import Thrown, raised, set_handled
+from sot.simulator.thrown import Thrown, is_interrupt, postponing, raised, set_handled
 from sot.simulator.world import World
+
+_RELEASE_ORDER = 1 if versions.FREES_LAST_LOCAL_FIRST else -1  # a list clears from its end
 
 
 class AsyncItem:
@@ -28,6 +31,9 @@ class AsyncItem:
 class Suspended:
     """A frame between two resumptions. Values pass through `mail`, so no local holds them."""
 
+    shell: weakref.ref[Any]
+    """Dead by the time that a finalizer closes it."""
+
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.world, self.context = frame.machine.world, frame.context
@@ -36,6 +42,8 @@ class Suspended:
         self.is_error = False
         self.handled: BaseException | None = None
         self.over = False
+        self.has_handler = False
+        """Whether closing the frame where it has stopped would run any of its code."""
 
     def post_error(self, error: BaseException) -> None:
         strip_scaffolding(error)
@@ -89,6 +97,9 @@ class Suspended:
             self.over = not frame.suspended
             if context is not resumers:
                 machine.world.left_context(frame, context, resumers)
+        self.has_handler = frame.delegate_exit is not None or bool(
+            frame.code.co_exceptiontable and frame.program.listing.catches(frame.at)
+        )
         if sys.exception() is not None:
             self.handled = sys.exception() if frame.handling else None
             set_handled(None)  # the shell's own; its resumer's shows through
@@ -164,18 +175,38 @@ def _not_a_stop(frame: Frame, thrown: Thrown) -> Thrown:
 
 
 def _generator(state: Suspended) -> Generator[Any, Any, Any]:
+    """Python drops what a finalizer raises, and a signal's handler may run after any call.
+
+    So the shell closes without a call if it can, and else raises an interrupt anew once it is over.
+    """
+    is_closing = False
     try:
-        while True:
-            state.resume()
-            if state.over:
-                return state.mail.pop()
-            try:
-                state.mail.append((yield state.mail.pop()))
-            except BaseException as error:
-                state.post_error(error)
+        try:
+            while True:
+                state.resume()
+                if state.over:
+                    return state.mail.pop()
+                try:
+                    state.mail.append((yield state.mail.pop()))
+                except BaseException as error:
+                    is_closing = error.__class__ is GeneratorExit
+                    if is_closing and not state.has_handler:
+                        del state.frame.stack[:]
+                        state.frame.locals[:] = state.frame.locals[::_RELEASE_ORDER]
+                        del state.frame.locals[:]
+                        state.over = True
+                        raise
+                    state.post_error(error)
+        except BaseException as error:
+            if not (is_closing and state.over and not state.has_handler):
+                strip_scaffolding(error)
+            raise
     except BaseException as error:
-        strip_scaffolding(error)
-        raise
+        if not is_closing or error.__class__ is GeneratorExit or state.shell() is not None:
+            raise
+        if not (issubclass(type(error), KeyboardInterrupt) or is_interrupt(error)):
+            raise
+        postponing(error)[0]
 
 
 @types.coroutine
@@ -234,10 +265,11 @@ def shell_for(frame: Frame) -> Any:
         stub = disguised(template.__code__, code, Span(line, line, None, None), SCAFFOLD)
         stub = stub.replace(co_flags=stub.co_flags | code.co_flags & CO_ITERABLE_COROUTINE)
         frame.program.derived[shell_for] = stub
-    make = types.FunctionType(stub, globals())
+    make, state = types.FunctionType(stub, globals()), Suspended(frame)
     if code.co_flags & CO_COROUTINE and sys.get_coroutine_origin_tracking_depth():
-        shell = run_mirrored(frame, make, [Suspended(frame)], skip=1)
+        shell = run_mirrored(frame, make, [state], skip=1)
     else:
-        shell = make(Suspended(frame))
+        shell = make(state)
+    state.shell = weakref.ref(shell)
     shell.__name__, shell.__qualname__ = frame.function.__name__, frame.function.__qualname__
     return shell

@@ -6,6 +6,7 @@ from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from sot.decode import NULL
+from sot.simulator.thrown import own
 
 # A metaclass can override the attributes, but not these.
 mro_of = vars(type)["__mro__"].__get__
@@ -92,6 +93,6 @@ def type_name(value: Any) -> str:
     """The name of the value's type in CPython's messages, which no attribute holds."""
     try:
         object.__format__(value, "?")
-    except TypeError as error:
+    except own(TypeError) as error:
         return str(error).removesuffix(".__format__").partition(" passed to ")[2]
     raise AssertionError("object.__format__ takes no format")

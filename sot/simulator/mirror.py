@@ -162,7 +162,8 @@ def _first_item(generator: AsyncGenerator[FrameType, None]) -> FrameType:
     own frames. Only an async generator, by its finalizer, can be kept from running again.
     """
     hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=id)  # in C, so it swallows no Ctrl-C
+    nothing: Any = id  # in C, so it swallows no Ctrl-C
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=nothing)
     try:
         generator.asend(None).send(None)
     except StopIteration as stop:

@@ -2,7 +2,12 @@
 
 import signal
 import sys
-from ctypes import py_object
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_int, c_ulong, py_object
+from functools import partial
 from inspect import CO_VARARGS
 from opcode import opname
 from types import FrameType, TracebackType
@@ -12,6 +17,8 @@ from sot.simulator.capi import c_function
 from sot.simulator.stubs import STAND_IN, has_marker, is_scaffold
 
 _E = TypeVar("_E", bound=BaseException)
+_postponed: list[tuple[object, ...]] = []
+"""The `args` of the latest such error, to know it by: raising it anew may drop its traceback."""
 _DELETED = object()
 _ARGS = vars(BaseException)["args"]
 _BARE_FROM_C = (StopIteration, StopAsyncIteration, GeneratorExit, MemoryError)
@@ -98,6 +105,8 @@ def is_interrupt(error: BaseException) -> bool:
     entry = TRACEBACK.__get__(error)
     if entry is None or type(error) is Thrown:
         return False
+    if _postponed and _postponed[0] is _ARGS.__get__(error):
+        return True
     caller = None
     while True:
         frame = entry.tb_frame
@@ -107,6 +116,14 @@ def is_interrupt(error: BaseException) -> bool:
         if entry.tb_next is None:
             return _was_injected(error, entry)
         caller, entry = frame, entry.tb_next
+
+
+def postponing(error: BaseException) -> defaultdict[int, object]:
+    """Subscript it, which is no call, to have `error` raised after this thread's next call."""
+    _postponed[:] = filter(None, [_ARGS.__get__(error)])
+    again = type("Again", (BaseException,), {"__new__": lambda cls: error})
+    inject = c_function("PyThreadState_SetAsyncExc", c_int, c_ulong, py_object)
+    return defaultdict(partial(inject, threading.get_ident(), again))
 
 
 def is_asynchronous(error: BaseException) -> bool:
@@ -120,3 +137,12 @@ def own(*kinds: type[_E]) -> tuple[type[_E], ...]:
     """For `except own(KeyError):`, which lets pass a `KeyError` that is an interrupt."""
     error = sys.exception()
     return () if isinstance(error, kinds) and is_interrupt(error) else kinds
+
+
+@contextmanager
+def ignoring(*kinds: type[BaseException]) -> Iterator[None]:
+    """`contextlib.suppress`, but not of an interrupt."""
+    try:
+        yield
+    except own(*kinds):
+        pass

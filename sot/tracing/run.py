@@ -32,7 +32,7 @@ from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_t
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native
 from sot.simulator.program import Program
-from sot.simulator.thrown import is_asynchronous
+from sot.simulator.thrown import is_asynchronous, own
 from sot.simulator.world import real_route
 from sot.targets import DEFAULT_TARGET, target_named
 from sot.targets.compilation import Cost
@@ -318,7 +318,7 @@ class Run(World):
         for rule in rules:
             try:
                 applies = rule.when is None or rule.when(call)
-            except IndexError:  # an operand is missing, and the call itself will say so
+            except own(IndexError):  # an operand is missing, and the call itself will say so
                 if len(call.args) > 2:
                     raise
                 return None

@@ -11,7 +11,6 @@ import sys
 from inspect import CO_OPTIMIZED
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sot.collect.breakpoints import active_breakpoints
 from sot.collect.log import CALLS, INSTRUCTIONS, LOG
@@ -19,11 +18,12 @@ from sot.decode import NULL
 from sot.graph.places import place_at
 from sot.simulator import Frame
 from sot.simulator.program import Blocks, Program, Stack, Step
+from sot.simulator.weak import WeakKeys
 from sot.tracing.pausing import PausableRun, fire, paused
 from sot.tracing.run import Run
 
 _MAX_TEXT = 24
-_previous: WeakKeyDictionary[Frame, tuple[int, int]] = WeakKeyDictionary()
+_previous: WeakKeys[Frame, tuple[int, int]] = WeakKeys()
 """The line and offset of each frame's last instruction."""
 
 

@@ -23,7 +23,7 @@ from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, this_thread
 from sot.simulator.callables import then
 from sot.simulator.iteration import reenter
-from sot.simulator.thrown import is_asynchronous, raised
+from sot.simulator.thrown import is_asynchronous, own, raised
 from sot.tracing.guards.check import GONE
 from sot.tracing.guards.names import definition_place
 from sot.tracing.guards.run import GuardedRun
@@ -72,7 +72,7 @@ class Tracer:
             try:
                 if check(function, args, kwargs):
                     break
-            except GONE:
+            except own(*GONE):
                 pass
         else:
             return self._miss(variants, function, args, kwargs)

@@ -8,9 +8,9 @@ import weakref
 
 import numpy as np
 import pytest
-from tests.simulator.differential import assert_same, compiled
 
 import sot
+from tests.simulator.differential import assert_same, compiled
 
 block = limit = "a global of the same name"
 

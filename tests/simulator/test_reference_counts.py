@@ -2,13 +2,12 @@
 
 import sys
 import types
-import warnings
 
 import numpy as np
 import pytest
-from tests.simulator.differential import assert_same, attempt, compiled, outcome
 
 import sot
+from tests.simulator.differential import assert_same, attempt, outcome
 
 
 def resizes(log):

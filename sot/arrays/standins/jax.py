@@ -27,6 +27,7 @@ from sot.arrays.standins import (
     sketches_in,
     standins_for,
 )
+from sot.simulator.thrown import own
 
 NUMBERS = (bool, int, float, complex)
 _KNOWN = 64
@@ -174,7 +175,7 @@ class JaxStandIns(StandIns):
                 result = self._traced(question, given)
             except NoInference:
                 raise
-            except Exception:
+            except own(Exception):
                 continue
             decides = bool(given) and name in _DECIDING and type(result) is bool
             from_data = decides or not all(map(_is_known, given))
@@ -252,7 +253,7 @@ def _with_example(question: Question, operands: list[Sketch], result: Any) -> An
     try:
         with np.errstate(all="ignore"):
             example = np.asarray(function(*numbers)).astype(result.dtype).tobytes()
-    except (ArithmeticError, TypeError, ValueError):
+    except own(ArithmeticError, TypeError, ValueError):
         return result
     return result._replace(extra=(result.extra[0], example))
 

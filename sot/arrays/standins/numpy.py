@@ -28,6 +28,7 @@ from sot.arrays.standins import (
     standins_for,
 )
 from sot.arrays.standins.silence import no_warnings
+from sot.simulator.thrown import own
 
 _SMALL = 1 << 16
 """Elements up to which an op is tried at its true size."""
@@ -171,10 +172,10 @@ class NumPyStandIns(StandIns):
         else:
             try:
                 result = attempt(call, args, kwargs, fill, keep)
-            except (IndexError, ValueError) as error:  # the made-up data may be to blame
+            except own(IndexError, ValueError) as error:  # the made-up data may be to blame
                 try:
                     result = attempt(call, args, kwargs, lambda s: _zeroed(fill(s), s), keep)
-                except (IndexError, ValueError):
+                except own(IndexError, ValueError):
                     if from_data and not any(word in str(error) for word in _ABOUT_SHAPES):
                         raise NoInference(f"a trial on made-up data failed: {error}") from None
                     raise error from None
@@ -249,7 +250,7 @@ def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]
 
         try:
             trials.append(attempt(call, map_leaves(shrink, args), map_leaves(shrink, kwargs), fill))
-        except (ValueError, IndexError) as error:
+        except own(ValueError, IndexError) as error:
             raise _at_true_size(error, small) from None
     return _forgetting(_scaled(trials[0], trials[1], sides))
 

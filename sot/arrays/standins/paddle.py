@@ -34,6 +34,7 @@ from sot.arrays.standins import (
     sketches_in,
     standins_for,
 )
+from sot.simulator.thrown import own
 
 _BUILDER = threading.RLock()  # Paddle has one insertion point for the whole process.
 _switch_tracer = vars(core)["_switch_tracer"]
@@ -91,7 +92,7 @@ def _static_mode() -> Iterator[None]:
 def _parameters(function: Any) -> tuple[str, ...]:
     try:
         return tuple(inspect.signature(function).parameters)
-    except (TypeError, ValueError):
+    except own(TypeError, ValueError):
         return ()
 
 
@@ -210,7 +211,7 @@ class PaddleStandIns(StandIns):
         question = _without_tensors_for_constants(question)
         try:
             return self._statically(question)
-        except TypeError as error:
+        except own(TypeError) as error:
             kept = name != "randperm"  # of all ops, its first argument is a constant
             given = question.args[kept:], question.kwargs
             rest, kwargs = map_leaves(_as_number, given)
@@ -304,7 +305,7 @@ class PaddleStandIns(StandIns):
             args, kwargs = map_leaves(to_value, (question.args, question.kwargs))
             try:
                 result = map_leaves(to_sketch, _call(question.callee, function, args, kwargs))
-            except (AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:
+            except own(AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:
                 raise NoInference(str(error)) from None
         if ADAPTER.writes(question.callee.name) and type(result) is Sketch:
             result = Operand(0, result)

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sot.simulator.thrown import ignoring
+
 
 class _InThisThread(threading.local):
     """Passes for a filter's pattern. `warnings.catch_warnings` would silence every thread."""
@@ -25,5 +27,5 @@ def no_warnings() -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):  # another thread has reset the filters
+        with ignoring(ValueError):  # another thread has reset the filters
             filters.remove(entry)

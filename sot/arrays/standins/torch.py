@@ -49,6 +49,7 @@ from sot.arrays.standins.torch_calls import (
     moved,
     names,
 )
+from sot.simulator.thrown import ignoring, own
 
 _DEVICE = "_sot_device"
 _KNOWN = 64
@@ -143,7 +144,7 @@ class TorchStandIns(StandIns):
         try:
             place = torch.device(device or "cpu")
             tensor = torch.empty(shape, dtype=found, device=META, requires_grad=requires_grad)
-        except RuntimeError as error:
+        except own(RuntimeError) as error:
             raise ValueError(str(error)) from None
         setattr(tensor, _DEVICE, indexed(place))
         return tensor
@@ -202,7 +203,7 @@ class TorchStandIns(StandIns):
         if sketch.extra.layout is not torch.strided:
             return tensor.to_sparse(layout=sketch.extra.layout)
         if not _allocate(sketch, META).is_contiguous() and 0 not in sketch.extra.strides:
-            with contextlib.suppress(RuntimeError):  # its elements may overlap
+            with ignoring(RuntimeError):  # its elements may overlap
                 tensor = _allocate(sketch, CPU).copy_(tensor)
         return _tracking(tensor, sketch.extra)
 
@@ -259,7 +260,7 @@ class TorchStandIns(StandIns):
         modes: Any = question.modes
         try:
             return self._infer(question)
-        except RuntimeError:
+        except own(RuntimeError):
             if not modes.autocast:
                 raise
         # Autocast widens the operands of the ops that cannot work in a low precision.
@@ -332,12 +333,12 @@ class TorchStandIns(StandIns):
         if not question.light:
             try:
                 result = run_on(META)
-            except Exception as error:
+            except own(Exception) as error:
                 failure = error.with_traceback(None)
             else:
                 sizes = [math.prod(sketch.shape) for sketch in _sketches_of(result)]
                 if is_constant and (sizes or name in _TEXT) and sum(sizes) <= _KNOWN:
-                    with contextlib.suppress(Exception):
+                    with ignoring(Exception):
                         return Answer(run_on(CPU, _keep_values))
                 return Answer(result, from_data=name in _TEXT)
         text = str(failure).lower()
@@ -354,7 +355,7 @@ class TorchStandIns(StandIns):
             raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
         try:
             result = run_on(CPU, _keep_values if is_constant else None)
-        except Exception as error:
+        except own(Exception) as error:
             # Made-up data can fail where the user's would not.
             if needs_data and not any(word in str(error) for word in ("shape", "size", "Scalar")):
                 raise NoInference(str(error).partition("\n")[0]) from None

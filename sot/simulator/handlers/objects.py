@@ -12,7 +12,7 @@ from sot.simulator.frame import Frame
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_instruction, run_plain
 from sot.simulator.program import Stack, handler
-from sot.simulator.thrown import Thrown
+from sot.simulator.thrown import Thrown, own
 from sot.simulator.world import WHOLE
 
 _TEXT, _INDICES = {id(str)}, {id(int), id(type(None))}
@@ -52,7 +52,7 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
             ):
                 stack.append(kind.getattribute(owner, name))
                 return None
-        except AttributeError as error:
+        except own(AttributeError) as error:
             if kind.fallback is NULL:
                 raise Thrown(error) from None
             if kind.dict_getter and name in kind.plain_names:
@@ -131,7 +131,7 @@ def binary(frame: Frame, stack: Stack, function: Any) -> Frame | None:
         try:
             stack[-1] = function(left, right)
             return None
-        except (ArithmeticError, TypeError, ValueError):
+        except own(ArithmeticError, TypeError, ValueError):
             pass
     del stack[-1]
     return push(stack, operators.binary(frame, function, left, right))

@@ -14,6 +14,7 @@ from sot.arrays.standins.jax import stand_in_for
 from sot.decode import NULL
 from sot.errors.texts import attribute, keyword, label
 from sot.simulator.kinds import Kind
+from sot.simulator.thrown import own
 from sot.targets.identities import field_names, own_attributes
 from sot.targets.jax.numbers import ANY, Number, Operand, is_number, parts_of
 
@@ -33,7 +34,7 @@ def is_traceable(leaf: Any) -> bool:
 def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
     try:
         pairs = jax.tree.leaves_with_path(tree)
-    except ValueError:  # the keys of a dictionary cannot be sorted
+    except own(ValueError):  # the keys of a dictionary cannot be sorted
         pairs = [((), tree)]
     for path, leaf in pairs:
         if not is_traceable(leaf) and Kind(type(leaf)).lookup("sot_is_attribute") is NULL:
@@ -60,7 +61,7 @@ class Arguments:
         spelt = name if name in self.names else keyword(name)
         try:
             pairs, structure = jax.tree.flatten_with_path(value)
-        except ValueError:  # the keys of a dictionary cannot be sorted
+        except own(ValueError):  # the keys of a dictionary cannot be sorted
             self.refused.append((spelt, value))
             return value, None
         leaves, mark = [], None

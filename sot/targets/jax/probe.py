@@ -14,6 +14,7 @@ from sot.arrays import jax_functions
 from sot.arrays.jax import Jitted, is_array
 from sot.arrays.standins.jax import StandIn, abstract_type, struct
 from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.thrown import own
 from sot.targets.jax.arrays import SIZED_BY_DATA
 from sot.targets.jax.tracers import Tracer, View
 
@@ -85,7 +86,7 @@ def _ask(function: Any, view: View) -> Need:
 
     try:
         jax.eval_shape(call, *(struct(*abstract_type(t.value)) for t in view.tracers))
-    except Exception as error:
+    except own(Exception) as error:
         return _need(error)
     return ""
 

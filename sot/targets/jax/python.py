@@ -8,6 +8,7 @@ from typing import Any
 
 from sot.errors import reasons
 from sot.simulator.kinds import SCALARS
+from sot.simulator.thrown import own
 from sot.targets import patterns
 from sot.targets.events import Call
 from sot.targets.jax.numbers import parts_of
@@ -151,7 +152,7 @@ def _conversions(call: Call) -> list[str]:
         return [f"%{kind}" for kind, value in pairs if type(value) is Tracer and kind not in "sra"]
     try:
         parts = [part[1:] for part in string.Formatter().parse(args[0]) if part[1] is not None]
-    except ValueError:  # the call itself will say so
+    except own(ValueError):  # the call itself will say so
         return []
     given = {**{str(number): value for number, value in enumerate(args[1:])}, **kwargs}
     return [

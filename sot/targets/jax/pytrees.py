@@ -7,7 +7,6 @@ and one node of each class is taken apart and put together aside to see that the
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jax._src.tree_util import _registry
 
 from sot.arrays.adapter import module_of
 from sot.simulator import Frame
+from sot.simulator.thrown import ignoring
 
 _OWN = ("builtins", "collections", "jax", "jaxlib")
 
@@ -40,7 +40,7 @@ class Pytrees:
             found.extend([cls] * self._has_effects[cls])
             return self._has_effects[cls]
 
-        with suppress(ValueError):  # keys that cannot be sorted, of which the call itself will tell
+        with ignoring(ValueError):  # keys that cannot be sorted, of which the call itself will tell
             jax.tree.leaves(tree, ends_here)
         if found:
             why = f"JAX would run the pytree functions of `{found[0].__name__}`, which have effects"

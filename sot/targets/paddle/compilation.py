@@ -9,7 +9,6 @@ from inspect import CO_GENERATOR
 from itertools import pairwise
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from attrs import evolve
 
@@ -21,6 +20,7 @@ from sot.graph.places import Site, short_name
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route, this_thread
 from sot.simulator.program import Program, program_for
+from sot.simulator.weak import WeakKeys
 from sot.targets import flow
 from sot.targets.compilation import Cost, Host, Outcome
 from sot.targets.events import Call
@@ -52,8 +52,8 @@ class PaddleSot(statements.Listener):
     def __init__(self, host: Host, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
         self.sizes = UnknownSizes(self, SIZE_RULES)
-        self._ledgers: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
-        self._inlined: WeakKeyDictionary[Frame, Ledger] = WeakKeyDictionary()
+        self._ledgers: WeakKeys[Frame, Ledger] = WeakKeys()
+        self._inlined: WeakKeys[Frame, Ledger] = WeakKeys()
         """The frames of Paddle's own code that SOT simulates. They are never roots."""
         self._iterators: dict[int, int] = {}
         """By id, those that SOT can follow, and how many breaks came before each."""

@@ -16,7 +16,7 @@ from sot.simulator.attributes import optional_attribute
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
-from sot.simulator.thrown import raised
+from sot.simulator.thrown import own, raised
 from sot.tracing.explain import iterators
 from sot.tracing.explain.allowed import native_base
 from sot.tracing.explain.overlay import DELETED
@@ -219,7 +219,7 @@ def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Ke
     key = id(function), *values, *map(type, parts)
     try:
         known = run.settings.get(key)
-    except TypeError:
+    except own(TypeError):
         key, known = (), None
     if known is None:
         result = frame.machine.invoke(frame, function.__wrapped__, list(args), kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import itertools
 import sys
@@ -14,6 +13,7 @@ from sot.decode import NULL
 from sot.simulator import Frame, Thrown, this_thread
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
+from sot.simulator.thrown import ignoring
 from sot.tracing.explain.unknowns import is_unknown, some_items
 
 if TYPE_CHECKING:
@@ -55,10 +55,10 @@ def protected(run: SymbolicRun, frame: Frame, value: Any) -> Any:
 def _copy(run: SymbolicRun, frame: Frame, iterator: Any) -> Any:
     cls = type(iterator)
     if cls is itertools.count or cls is itertools.repeat:
-        with contextlib.suppress(ValueError):  # only its text shows its state in every version
+        with ignoring(ValueError):  # only its text shows its state in every version
             return cls(*map(int, repr(iterator).partition("(")[2][:-1].split(",")))
     elif cls.__module__ == "builtins" and cls is not GeneratorType:
-        with contextlib.suppress(TypeError):
+        with ignoring(TypeError):
             make, parts, *state = iterator.__reduce__()
             copy = frame.machine.invoke(frame, make, list(parts))
             if state and state[0] is not None:

@@ -13,7 +13,7 @@ from sot.decode import NULL
 from sot.simulator import Frame
 from sot.simulator.callables import bind_special
 from sot.simulator.kinds import SCALARS, flags_of, is_class, mro_of, namespace_of
-from sot.simulator.thrown import raised
+from sot.simulator.thrown import own, raised
 
 DELETED: Final = object()
 _IMMUTABLE_CLASS = 1 << 8
@@ -71,7 +71,7 @@ class Overlay:
             ):
                 try:
                     object.__setattr__(made, "__class__", _Inert)
-                except TypeError:  # its layout differs, so it is never freed, even at exit
+                except own(TypeError):  # its layout differs, so it is never freed, even at exit
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
 
     def has_writes(self) -> bool:

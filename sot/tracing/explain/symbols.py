@@ -30,6 +30,7 @@ from sot.arrays.standins import (
 )
 from sot.simulator import Keywords
 from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.thrown import own
 from sot.tracing.explain.overlay import Overlay
 from sot.tracing.explain.unknowns import Site, example_of, is_unknown, unknown
 
@@ -195,14 +196,14 @@ class Symbols:
             if is_final or (question.callee.is_python and not found.unknowns):
                 raise
             return self._with_other_guesses(library, question, found, failure)
-        except Exception as error:
+        except own(Exception) as error:
             if not guesses:
                 raise OpFailed(error, [k.sketch for k in found.arrays if k.sketch]) from None
             return self._with_other_guesses(library, question, found, error)
         if guesses or first.from_data:
             try:
                 return first, self._ask(library, question._replace(variant=1), self._example(1))
-            except Exception:  # the second example does not fit this op
+            except own(Exception):  # the second example does not fit this op
                 if guesses:
                     return first, _doubting(first, _certain_sizes(question, found))
         return first, first
@@ -259,7 +260,7 @@ class Symbols:
                     number.sot_examples = value, value + 1
             try:
                 answer = self._ask(library, question, self._example(0, size))
-            except Exception:
+            except own(Exception):
                 continue
             return answer, _doubting(answer, certain)
         for number, examples in zip(numbers, before, strict=True):

@@ -11,6 +11,7 @@ from sot.arrays.standins import map_leaves
 from sot.simulator import Keywords
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
+from sot.simulator.thrown import own
 
 Site = tuple[CodeType, int]
 _MAX_NESTING = 6
@@ -132,7 +133,7 @@ def derive(function: Any, args: Any, kwargs: Keywords = None) -> Unknown:
                 (args, kwargs or {}),
             )
             examples.append(function(*given, **named))
-        except Exception:  # the true value may well work
+        except own(Exception):  # the true value may well work
             continue
     if not examples:
         examples = _BY_RESULT.get(getattr(function, "__name__", ""), [])

@@ -17,6 +17,7 @@ from typing import Any
 from sot.arrays.adapter import Trait, adapter_for, module_of
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.thrown import own
 from sot.tracing.guards.tree import MAX_TEXT, class_attribute, is_key
 
 _MAX_MEMBERS = 256
@@ -74,7 +75,7 @@ def _order(ordered: Any) -> int | None:
 def _value(variable: ContextVar[Any]) -> Any:
     try:
         return variable.get()
-    except LookupError:
+    except own(LookupError):
         return NULL
 
 
@@ -89,7 +90,7 @@ def _bound_container(method: Any) -> Any:
 def _name(function: Any) -> Any:
     try:
         name = object.__getattribute__(function, "__name__")
-    except AttributeError:
+    except own(AttributeError):
         return None
     return name if type(name) is str else None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.thrown import own
 
 MAX_TEXT = 4096
 
@@ -84,7 +85,7 @@ def slot_of(owner: Any, name: str) -> Any:
     )
     try:
         return getter(owner, name)
-    except AttributeError:
+    except own(AttributeError):
         return NULL
 
 

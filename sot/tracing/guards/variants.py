@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any
 
 from sot.errors.exceptions import SotErrorBase
@@ -13,6 +12,7 @@ from sot.errors.texts import TracedSource
 from sot.records.coverage import UnexaminedArm
 from sot.records.places import at
 from sot.reporting.report import Report
+from sot.simulator.thrown import ignoring
 from sot.targets.recompiling import Fact, Forecast
 from sot.tracing.guards.arms import Arms
 from sot.tracing.guards.check import GONE, Check, Guard
@@ -64,7 +64,7 @@ class Variants:
         """For a call that missed the guards, the libraries' state that differs from a trace's."""
         with differences() as found:
             for check, _ in self.guards if self._guards_state else ():
-                with suppress(*GONE):
+                with ignoring(*GONE):
                     check(function, args, kwargs)
         return found
 
