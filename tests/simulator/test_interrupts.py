@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import sot
+from sot.collect import collector
+from sot.simulator import recursion
 from sot.simulator.stubs import PACKAGE_FOLDER
 from sot.simulator.thrown import is_interrupt
 
@@ -60,6 +62,10 @@ def _alarm():
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, before)
+    # In Python 3.14 an interrupt can come between a `with`'s taking a lock and its block.
+    for lock in (collector._lock, recursion._lock):
+        while lock._is_owned():
+            lock.release()
 
 
 def step(x, options):
