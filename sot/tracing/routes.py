@@ -98,7 +98,9 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if special is not None:
         return _judged(run, callee, special)
     if adapter is not None and run.writes_directly and counts_references(function):
-        return _judged(run, callee, run.real_route(function))  # an op's record would hold its array
+        return _judged(
+            run, callee, partial(_counting, _as_op(run, callee), run.real_route(function))
+        )
     if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
         return _judged(run, callee, _as_op(run, callee))
     if callee.is_python:
@@ -114,6 +116,14 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
         operands = 1 if callee.name.endswith("item") else 2
         return _judged(run, callee, partial(_maybe_op, run, callee, operands, real))
     return _judged(run, callee, real)
+
+
+def _counting(
+    op: Route, real: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """For an op that counts its array's references, to which recording it would add one."""
+    route = op if kwargs and kwargs.get("refcheck") is False else real
+    return route(frame, function, args, kwargs)
 
 
 def _maybe_op(
