@@ -24,7 +24,7 @@ _IN_LINE = re.compile(r"""(['"]|#)((?<=#).*|(?:\\.?|(?!\1).)*)(\1?)""")
 _WORD = re.compile(r"\w+")
 _HIDDEN = re.compile(r"<\w+ of length \d+>")
 # Where a person types code that is in no file: notebooks, prompts and doctests.
-_TYPED = re.compile(r"<(?:ipython|python-input|stdin|doctest|console)|.*[/\\]ipykernel_\d+[/\\]")
+_TYPED = re.compile(r"<(?:python-input|stdin|doctest|console)|.*\b(?:ipython-input-|ipykernel_)\d")
 _traceback_of = vars(BaseException)["__traceback__"].__get__
 _args_of = vars(BaseException)["args"].__get__
 

@@ -28,7 +28,7 @@ from sot.targets.dynamo import following, frames, models, python, settings, trai
 from sot.targets.dynamo.frames import Ledger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.events import Call
-from sot.targets.identities import own_attributes
+from sot.targets.identities import is_instance, own_attributes
 from sot.targets.recompiling import Recompiling
 from sot.targets.rules import Rule
 
@@ -51,7 +51,7 @@ _NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-sli
 def _is_in_logger(frame: Frame) -> bool:
     """Whether it runs a cached method of a logger, whose call has broken already."""
     owner = frame.locals[0] if frame.locals else None
-    if not frames.is_instance(owner, "logging", "Logger"):
+    if not is_instance(owner, "logging", "Logger"):
         return False
     method = frame.machine.kind(type(owner)).lookup(frame.code.co_name)
     return module_of(type(method)) == "functools"

@@ -8,10 +8,10 @@ from typing import Any
 from sot.arrays.callees import Callee
 from sot.errors import reasons
 from sot.targets import patterns
-from sot.targets.dynamo import frames, values
+from sot.targets.dynamo import values
 from sot.targets.dynamo.training import requires_grad
 from sot.targets.events import Call
-from sot.targets.identities import own_attributes
+from sot.targets.identities import is_instance, own_attributes
 from sot.targets.rules import Rule, under, words
 
 _SKIPPED = tuple(
@@ -130,9 +130,7 @@ def _is_new_pair(call: Call) -> bool:
     """Choosing between formulas breaks, and the choice is remembered."""
     tables = vars(sys.modules["torch.distributions.kl"])
     p, q = call.argument(0, "p"), call.argument(1, "q")
-    while all(
-        frames.is_instance(d, "torch.distributions.independent", "Independent") for d in (p, q)
-    ):
+    while all(is_instance(d, "torch.distributions.independent", "Independent") for d in (p, q)):
         p, q = own_attributes(p).get("base_dist"), own_attributes(q).get("base_dist")
     if (type(p), type(q)) in tables.get("_KL_MEMOIZE", ()):
         return False

@@ -9,11 +9,11 @@ from typing import Any
 
 from sot.arrays.adapter import adapters_in_use
 from sot.decode import flow
+from sot.errors.texts import keyword
 from sot.records.places import Place
 from sot.simulator import Frame
 from sot.simulator.kinds import Kind
 from sot.simulator.program import program_for
-from sot.tracing.guards.paths import keyword
 from sot.tracing.sites import Site, definition_of
 
 _MAX_WRAPPERS = 16

@@ -11,7 +11,6 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from sot.errors.texts import PUBLIC, attribute
-from sot.errors.texts import keyword as keyword
 from sot.targets.recompiling import Origin
 from sot.tracing.guards.tree import ABSENT_LEAF, Node, Read
 
