@@ -76,6 +76,10 @@ class Adapter:
         """The global state that changes what any op gives, as `mode_names` lists it."""
         return ()
 
+    def is_intercepted(self) -> bool:
+        """Whether all ops now pass through a mode that is written in Python."""
+        return False
+
     @cached_property
     def settled_names(self) -> frozenset[str]:
         """The attributes of an array that tell of nothing but its signature and its contents."""

@@ -112,6 +112,8 @@ class Torch(Adapter):
         r"|torch\.backends\..*\.__get(?:attr)?__)"
     )
 
+    is_intercepted = staticmethod(torch._C._is_torch_function_mode_enabled)
+
     def __init__(self) -> None:
         self.routes = {
             **torch_modules.ROUTES,

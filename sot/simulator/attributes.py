@@ -15,6 +15,7 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any
+from weakref import CallableProxyType, ProxyType
 
 from sot.decode import NULL
 from sot.simulator.callables import call_special, simulates
@@ -58,25 +59,9 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return _get_from_super(frame, owner, name)
     kind = machine.kinds.get(id(type(owner))) or machine.kind(type(owner))
     getter = kind.getattribute
-    if type(getter) is WrapperDescriptorType:
+    if type(getter) is WrapperDescriptorType or machine.inlines(getter):
         return _get_or_fall_back(frame, kind, owner, name)
-    if (id(owner), name) in kind.uneventful_reads:
-        return run_native(frame, getattr, (owner, name))
-    if not machine.inlines(getter):
-        return machine.native(frame, getattr, [owner, name])
-    before = machine.world.progress(frame) if machine.writes_directly else None
-    if (
-        before is None
-        or id(owner) not in machine.tracked
-        or _is_active(frame, kind.lookup(name), name)
-    ):
-        return _get_or_fall_back(frame, kind, owner, name)
-    # Configuration objects hook every read, and each layer repeats the same reads.
-    try:
-        return machine.finish(_get_or_fall_back(frame, kind, owner, name))
-    finally:
-        if machine.world.progress(frame) == before:
-            kind.uneventful_reads.add((id(owner), name))
+    return machine.native(frame, getattr, [owner, name])
 
 
 def _get_or_fall_back(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
@@ -110,6 +95,8 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
     if getter is _SUPER_GETTER:
         return _get_from_super(frame, owner, name)
     if getter is not _TYPE_GETTER and getter is not _MODULE_GETTER and id(getter) not in _GENERIC:
+        if kind.cls is ProxyType or kind.cls is CallableProxyType:  # it may run a property
+            return machine.native(frame, getattr, [owner, name])
         return run_native(frame, getter, (owner, name))
 
     found = kind.lookup(name)
@@ -208,7 +195,6 @@ def change_attribute(frame: Frame, owner: Any, name: str, *value: Any) -> None:
     """Set the attribute to `value`; with no value, delete it."""
     machine = frame.machine
     kind = machine.kind(type(owner))
-    kind.uneventful_reads.clear()
     method = kind.lookup("__setattr__" if value else "__delattr__")
     if type(method) is FunctionType:
         machine.invoke(frame, method, [owner, name, *value])
@@ -240,7 +226,6 @@ def _change_with(frame: Frame, writer: Any, args: list[Any], kwargs: Keywords) -
             return
     elif writer is setattr and kind.lookup("__setattr__") is object.__setattr__ and not hooked:
         kind.settable_names.add(name)
-    kind.uneventful_reads.clear()
     machine.native(frame, writer, args)
     if is_class(owner):
         machine.kinds.clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,7 @@ from sot.simulator.frame import Frame
 from sot.simulator.iteration import is_iterable, items, iterates_in_python, reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import Keywords, run_native, run_plain
-from sot.simulator.operators import binary, item
+from sot.simulator.operators import binary, item, leads_to
 from sot.simulator.thrown import Thrown
 
 _DICT_VALUES = type(globals().values())
@@ -31,7 +31,14 @@ def all_items(frame: Frame, iterable: Any) -> Any:
 
 
 def dict_of(frame: Frame, keys: Any, values: Any) -> Any:
-    return run_plain(frame, dict, [zip(keys, values, strict=True)])
+    return store_keys(frame, keys, dict, [list(zip(keys, values, strict=True))])
+
+
+def store_keys(frame: Frame, keys: Iterable[Any], function: Any, args: list[Any]) -> Any:
+    """Call a builtin that puts `keys` in a dict or a set. If that runs Python, the world hears."""
+    is_plain = not leads_to(frame, keys, "__hash__", "__eq__")
+    route = run_plain if is_plain else frame.machine.native
+    return route(frame, function, args)
 
 
 def as_dict(frame: Frame, mapping: Any) -> Any:

@@ -37,8 +37,6 @@ class Kind:
         """Those of them that the class lacks, and that `__getattr__` has had to supply."""
         self.plain_names: set[str] = set()
         """The same for `object.__getattribute__`, which an override may call."""
-        self.uneventful_reads: set[tuple[int, str]] = set()
-        """The instances, by id, and names for which its `__getattribute__` did nothing of note."""
         self.computed_names: dict[str, Any] = {}
         """The attributes that a C function of the class computes, with their descriptors."""
         self.native_operations: set[tuple[Any, Kind]] = set()
@@ -78,6 +76,11 @@ class Kind:
             if type(getter) is GetSetDescriptorType or type(getter) is MemberDescriptorType:
                 return getter.__get__
         return None
+
+
+def is_builtin(cls: type) -> bool:
+    """Whether the class itself is written in C, and cannot be changed."""
+    return bool(flags_of(cls) & _IMMUTABLE)
 
 
 def is_subclass(cls: type, base: type) -> bool:

@@ -6,6 +6,7 @@ import array
 import collections
 import math
 import operator
+from collections.abc import Iterable
 from ctypes import c_int, c_void_p, py_object
 from functools import partial
 from typing import Any
@@ -37,6 +38,8 @@ for _name, _other in _MIRRORED.items():
     _symbol = _COMPARISON_SYMBOLS.get(_name, "")
     _METHODS[getattr(operator, _name)] = (None, f"__{_name}__", f"__{_other}__", _symbol)
 _COMPARISONS = frozenset(getattr(operator, name) for name in _MIRRORED)
+_MAX_ITEMS = 256
+"""Longer sequences are not searched for items with methods in Python. C compares them."""
 
 # From CPython's `typeslots.h`.
 _NUMBER_SLOTS = {"__add__": 7, "__iadd__": 14, "__imul__": 18, "__mul__": 29, "__rmul__": 29}
@@ -58,6 +61,15 @@ def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     if (left_kind.is_builtin and right_kind.is_builtin) or (
         (function, right_kind) in left_kind.native_operations
     ):
+        if (
+            (type(left) is tuple or type(left) is list)
+            and left_kind is right_kind
+            and function in _COMPARISONS
+            and len(left) + len(right) <= _MAX_ITEMS
+            and not SCALARS.issuperset(map(id, map(type, both := left + right)))
+            and leads_to(frame, both, "__eq__", f"__{function.__name__}__")
+        ):
+            return _compare_sequences(frame, function, left, right)
         return machine.native(frame, function, [left, right])
     in_place, name, reflected_name, symbol = _METHODS[function]
     compares = function in _COMPARISONS
@@ -100,6 +112,37 @@ def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
     if compares:
         raise raised(TypeError(f"'{symbol}' not supported between instances of {names}"))
     raise raised(TypeError(f"unsupported operand type(s) for {symbol}: {names}"))
+
+
+def leads_to(frame: Frame, values: Iterable[Any], *names: str, nesting: int = 4) -> bool:
+    """Whether one of `values`, or an item of a tuple among them, has such a method in Python."""
+    for value in values:
+        if id(type(value)) in SCALARS:
+            continue
+        if any(python_method(frame, value, name) for name in names):
+            return True
+        items = tuple.__iter__(value) if nesting and issubclass(type(value), tuple) else None
+        if items and leads_to(frame, items, *names, nesting=nesting - 1):
+            return True
+    return False
+
+
+def _compare_sequences(frame: Frame, function: Any, left: Any, right: Any) -> Any:
+    """Two lists or two tuples: the first pair of items that differ decides."""
+    machine = frame.machine
+    if type(left) is list:  # the world hears what is read, and one that pretends has other items
+        copies = [machine.native(frame, list.copy, [side]) for side in (left, right)]
+        left, right = (left, right) if machine.writes_directly else copies
+    by_equality = function is operator.eq or function is operator.ne
+    if not (by_equality and type(left) is list and len(left) != len(right)):
+        for index, (a, b) in enumerate(zip(left, right, strict=False)):
+            if a is not b and not truth(frame, machine.finish(binary(frame, operator.eq, a, b))):
+                if index >= min(len(left), len(right)):  # the comparison has shortened a list
+                    break
+                if by_equality:
+                    return function is operator.ne
+                return binary(frame, function, left[index], right[index])
+    return function(len(left), len(right))
 
 
 def _has_number_slot(cls: type, method: Any) -> bool:
@@ -189,6 +232,11 @@ def unary(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) 
             if builtin is float:  # its complaints name the class
                 cls = type(type_name(value), (Returning,), {})
             return checked(frame, builtin, cls(result))
+        if builtin is hash and type(args[0]) is tuple and leads_to(frame, args[0], "__hash__"):
+            hashes = [machine.finish(unary(frame, hash, [value])) for value in args[0]]
+            if all(type(number) is int for number in hashes):
+                return hash(tuple(map(Returning, hashes)))
+            args = [tuple(hashes)]  # a world that pretends does not know them all
     return machine.native(frame, builtin, args, kwargs)
 
 

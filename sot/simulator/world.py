@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -114,10 +114,6 @@ class World:
 
     def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
         """A shortcut was taken because `test(owner)`, which runs no code of the user's."""
-
-    def progress(self, frame: Frame) -> Hashable | None:
-        """Changes with all that is worth noting; None if no code may go unsimulated here."""
-        return None
 
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         """An attribute that native code computes, like an array's `shape`."""

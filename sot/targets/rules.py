@@ -99,6 +99,8 @@ class Target:
     recompiling: Recompiling
     answers: Mapping[str, Any] = field(factory=dict)
     """The functions that ask whether code is being compiled, and the compiler's answers."""
+    calls_natively: tuple[object, ...] = ()
+    """The builtins, or their classes, whose calls back into Python the compiler does not trace."""
     imports: Mapping[str, str] = field(factory=dict)
     """For the rules' examples: the statement that binds each name that `import NAME` does not."""
     _index: dict[str, list[int]] = field(init=False, factory=dict)

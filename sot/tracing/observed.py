@@ -70,11 +70,6 @@ class ObservedRun(PausableRun):
             return stepping.stepped(program)
         return program
 
-    def progress(self, frame: Frame) -> Hashable | None:
-        if ACTIVE or LOG.level or frame.context.eager_only or frame.watch is not None:
-            return None
-        return self.graph.ops, self.graph.cuts
-
     def broke(self, rule: Rule, call: Call) -> None:
         super().broke(rule, call)
         found = self.latest_break

@@ -43,6 +43,7 @@ from sot.tracing.choice import target_for
 from sot.tracing.findings import Findings, describe_break, describe_effect, with_outcome
 from sot.tracing.options import Options
 from sot.tracing.sites import definition_of, site_of, user_frame, user_frames, user_place
+from sot.tracing.unseen.callbacks import Callbacks
 
 _T = TypeVar("_T")
 
@@ -102,6 +103,7 @@ class Run(World):
         self.is_aimed = options.target is not None
         """Whether the target is settled. Until then, the first array library in use decides."""
         self.latest_break: Break | None = None
+        self.callbacks = Callbacks(self)
         self.compiled_flags: dict[tuple[int, str], Any] = {}
         """By an object's id and a name, the attributes that only the compiler would have set."""
         self.recording = True
@@ -153,6 +155,7 @@ class Run(World):
         self.compilation.finished()
         self._library_routes.clear()
         self.arrays.forget()
+        self.callbacks.forget()
         self._getters.clear()
         self.tracked.clear()
 
@@ -216,7 +219,7 @@ class Run(World):
 
     def real_route(self, function: Any) -> Route:
         """The route of a native call that is no array op."""
-        route = real_route(function)
+        route = self.callbacks.watching(function, real_route(function))
         if id(function) in unrecorded.WATCHED and self.recording:
             return unrecorded.watching(self.graph, site_of, route)
         cls = type(function)
@@ -266,7 +269,10 @@ class Run(World):
     ) -> Any:
         """Call a function of an array library; with `writes`, one that changes `args[0]`."""
         try:
-            result = run_native(frame, function, args, kwargs)
+            if self.callbacks.converts(callee, args, kwargs):
+                result = self.callbacks.run_op(frame, function, args, kwargs)
+            else:
+                result = run_native(frame, function, args, kwargs)
         except Thrown as thrown:
             self.failed_op = id(thrown.error), callee.name
             raise
@@ -358,6 +364,7 @@ class Run(World):
         for consequence in outcome.consequences:
             self.broke(*consequence)
         self.latest_break = found
+        self.callbacks.broke_at = id(call.frame.code), call.frame.at
 
     def note(self, frame: Frame | None, table: str, record: Any) -> None:
         """Add a record to a table of the report."""

@@ -6,7 +6,7 @@ from typing import Any
 from sot.decode import NULL
 from sot.simulator import iteration
 from sot.simulator.attributes import optional_attribute
-from sot.simulator.consumers import all_items, as_dict, dict_of
+from sot.simulator.consumers import all_items, as_dict, dict_of, store_keys
 from sot.simulator.frame import Frame
 from sot.simulator.native import run_instruction, run_native, run_plain
 from sot.simulator.program import Stack, handler
@@ -35,7 +35,8 @@ def build_list(frame: Frame, stack: Stack, count: int) -> None:
 @handler
 def build_set(frame: Frame, stack: Stack, count: int) -> None:
     """(values -- set)"""
-    stack.append(run_plain(frame, set, [take(stack, count)]))
+    values = take(stack, count)
+    stack.append(store_keys(frame, values, set, [values]))
 
 
 @handler
@@ -91,13 +92,17 @@ def list_append(frame: Frame, stack: Stack, depth: int) -> None:
 @handler
 def set_add(frame: Frame, stack: Stack, depth: int) -> None:
     """(set, ..., value -- set, ...)"""
-    run_plain(frame, set.add, (stack[-1 - depth], stack.pop()))
+    store_keys(frame, stack[-1:], set.add, [stack[-1 - depth], stack.pop()])
 
 
 @handler
 def map_add(frame: Frame, stack: Stack, depth: int) -> None:
     """(dict, ..., key, value -- dict, ...)"""
-    run_plain(frame, dict.__setitem__, (stack[-2 - depth], *take(stack, 2)))
+    value, key = stack.pop(), stack.pop()
+    if type(key) is str or type(key) is int:
+        run_plain(frame, dict.__setitem__, (stack[-depth], key, value))
+    else:
+        store_keys(frame, (key,), dict.__setitem__, [stack[-depth], key, value])
 
 
 @handler
@@ -121,7 +126,8 @@ def set_update(frame: Frame, stack: Stack, depth: int) -> None:
         values = frame.machine.native(frame, cls.copy, [iterable]) if tracked else iterable
     else:
         values = iterable if issubclass(cls, set | frozenset) else all_items(frame, iterable)
-    run_plain(frame, set.update, (stack[-depth], values))
+    keys = values if type(values) is list or type(values) is tuple else ()  # a table has its hashes
+    store_keys(frame, keys, set.update, [stack[-depth], values])
 
 
 @handler

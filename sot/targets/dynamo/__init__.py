@@ -1,7 +1,10 @@
 """What `torch.compile` breaks on."""
 
+from functools import cache
+
 from sot.targets.dynamo import (
     branches,
+    containers,
     models,
     numbers,
     numpy_advice,
@@ -25,6 +28,7 @@ _QUESTIONS = (
 )
 _TABLES = (
     branches,
+    containers,
     randomness,
     shapes,
     reads,
@@ -43,6 +47,7 @@ TARGET = Target(
     compilation=Dynamo,
     recompiling=RECOMPILING,
     answers=dict.fromkeys(_QUESTIONS, True),
+    calls_natively=(isinstance, format, str.format, type(cache(len))),
     imports={
         "np": "import numpy as np",
         "torch": "import torch",

@@ -63,6 +63,10 @@ _ITERATORS = _RESTARTED | set(map(id, (GeneratorType, type(iter([])), itertools.
 _UNSUPPORTED_MANAGERS = ("redirect_stdout", "redirect_stderr", "fork_rng", "flags", "sdp_kernel")
 _GUARD = "if not torch.compiler.is_compiling():\n    "
 _USES_CONFIG = "config = Config(scale=2)\n\ndef f(x):\n    return x * config.scale"
+_CONVERTIBLE = (
+    "class Row:\n    number = 1\n\n    def __index__(self):\n        return self.number\n\n"
+    "row = Row()\n\ndef f(x):\n    "
+)
 _SKIP_IT = "skip it under `if not torch.compiler.is_compiling():`, or move it to the caller"
 _OUTSIDE = "call it outside the compiled function, and pass the result in"
 
@@ -109,7 +113,7 @@ def _is_c_call(call: Call) -> bool:
 
 
 def _is_iterator(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
-    return bool(args) and id(type(args[0])) in _ITERATORS
+    return not _ITERATORS.isdisjoint(map(id, map(type, args)))
 
 
 def _is_loader(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -119,8 +123,13 @@ def _is_loader(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
     )
 
 
-def _came_from_outside(call: Call) -> bool:
-    iterator = call.args[0]
+def _advances_an_outsider(call: Call) -> bool:
+    if call.name in ("next", "iter", "list", "tuple"):
+        return id(type(call.args[0])) in _ITERATORS and _came_from_outside(call, call.args[0])
+    return any(type(arg) is GeneratorType and _came_from_outside(call, arg) for arg in call.args)
+
+
+def _came_from_outside(call: Call, iterator: Any) -> bool:
     if type(iterator) is itertools.combinations_with_replacement:  # its making was a break
         return bool(call.compilation.release < (2, 14))
     if type(iterator) is GeneratorType:
@@ -193,7 +202,7 @@ def _on_namespace(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
 
 
 def _builds_class(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
-    return len(args) == 3
+    return len(args) >= 3
 
 
 DISABLED = Rule(
@@ -295,9 +304,10 @@ RULES = (
     Rule(
         name="outside-iterator",
         reason=reasons.UnsupportedIteratorBreak,
-        on="next iter list tuple",
+        on="next iter list tuple zip enumerate map filter sum set dict str.join list.extend "
+        "generator.send generator.throw generator.__next__",
         screen=_is_iterator,
-        when=_came_from_outside,
+        when=_advances_an_outsider,
         message="`{source}` advances an iterator that was made before this graph began",
         help="advance it in the caller and pass the item in, or pass a list",
         before="scales = itertools.cycle([2, 3])\n\ndef f(x):\n    return x * next(scales)",
@@ -406,12 +416,21 @@ RULES = (
     Rule(
         name="class-statement",
         reason=reasons.UnsupportedOperationBreak,
-        on="type",
+        on="type type.__new__",
         screen=_builds_class,
         message="torch.compile cannot trace the making of a class",
         help="define the class outside the compiled function",
         before="class Output:\n    scale = 2\n\nreturn x * Output.scale",
         after="class Output:\n    scale = 2\n\ndef f(x):\n    return x * Output.scale",
+    ),
+    Rule(
+        name="object-as-operand",
+        reason=reasons.UnsupportedOperationBreak,
+        on="sot.conversion",
+        message="`{source}` gives an op an object that has to be converted first",
+        help="pass the number or the array itself",
+        before=_CONVERTIBLE + "return x[row] * 2",
+        after=_CONVERTIBLE + "return x[row.number] * 2",
     ),
     Rule(
         name="untraceable-object",
