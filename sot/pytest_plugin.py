@@ -79,4 +79,7 @@ class Output:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         found = self.tally.report()
         if found.calls and not hasattr(session.config, "workerinput"):
-            found.save(self.path)
+            try:
+                found.save(self.path)
+            except OSError as error:
+                pytest.exit(f"sot: cannot save {self.path}: {error}", pytest.ExitCode.USAGE_ERROR)

@@ -1,13 +1,13 @@
 """The `sot` command. Each public module of this package is one subcommand, named `command`."""
 
 import importlib
-import io
 import pkgutil
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+from sot.cli._terminal import guarded_streams
 
 
 class Handover(BaseException):
@@ -22,7 +22,8 @@ class _Subcommands(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            return super().main(*args, **kwargs)
+            with guarded_streams():
+                return super().main(*args, **kwargs)
         except Handover as handover:
             action = handover.action
         raise SystemExit(action())
@@ -41,9 +42,5 @@ class _Subcommands(click.Group):
 
 @click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sot-trace")
-@click.pass_context
-def main(ctx: click.Context) -> None:
+def main() -> None:
     """Find graph breaks, overflows and slow ops in array programs."""
-    # Under `run`, standard output is the program's.
-    if ctx.invoked_subcommand != "run" and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")

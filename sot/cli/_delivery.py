@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -48,6 +47,13 @@ def delivery_options(command: _F) -> _F:
     return command
 
 
+def refuse_overwriting(outputs: Iterable[str | Path], inputs: Iterable[str | Path]) -> None:
+    read = {os.path.realpath(file) for file in inputs if os.path.exists(file)}
+    for output in outputs:
+        if os.path.realpath(output) in read:
+            raise Failure(f"{output}: this output is also an input: choose another file")
+
+
 def load(path: str) -> Report:
     try:
         return Report.load(path)
@@ -66,10 +72,15 @@ class Delivery:
 
     @classmethod
     def checked(
-        cls, outputs: Sequence[str], fail_on_break: bool | None, baseline: str | None
+        cls,
+        outputs: Sequence[str],
+        fail_on_break: bool | None,
+        baseline: str | None,
+        inputs: Sequence[str],
     ) -> Delivery:
         """Refuses now what would otherwise fail after a long run."""
         enforced = baseline is not None if fail_on_break is None else fail_on_break
+        refuse_overwriting(outputs, inputs)
         for output in outputs:
             path = Path(output).resolve()
             folder = next(parent for parent in path.parents if parent.exists())
@@ -106,9 +117,7 @@ class Delivery:
         if process.world_size > 1:  # all ranks write to one terminal
             text = text.partition("\n")[0] if self.outputs and not status else text
             text = f"[rank {process.rank}] {text}"
-        with suppress(BrokenPipeError):  # as after `| head`, which changes no verdict
-            click.echo(text, stream, color=color)
-        with suppress(BrokenPipeError):
-            for remark in remarks:
-                click.echo(printable(remark), stream, err=stream is None)
+        click.echo(text, stream, color=color)
+        for remark in remarks:
+            click.echo(printable(remark), stream, err=stream is None)
         return status

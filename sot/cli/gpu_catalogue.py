@@ -4,11 +4,13 @@ from pathlib import Path
 
 import click
 
+from sot.cli._delivery import refuse_overwriting
 from sot.gpu import paddle_export
 from sot.gpu.catalogue import as_table, merged
 from sot.gpu.headers import HeaderError
 from sot.gpu.installed import default_roots, read_headers
 from sot.gpu.libraries import Entry
+from sot.reporting.files import replacing, replacing_text
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -31,13 +33,15 @@ def command(
     installed here. What they do not declare is kept from the catalogue that comes with sot.
     """
     try:
-        declared = _read(headers)
+        declared = _read(headers, [file for file in (output, paddle) if file])
         entries = merged(declared)
         if paddle is not None:
             table = paddle_export.hints(entries, declared if descriptions else ())
-            paddle.write_bytes(paddle_export.encode(table))
+            with replacing(paddle) as draft:
+                draft.write_bytes(paddle_export.encode(table))
         if output is not None:
-            output.write_text(as_table(entries), encoding="utf-8", newline="")
+            with replacing_text(output) as file:
+                file.write(as_table(entries))
     except (OSError, HeaderError) as error:
         raise click.ClickException(str(error)) from error
     except ImportError as error:
@@ -48,12 +52,13 @@ def command(
         click.echo(as_table(entries), nl=False)
 
 
-def _read(roots: tuple[Path, ...]) -> list[Entry]:
+def _read(roots: tuple[Path, ...], outputs: list[Path]) -> list[Entry]:
     found = {} if roots else read_headers(default_roots())
     for root in roots:
         if not (under_root := read_headers([root])):
             raise HeaderError(f"{root}: found no status header, such as cuda.h or nccl.h")
         found |= under_root
+    refuse_overwriting(outputs, found)
     for header, entries in found.items():
         release = f"{entries[0].library} {entries[0].version}".strip()
         click.echo(f"{release}: {len(entries)} names from {header}", err=True)

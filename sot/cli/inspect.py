@@ -34,7 +34,7 @@ class _Failure(click.ClickException):
 @click.option("--json", "as_json", is_flag=True, help="Print every table as JSON.")
 @click.option("--html", type=_FILE, help="Write a self-contained page.")
 @click.option("--csv", type=_FOLDER, help="Write a CSV file for each table.")
-@click.option("--sqlite", type=_FILE, help="Write a database of every table.")
+@click.option("--sqlite", type=_FILE, help="Put every table in this database.")
 @click.option(
     "--rows",
     type=click.IntRange(1),
@@ -73,6 +73,8 @@ def command(
     PATH is a folder, searched recursively, or one file. Exits with 1 if something damaged was
     skipped, and with 2 if there is nothing to read or an output cannot be written.
     """
+    if html and sqlite and html.resolve() == sqlite.resolve():
+        raise _Failure(f"{html}: --html and --sqlite need a file each")
     try:
         in_folders = [folder / "file" for folder in (csv, options["save_tensors"]) if folder]
         for output in filter(None, (html, sqlite, *in_folders)):
@@ -86,7 +88,7 @@ def command(
             _write(found, html, csv, sqlite)
     except (profiles.ProfileError, OutputInsideInputError) as error:
         raise _Failure(error) from None
-    except (OSError, sqlite3.OperationalError) as error:
+    except (OSError, sqlite3.Error) as error:
         raise _Failure(f"cannot write an output: {error}") from None
 
     if as_json:
@@ -102,9 +104,9 @@ def _write(found: Inspection, html: Path | None, csv: Path | None, sqlite: Path 
     from rich.console import Console
 
     for output, write in (
-        (html, found.write_html),
-        (csv, found.write_csv),
         (sqlite, found.write_sqlite),
+        (csv, found.write_csv),
+        (html, found.write_html),
     ):
         if output:
             with Console(stderr=True).status("Writing"):

@@ -19,6 +19,6 @@ def command(files: tuple[str, ...], **options: Any) -> None:
     sot report report.json -o report.html
     sot report report.rank*.json --baseline known.json
     """
-    delivery = Delivery.checked(**options)
+    delivery = Delivery.checked(**options, inputs=files)
     distinct = {os.path.realpath(file): file for file in files}
     raise SystemExit(delivery.deliver(Tally(map(load, distinct.values())).report()))

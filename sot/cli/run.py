@@ -1,8 +1,6 @@
 """`sot run`: run a program as it is, with its compilers replaced by the tracer."""
 
 import os
-import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +8,7 @@ import click
 
 from sot.cli import Handover
 from sot.cli._delivery import Delivery, Failure, delivery_options
+from sot.cli._terminal import Terminal
 from sot.collect.conditions import condition_for
 from sot.numerics.ranges import NARROW
 from sot.records.origins import Process
@@ -47,7 +46,9 @@ help: the program called nothing that torch.compile, Module.compile, paddle.jit.
 @click.option(
     "--target", type=click.Choice(list(TARGETS)), help="The compiler to predict for --trace."
 )
-@click.option("--every-call", is_flag=True, help="Simulate calls that pass the guards too.")
+@click.option(
+    "--every-call", is_flag=True, help="Simulate calls that pass the guards too, as a gate does."
+)
 @click.option("--numerics", is_flag=True, help="Find the ops that first make inf or NaN.")
 @click.option(
     "--forecast",
@@ -98,38 +99,36 @@ def command(
     for output in outputs:
         if output.lower().endswith(OF_PROFILES) and not options["profile"]:
             raise click.UsageError(f"-o {output} needs --profile")
-    delivery = Delivery.checked(outputs, fail_on_break, baseline)
+    delivery = Delivery.checked(
+        outputs, fail_on_break, baseline, [*words, *(word.partition("=")[2] for word in words)]
+    )
+    options["every_call"] |= delivery.enforced or baseline is not None
     _set_breakpoints(break_on)
     try:
         choices = [Choice.parse(text) for text in chosen]
     except ChoiceError as error:
         raise Failure(error) from error
     given = {name: value for name, value in options.items() if value}
-    session = Session(Program(words[0], is_module, words[1:]), choices, given)
+    session = Session(Program(words[0], is_module, words[1:]), choices, given, delivery.enforced)
     raise Handover(partial(_run, session, delivery))
 
 
 def _run(session: Session, delivery: Delivery) -> int:
     def deliver(report: Report, process: Process) -> int:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):  # the program may have closed or replaced it
-                stream.flush()
+        stderr = Terminal(2)  # which the program cannot close or detach
         unused = [choice for choice in session.choices if not choice.found]
         failures = [f"{choice.module} was never imported" for choice in unused]
         hints = [f"sot: --trace {c}: the program never imported that module" for c in unused]
         if not report.calls and not process.ending and not session.choices:
             hints.append(_HOW_TO_CHOOSE)
         status = delivery.deliver(report, stderr, process, failures)
-        with suppress(OSError):
-            click.echo("".join(f"{hint}\n" for hint in hints), stderr, nl=False)
-        return status
+        click.echo("".join(f"{hint}\n" for hint in hints), stderr, nl=False)
+        return Failure.exit_code if stderr.failure else status
 
-    # A stream of our own, which the program cannot close or detach.
-    stderr = open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
     try:
         return session.run(deliver)
     except (ChoiceError, NoProgramError) as error:
-        Failure(error).show(stderr)
+        Failure(error).show(Terminal(2))
         return Failure.exit_code
 
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 
 from sot.collect.collector import PROCESS
 
@@ -24,7 +25,8 @@ def _deliver(path: str | None, pid: int) -> None:
     if os.getpid() != pid or is_idle_worker:
         return
     if path is None:
-        print(report, flush=True)
+        with suppress(OSError, ValueError):  # it is full, or closed
+            print(report, flush=True)
         return
     process = ranks.this_process()
     try:

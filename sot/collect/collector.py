@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import weakref
 
@@ -11,6 +12,8 @@ from sot.reporting.report import Report, Tally
 
 # Re-entrant, because a finalizer or a signal handler may call traced code.
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # or a fork may wait for a thread that it does not have
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 _collectors: dict[weakref.ref[Collector], _NativeCalls] = {}
 # Filled by a callback in C: a finalizer written in Python could swallow Ctrl-C.
 _dead: list[weakref.ref[Collector]] = []

@@ -24,11 +24,25 @@ def check_output(path: Path, output: Path) -> None:
     """Refuse an output file that is under the folder `path`, or beside the file `path`."""
     folder = Path(os.path.realpath(output)).parent
     source = Path(os.path.realpath(path))
-    if folder.is_relative_to(source) or (source.is_file() and folder == source.parent):
+    is_beside = source.is_file() and folder == source.parent
+    if folder.is_relative_to(source) or is_beside or _is_linked_from(source, output):
         raise OutputInsideInputError(
             f"{output.parent} is part of the input, which is never written to: "
             "choose an output outside it"
         )
+
+
+def _is_linked_from(folder: Path, output: Path) -> bool:
+    if not os.path.isfile(output):
+        return False
+    target, seen, waiting = Path(os.path.realpath(output)), {folder}, [folder]
+    while waiting:
+        for parent, folders, files in os.walk(waiting.pop()):
+            links = filter(os.path.islink, (Path(parent, name) for name in folders + files))
+            new = {Path(os.path.realpath(link)) for link in links} - seen
+            seen |= new
+            waiting += new
+    return any(map(target.is_relative_to, seen))
 
 
 @define
@@ -67,8 +81,10 @@ class Inspection:
 
     def write_csv(self, folder: PathLike) -> None:
         """One `<table name>.csv` for each table."""
-        for name, table in self.tables.items():
-            table_outputs.write_csv(table, self._outside(Path(folder, f"{name}.csv")))
+        files = {self._outside(Path(folder, f"{name}.csv")): t for name, t in self.tables.items()}
+        for act in (table_outputs.check_csv, table_outputs.write_csv):
+            for file, table in files.items():
+                act(table, file)
 
     def write_sqlite(self, file: PathLike) -> None:
         table_outputs.write_sqlite(self.tables.values(), self._outside(file))

@@ -50,7 +50,7 @@ class Review(NamedTuple):
 def review(
     report: Report, baseline: Report | None = None, enforced: bool = False, whole_job: bool = False
 ) -> Review:
-    """With `whole_job`, every rank must be in the report."""
+    """With `whole_job`, the report was saved earlier, and must cover every rank and call."""
     statuses: list[Status] = [
         "ignored" if _is_ignored(found) else "" if baseline is None else "new"
         for found in report.breaks
@@ -72,6 +72,11 @@ def _shortcomings(report: Report, whole_job: bool) -> Iterator[str]:
         yield "nothing was traced"
     if not report.complete:
         yield "some code was not examined"
+    if whole_job and report.unexamined:
+        yield (
+            "calls that ran natively may have taken code that was not examined"
+            " (save the report again with --every-call, or every_call=True)"
+        )
     if any(process.ending for process in report.processes):
         yield "the program did not finish"
     if whole_job and (absent := ranks.absent(report)):

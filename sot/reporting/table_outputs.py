@@ -7,7 +7,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -16,9 +16,13 @@ from sot.reporting.tables import Cell, Table
 from sot.reporting.text import printable
 
 if TYPE_CHECKING:
+    import sqlite3
+
     from rich.console import RenderableType
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_OURS = "/* written by sot */)"
+"""How the definition of our tables ends, until someone adds a column. SQLite keeps that text."""
 
 
 def for_terminal(table: Table, limit: int | None = 20) -> RenderableType:
@@ -76,23 +80,56 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
+def check_csv(table: Table, path: str | os.PathLike[str]) -> None:
+    """Refuse a file that is there already, unless it has this table's headings."""
+    if os.path.isfile(path):
+        with open(path, encoding="utf-8", errors="replace", newline="") as file:
+            headings = next(csv.reader([file.readline(100_000)]), [])
+        if headings and headings != [*map(_inert, table.headings)]:
+            raise FileExistsError(f"{os.fspath(path)} holds something else, and would be lost")
+
+
 def write_sqlite(tables: Iterable[Table], path: str | os.PathLike[str]) -> None:
-    """Replace `path` with a database of these tables. Integers past 64 bits are stored as text."""
+    """Put all these tables in the database, or none. Integers past 64 bits are stored as text.
+
+    Only a table that an earlier call wrote is replaced. All else in the database stays.
+    """
     import sqlite3
 
-    with replacing(path) as draft, closing(sqlite3.connect(draft)) as database:
-        database.execute("PRAGMA journal_mode = OFF")  # a failed draft is thrown away whole
-        for table in tables:
-            name = _identifier(table.name)
-            columns = (f"{_identifier(column.name)} {column.sql_type}" for column in table.columns)
-            database.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
-            insert = f"INSERT INTO {name} VALUES ({', '.join('?' * len(table.columns))})"
-            for row in table.rows:
-                try:
-                    database.execute(insert, row)
-                except (OverflowError, UnicodeEncodeError):
-                    database.execute(insert, [_storable(cell) for cell in row])
-        database.commit()
+    with (
+        nullcontext(path) if os.path.isfile(path) else replacing(path) as file,
+        closing(sqlite3.connect(os.path.abspath(file), isolation_level=None)) as database,
+    ):
+        try:
+            if os.path.getsize(file) == 1:  # which SQLite takes for an empty database
+                raise sqlite3.DatabaseError("file is not a database")
+            database.execute("BEGIN IMMEDIATE")
+            written: set[str] = set()
+            for table in tables:
+                _write_table(database, table, may_replace=table.name.lower() not in written)
+                written.add(table.name.lower())
+            database.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise type(error)(f"{os.fspath(path)}: {error}") from None
+
+
+def _write_table(database: sqlite3.Connection, table: Table, may_replace: bool) -> None:
+    name = _identifier(table.name)
+    query = "SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql NOTNULL"
+    earlier = database.execute(query, [printable(table.name)]).fetchall()
+    if may_replace and any(kind == "table" and sql.endswith(_OURS) for kind, sql in earlier):
+        database.execute(f"DROP TABLE {name}")
+    columns = (f"{_identifier(column.name)} {column.sql_type}" for column in table.columns)
+    database.execute(f"CREATE TABLE {name} ({', '.join(columns)} {_OURS}")
+    insert = f"INSERT INTO {name} VALUES ({', '.join('?' * len(table.columns))})"
+    for row in table.rows:
+        try:
+            database.execute(insert, row)
+        except (OverflowError, UnicodeEncodeError):
+            database.execute(insert, [_storable(cell) for cell in row])
+    for kind, sql in earlier:
+        if kind != "table":  # the user's indexes and triggers, which went with it
+            database.execute(sql)
 
 
 def _identifier(name: str) -> str:

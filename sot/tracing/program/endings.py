@@ -1,92 +1,88 @@
-"""Getting the report out of processes that are terminated."""
+"""Getting the report out of a process that leaves by `os._exit` or `os.exec*`."""
 
 from __future__ import annotations
 
-import _thread
-import ctypes
+import operator
 import os
-import signal
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from os import execv
+from typing import NoReturn, Protocol
 
 from sot.collect.collector import lifetime_report
 from sot.reporting.report import Report
-from sot.simulator import this_thread
+from sot.simulator import Machine, this_thread
+from sot.tracing.program.patches import replace
+from sot.tracing.run import Run
 
-_GRACE_SECONDS = 1
+_AWAIT_SUCCESSOR = """
+import os, signal, sys
+pid, status = map(int, sys.argv[1:])
+for number in signal.SIGTERM, signal.SIGHUP:
+    signal.signal(number, lambda number, _: os.kill(pid, number))
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+sys.exit(128 - code if code < 0 else code or status)
+"""
 
 
-def report_so_far(thread_state: dict[str, Any]) -> Report:
-    """The process's report, with the call that a thread is in the middle of."""
-    report, machine = lifetime_report(), thread_state.get("machine")
-    while machine is not None:
-        if machine.world.counts_for_process:
-            report += machine.world.scope.close(machine.world, machine.instructions)
-        machine = machine.outer
+class Leaver(Protocol):
+    @property
+    def decides_status(self) -> bool:
+        """Whether this process's exit status is a gate's verdict."""
+
+    def leave(self, ending: str) -> int:
+        """Hand the report over, and return the exit status that it calls for."""
+
+    def stay(self) -> None:
+        """The process goes on after all."""
+
+
+def is_in_a_call() -> bool:
+    return this_thread.machine is not None
+
+
+def report_so_far(*thread_states: Mapping[str, object]) -> Report:
+    """The process's report, with the calls that these threads are in the middle of."""
+    report = lifetime_report()
+    for machine in {state.get("machine") for state in thread_states}:
+        while isinstance(machine, Machine):
+            run = machine.world
+            if isinstance(run, Run) and run.counts_for_process:
+                report += run.scope.close(run, machine.instructions)
+            machine = machine.outer
     return report
 
 
-@contextmanager
-def on_termination(deliver: Callable[[Report], object]) -> Iterator[Callable[[], object]]:
-    """Call `deliver` if SIGTERM is about to end the process, and then let it.
+def follow_exits(leaver: Leaver) -> None:
+    def exit_now(real: Callable[[int], NoReturn], status: int) -> NoReturn:
+        status = operator.index(status)
+        is_early = is_in_a_call() or threading.current_thread() is not threading.main_thread()
+        ending = f"exit status {status}" if status else "os._exit" if is_early else ""
+        verdict = 2 * leaver.decides_status
+        try:
+            verdict = leaver.leave(ending)
+        finally:
+            real(status if status % 256 else verdict)
 
-    Yields a function after which the signal is passed over, so that a report can be finished.
-    """
-    main_thread, once = vars(this_thread), _thread.allocate_lock()
+    def execute(
+        real: Callable[..., NoReturn], path: str, argv: Sequence[str], *env: Mapping[str, str]
+    ) -> NoReturn:
+        file = f"/dev/fd/{path}" if isinstance(path, int) else path
+        if not (os.path.isfile(file) and os.access(file, os.X_OK)):  # as in a search of PATH
+            real(path, argv, *env)
+        if leaver.decides_status and os.name == "posix":
+            # The successor's status would replace the verdict, so it runs as a child.
+            successor = os.posix_spawn(file, [*argv], env[0] if env else os.environ)
+            words = [str(successor), str(leaver.leave("os.exec"))]
+            execv(sys.executable, [sys.executable, "-ISc", _AWAIT_SUCCESSOR, *words])
+        leaver.leave("os.exec")
+        try:
+            real(path, argv, *env)
+        finally:
+            leaver.stay()
 
-    def is_in_charge() -> bool:
-        return signal.getsignal(signal.SIGTERM) is handle
-
-    def handle(*_: object) -> None:
-        # A program with a handler of its own may call the one that it replaced.
-        if is_in_charge() and once.acquire(blocking=False):
-            try:
-                deliver(report_so_far(main_thread))
-            finally:
-                _terminate()
-
-    def withdraw() -> None:
-        if is_in_charge():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, handle)
-        if os.name == "posix":
-            os.register_at_fork(after_in_child=withdraw)
-            _watch(is_in_charge, handle)
-    try:
-        yield once.acquire
-    finally:
-        withdraw()
-
-
-def _terminate() -> None:
-    # `signal.signal` serves only the main thread.
-    set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-    set_handler(("PyOS_setsig", ctypes.pythonapi))(signal.SIGTERM, None)
-    signal.raise_signal(signal.SIGTERM)
-    os._exit(128 + signal.SIGTERM)  # the signal is blocked, or this is a container's first process
-
-
-def _watch(is_in_charge: Callable[[], bool], handle: Callable[[], None]) -> None:
-    """No handler runs while the main thread hangs in a collective, but another thread can wake."""
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-
-    def wait() -> None:
-        with suppress(OSError):  # the program has closed every file
-            while numbers := os.read(reading, 64):
-                if signal.SIGTERM in numbers and is_in_charge():
-                    time.sleep(_GRACE_SECONDS)
-                    handle()
-
-    def forget() -> None:
-        current = signal.set_wakeup_fd(-1)
-        if current != writing:
-            signal.set_wakeup_fd(current)
-
-    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    os.register_at_fork(after_in_child=forget)
-    _thread.start_new_thread(wait, ())
+    replace(os, "_exit", exit_now)
+    replace(os, "execv", execute)  # all others call these two
+    replace(os, "execve", lambda real, path, argv, env: execute(real, path, argv, env))

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -67,6 +68,9 @@ class Program(NamedTuple):
         except KeyboardInterrupt as error:
             outcome = _outcome_of(error)
         atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):  # so that the report comes last
+            with suppress(Exception):  # the program may have closed or replaced it
+                stream.flush()
         return outcome
 
     def _load(
@@ -109,7 +113,8 @@ def _outcome_of(error: BaseException) -> Outcome:
             status = error.code or 0
         else:
             status = 1
-            print(error.code, file=sys.stderr)
+            with suppress(Exception):
+                print(error.code, file=sys.stderr or sys.__stderr__)
         return Outcome(status, f"exit status {status:d}" if status else "")
     strip_scaffolding(error)
     try:

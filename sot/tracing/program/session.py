@@ -2,89 +2,124 @@
 
 from __future__ import annotations
 
+import atexit
 import inspect
 import os
-import shutil
+import pickle
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from attrs import define, evolve, field
+from attrs import evolve
 
-from sot.collect.collector import lifetime_report, remember_across_resets, reset
+from sot.collect.collector import remember_across_resets, reset
 from sot.records.origins import Process
 from sot.reporting.ranks import signed, this_process
 from sot.reporting.report import Report, Tally
+from sot.simulator import this_thread
+from sot.tracing import api
+from sot.tracing.observed import ObservedRun
+from sot.tracing.options import Options, parse_options
 from sot.tracing.program.choices import Choice, ChoiceError
 from sot.tracing.program.compilers import replace_compilers
-from sot.tracing.program.endings import on_termination
+from sot.tracing.program.endings import follow_exits, is_in_a_call, report_so_far
 from sot.tracing.program.imports import after_import
+from sot.tracing.program.mailbox import Mailbox
 from sot.tracing.program.main import Program
 from sot.tracing.program.shadowing import imports_from
+from sot.tracing.program.signals import Termination
 
 Deliver = Callable[[Report, Process], int]
 """Shows and saves the report of a process, and returns an exit status."""
 
+_joined: list[Session] = []
 
-@define
+
 class Session:
-    program: Program
-    choices: list[Choice]
-    options: dict[str, Any]
-    """For every `trace`."""
-    _mailbox: str = field(default="", init=False)
-    """The folder in which `multiprocessing` workers leave their reports."""
-    _refusal: ChoiceError | None = field(default=None, init=False)
+    def __init__(
+        self, program: Program, choices: list[Choice], options: dict[str, Any], gated: bool = False
+    ) -> None:
+        self.program, self.choices = program, choices
+        self.options = options
+        """For every `trace`."""
+        self._gated = gated
+        self._main_pid = 0
+        self._refusal: ChoiceError | None = None
+        self._termination = Termination(self._hand_over)
 
     def run(self, deliver: Deliver) -> int:
         """Returns the program's exit status, or if that is 0, that of `deliver`."""
-        process, pid, folder = this_process(), os.getpid(), os.getcwd()
-        self._mailbox = tempfile.mkdtemp(prefix="sot-")
-
-        @imports_from(sys.path[not sys.flags.safe_path :])
-        def finish(report: Report, ending: str) -> int:
-            with suppress(OSError):
-                os.chdir(folder)
-            own = evolve(process, ending=ending)
-            workers = [Report.load(file) for file in sorted(Path(self._mailbox).glob("*.json"))]
-            for mark in Path(self._mailbox).glob("*.found"):
-                self.choices[int(mark.stem)].found = True
-            shutil.rmtree(self._mailbox, ignore_errors=True)
-            if process.world_size == 1 and workers:  # its workers may be ranks
-                return deliver(Tally([signed(report, own), *workers]).report(), own)
-            return deliver(signed(Tally([report, *workers]).report(), own), own)
-
+        self._deliver, self._main_pid = deliver, os.getpid()
+        self._process, self._folder = this_process(), os.getcwd()
         try:
-            self._install()
-            with on_termination(partial(finish, ending="SIGTERM")) as hold_signal:
-                outcome = self.program.run(self._in_main(), self.options)
-                if os.getpid() != pid:  # a fork of the program
-                    return outcome.exit_status(0)
-                if self._refusal is not None:
-                    raise self._refusal
-                hold_signal()  # a launcher ends all ranks as soon as one fails the gate
-                status = finish(lifetime_report(), outcome.ending)
-            return outcome.exit_status(status)
+            self._install(Mailbox())
+            outcome = self.program.run(self._in_main(), self.options)
+            if self._refusal is not None and not self._is_worker:
+                raise self._refusal
+            return outcome.exit_status(self.leave(outcome.ending))
         finally:
-            if os.getpid() == pid:
-                shutil.rmtree(self._mailbox, ignore_errors=True)
+            self._termination.withdraw()
+            if not self._is_worker:
+                self._mailbox.remove()
+
+    @property
+    def _is_worker(self) -> bool:
+        return os.getpid() != self._main_pid
+
+    @property
+    def decides_status(self) -> bool:
+        return self._gated and not self._is_worker
+
+    def leave(self, ending: str = "") -> int:
+        self._termination.hold()  # a launcher ends all ranks as soon as one fails the gate
+        if self.decides_status:
+            self._mailbox.await_workers()
+        return self._hand_over(ending)
+
+    def stay(self) -> None:
+        if not self._is_worker:
+            self._mailbox.open()
+        self._termination.release()
+
+    def _hand_over(self, ending: str) -> int:
+        report = report_so_far(self._main_thread, vars(this_thread))
+        if self._is_worker:
+            found = [number for number, choice in enumerate(self.choices) if choice.found]
+            self._mailbox.post(signed(report, this_process()), found)
+            return 0
+        with imports_from(self._import_path), _in_folder(self._folder):
+            for number in self._mailbox.found():
+                self.choices[number].found = True
+            workers = self._mailbox.collect(self.program.name)
+            own = evolve(self._process, ending=ending)
+            if own.world_size == 1 and workers:  # its workers may be ranks
+                return self._deliver(Tally([signed(report, own), *workers]).report(), own)
+            return self._deliver(signed(Tally([report, *workers]).report(), own), own)
 
     def _in_main(self) -> list[Choice]:
         return [choice for choice in self.choices if self.program.is_called(choice.module)]
 
-    def _install(self) -> None:
+    def _install(self, mailbox: Mailbox) -> None:
+        self._mailbox, self._main_thread = mailbox, vars(this_thread)
+        self._import_path = sys.path[not sys.flags.safe_path :]
         remember_across_resets()  # or a program's own `sot.reset()` would open the gate
+        if self.options.get("every_call"):
+            vars(api)["parse_options"] = _with_every_call
         replace_compilers(self.options)
         for choice in self.choices:
             if choice.module != "__main__":
                 after_import(choice.module, partial(self._apply, choice))
-        after_import("multiprocessing.process", self._follow_workers)
         after_import("multiprocessing.spawn", self._follow_spawning)
+        after_import("multiprocessing.util", self._follow_fork_server)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=mailbox.before_fork, after_in_child=self._after_fork)
+        self._follow_runs()
+        self._termination.install()
+        follow_exits(self)
 
     def _apply(self, choice: Choice, module: ModuleType) -> None:
         try:
@@ -93,28 +128,35 @@ class Session:
             self._refusal = error
             raise SystemExit(2) from None  # which the program's `except Exception` lets pass
 
-    def _follow_workers(self, module: Any) -> None:
-        bootstrap = module.BaseProcess._bootstrap
+    def _after_fork(self) -> None:
+        reset()  # a fork starts with its parent's findings
+        remember_across_resets()
+        self._main_thread = vars(this_thread)
+        self._mailbox.after_fork()
+        if is_in_a_call():
+            self._mailbox.promise()
 
-        def work(worker: Any, *args: Any, **kwargs: Any) -> Any:
-            reset()  # a fork starts with its parent's findings
-            remember_across_resets()
-            with on_termination(self._post) as hold_signal:
-                try:
-                    return bootstrap(worker, *args, **kwargs)
-                finally:
-                    hold_signal()
-                    self._post(lifetime_report())
+    def _follow_runs(self) -> None:
+        begin = ObservedRun.__init__
 
-        module.BaseProcess._bootstrap = work
+        def promise_and_begin(run: ObservedRun, *args: object, **kwargs: object) -> None:
+            if run.counts_for_process and self._is_worker:
+                self._mailbox.promise()
+            begin(run, *args, **kwargs)
 
-    def _post(self, report: Report) -> None:
-        if report.calls and os.path.isdir(self._mailbox):
-            name = f"{os.getpid()}-{os.urandom(4).hex()}.json"
-            signed(report, this_process()).save(Path(self._mailbox, name))
-            for number, choice in enumerate(self.choices):
-                if choice.found:
-                    Path(self._mailbox, f"{number}.found").touch()
+        ObservedRun.__init__ = promise_and_begin  # type: ignore[method-assign, assignment]
+
+    def _follow_fork_server(self, module: Any) -> None:
+        """It joins before it preloads modules, which may compile things."""
+        start = module.spawnv_passfds
+
+        def start_joined(path: str, words: list[str], descriptors: object) -> object:
+            if str(words[-1]).startswith("from multiprocessing.forkserver import"):
+                joining = f"__import__('pickle').loads({pickle.dumps(self)!r})"
+                words = [*words[:-1], f"{joining}; {words[-1]}"]
+            return start(path, words, descriptors)
+
+        module.spawnv_passfds = start_joined
 
     def _follow_spawning(self, module: Any) -> None:
         """A spawned worker is a new interpreter, which gets this before it imports the program."""
@@ -139,8 +181,25 @@ class Session:
                         namespace[name] = vars(main)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._mailbox.has_workers = True
         choices = [evolve(choice, found=False) for choice in self.choices]
-        return _join, (self.program, choices, self.options, self._mailbox)
+        return _join, (self.program, choices, self.options, self._mailbox.folder)
+
+
+def _with_every_call(given: dict[str, object]) -> Options:
+    """For what the program gives to `sot.trace` itself."""
+    return evolve(parse_options(given), every_call=True)
+
+
+@contextmanager
+def _in_folder(folder: str) -> Iterator[None]:
+    """Paths are shown from where the command was given. Either folder may be gone."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.callback(os.chdir, os.getcwd())
+        with suppress(OSError):
+            os.chdir(folder)
+        yield
 
 
 def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
@@ -152,7 +211,9 @@ def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
                 yield namespace
 
 
-def _join(program: Program, choices: list[Choice], options: dict[str, Any], mailbox: str) -> None:
-    session = Session(program, choices, options)
-    session._mailbox = mailbox
-    session._install()
+def _join(program: Program, choices: list[Choice], options: dict[str, Any], folder: Path) -> None:
+    if not _joined:  # a fork server's child has, already
+        session = Session(program, choices, options)
+        _joined.append(session)
+        session._install(Mailbox(folder))
+        atexit.register(session.leave)
