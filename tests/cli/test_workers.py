@@ -72,10 +72,12 @@ def test_a_break_in_any_process_is_counted_once(project, line):
 
 
 def test_what_a_fork_server_preloads_is_traced(project):
+    project.write("early.py", "from model import step")
     done = gated(
         project,
-        "multiprocessing.set_forkserver_preload(['model'])",
-        "multiprocessing.get_context('forkserver').Process(target=work, args=['step(X)']).start()",
+        "multiprocessing.set_forkserver_preload(['early'])",
+        "worker = multiprocessing.get_context('forkserver').Process",
+        "worker(target=work, args=['import early; early.step(X)']).start()",
     )
     assert "gate failed: 1 break" in done.stderr
 

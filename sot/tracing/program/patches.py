@@ -18,7 +18,6 @@ def replace(module: ModuleType, name: str, instead: Callable[..., object]) -> No
     """`instead` gets the real function, and then the arguments."""
     real = getattr(module, name)
 
-    @functools.wraps(real)
     def replacement(*args: object, **kwargs: object) -> object:
         try:
             return instead(real, *args, **kwargs)
@@ -26,6 +25,7 @@ def replace(module: ModuleType, name: str, instead: Callable[..., object]) -> No
             strip_scaffolding(error)
             raise
 
+    functools.update_wrapper(replacement, real)
     vars(replacement)["_sot_parts"] = real, instead
     SPECIAL_ROUTES[id(replacement.__code__)] = _within_a_trace
     for home in (module, sys.modules[real.__module__]):

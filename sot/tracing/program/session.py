@@ -151,9 +151,10 @@ class Session:
         start = module.spawnv_passfds
 
         def start_joined(path: str, words: list[str], descriptors: object) -> object:
-            if str(words[-1]).startswith("from multiprocessing.forkserver import"):
+            at = words.index("-c") + 1 if "-c" in words else 0
+            if at and "from multiprocessing.forkserver import" in words[at]:
                 joining = f"__import__('pickle').loads({pickle.dumps(self)!r})"
-                words = [*words[:-1], f"{joining}; {words[-1]}"]
+                words = [*words[:at], f"{joining}; {words[at]}", *words[at + 1 :]]
             return start(path, words, descriptors)
 
         module.spawnv_passfds = start_joined

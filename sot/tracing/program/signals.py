@@ -13,8 +13,11 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from os import _exit
 
 from sot.tracing.program.patches import replace
@@ -46,7 +49,7 @@ class Termination:
         self._is_held = self._is_watching = False
         self._watcher = 0
         self._dying = _thread.allocate_lock()
-        self._stop_watcher: Callable[[], None] = lambda: None
+        self._stops: list[Callable[[], None]] = []
 
     def install(self) -> None:
         if not _NUMBERS:
@@ -59,14 +62,29 @@ class Termination:
         for number in _NUMBERS:
             if self._get(number) == signal.SIG_DFL:
                 native.signal(number, int(signal.SIG_DFL))
-        # Python warns of a fork beside a thread.
-        os.register_at_fork(
-            before=lambda: self._stop_watcher(),
-            after_in_parent=self._watch,
-            after_in_child=self._begin_again,
-        )
+        self._pause_for_forks()
         self._is_watching = True
         self._watch()
+
+    def _pause_for_forks(self) -> None:
+        """Python warns of a fork beside a thread, and 3.13 counts them after the parent's hooks."""
+
+        def resume(_: object) -> int:
+            self._watch()
+            return 0
+
+        def resume_elsewhere() -> None:
+            if _thread.get_ident() != threading.main_thread().ident:  # which may hang
+                self._watch()
+
+        os.register_at_fork(
+            before=self._stop_watcher,
+            after_in_parent=resume_elsewhere,
+            after_in_child=self._begin_again,
+        )
+        pending = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(resume)
+        later = partial(ctypes.pythonapi["Py_AddPendingCall"], pending, None)
+        os.register_at_fork(after_in_parent=later)
 
     def hold(self) -> None:
         """Pass over the signals from now on, so that a report can be finished."""
@@ -136,13 +154,17 @@ class Termination:
 
     def _begin_again(self) -> None:
         self._is_held, self._dying = False, _thread.allocate_lock()
-        self._stop_watcher = lambda: None
+        self._stops.clear()
         self._watch()
 
+    def _stop_watcher(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._stops.pop()()
+
     def _watch(self) -> None:
-        if not self._is_watching:
+        if self._stops or not self._is_watching:
             return
-        self._stop_watcher()
         stop, started = _thread.allocate_lock(), _thread.allocate_lock()
         tasks: list[str] = []
 
@@ -156,9 +178,9 @@ class Termination:
                     self._handle(number)
 
         def end() -> None:
-            self._stop_watcher = lambda: None
             stop.release()
-            while os.path.exists(tasks[0]):
+            is_ours = _thread.get_ident() == self._watcher  # as when `last_words` forks
+            while not is_ours and os.path.exists(tasks[0]):
                 time.sleep(0.0001)
 
         stop.acquire(), started.acquire()
@@ -167,6 +189,8 @@ class Termination:
         try:
             self._watcher = _thread.start_new_thread(watch, ())
             started.acquire()
-            self._stop_watcher = end
+            self._stops.append(end)
+        except RuntimeError:  # no more threads are allowed
+            pass
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
