@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from contextlib import ExitStack
+import mmap
+import os
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from sot.collect.collector import PROCESS
 from sot.reporting import gate, terminal
 from sot.reporting.formats import EXTENSIONS
 from sot.reporting.report import Report, Tally
@@ -26,6 +29,23 @@ def _baseline(config: pytest.Config, baseline: str | Path | None = None) -> Repo
     return _load(config.rootpath / name) if name else None
 
 
+class _Forks(Tally):
+    """Notices a fault in a forked process, whose findings are otherwise lost with it."""
+
+    def __init__(self, baseline: Callable[[], Report | None]) -> None:
+        super().__init__()
+        self._baseline, self._pid = baseline, os.getpid()
+        self.failed = mmap.mmap(-1, 1)
+
+    def add(self, report: Report) -> None:
+        if os.getpid() != self._pid and (report.breaks or not report.complete):
+            super().add(report)
+            with suppress(OSError, ValueError, TypeError):  # which the gate itself reports
+                if not gate.review(self.report(), self._baseline()).failures:
+                    return
+            self.failed[0] = 1
+
+
 class Gate:
     """Records all that is traced until it is closed."""
 
@@ -33,6 +53,13 @@ class Gate:
         self._item, self._marker = item, marker
         self._recording = ExitStack()
         self._tally = self._recording.enter_context(recording())
+        self._forks = _Forks(self._baseline)
+        PROCESS.witnesses.append(self._forks)
+        self._recording.callback(PROCESS.witnesses.remove, self._forks)
+
+    def _baseline(self) -> Report | None:
+        args, kwargs = (self._marker.args, self._marker.kwargs) if self._marker else ((), {})
+        return _baseline(self._item.config, *args, **kwargs)
 
     def close(self) -> None:
         self._recording.close()
@@ -41,14 +68,15 @@ class Gate:
 
     def judge(self) -> None:
         try:
-            args, kwargs = (self._marker.args, self._marker.kwargs) if self._marker else ((), {})
-            baseline = _baseline(self._item.config, *args, **kwargs)
+            baseline = self._baseline()
         except (OSError, ValueError, TypeError) as error:
             raise pytest.fail.Exception(
                 f"sot: cannot use the baseline: {error}", pytrace=False
             ) from None
         report = self._tally.report()
         review = gate.review(report, baseline, enforced=True)
+        if self._forks.failed[0]:
+            review.failures.append("a forked worker met a break, or code that was not examined")
         if review.fails:
             text = terminal.render(report, False, review._replace(gone=0))
             hint = "" if report.calls else "\nhelp: call what `sot.trace` or the fixture returns"

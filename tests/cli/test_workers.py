@@ -11,10 +11,15 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="forks")
 GATE = ("--trace", "model:step", "--trace", "model:smooth", "--fail-on-break", "-o", "r.json")
 HEAD = """
 import concurrent.futures, multiprocessing, os, resource, shutil, signal, sys, tempfile, time
+import threading
 from model import *
 def die(): os.kill(os.getpid(), signal.SIGKILL)
 def full(): resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 def wipe(): shutil.rmtree(tempfile.gettempdir())
+def in_a_thread():
+    there = threading.Barrier(2)
+    threading.Thread(target=step, args=(X, lambda: (there.wait(), time.sleep(60)))).start()
+    there.wait()
 def work(source): exec(source)
 if __name__ == "__main__":
     smooth(X)
@@ -36,6 +41,7 @@ def gated(project, *lines):
         ("fork", "step(X, lambda: os._exit(0))", 0, BREAK),
         ("fork", "step(X); os.execlp('true', 'true')", 0, BREAK),
         ("fork", "step(X); signal.raise_signal(signal.SIGHUP)", -1, BREAK),
+        ("fork", "in_a_thread(); signal.raise_signal(signal.SIGTERM)", -15, BREAK),
         ("fork", "step(X); full()", 0, LOST),
         ("spawn", "wipe(); step(X)", 0, LOST),
         ("fork", "smooth(X); os._exit(3)", 3, "gate passed"),
@@ -147,3 +153,21 @@ def test_a_report_with_arms_not_examined_fails_a_gate_but_serves_as_a_baseline(p
     gate = ("--baseline", "known.json")
     assert project.run("--trace", "main:step", *gate, "-o", "r.json", "main.py").returncode == 0
     assert project.python("-m", "sot", "report", "r.json", *gate).returncode == 0
+
+
+@pytest.mark.parametrize(("name", "status"), [("step", 1), ("smooth", 0)])
+def test_a_break_in_a_fork_fails_a_pytest_gate(project, name, status):
+    project.write(
+        "test_fork.py",
+        f"""
+        import model, os
+        def test(no_graph_breaks):
+            no_graph_breaks(model.smooth)(model.X)
+            if not os.fork():
+                no_graph_breaks(model.{name})(model.X)
+                os._exit(0)
+            os.wait()
+        """,
+    )
+    done = project.python("-m", "pytest", "test_fork.py")
+    assert (done.returncode, "a forked worker met a break" in done.stdout) == (status, status)

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from os import execv
 from typing import NoReturn, Protocol
 
@@ -50,9 +51,16 @@ def report_so_far(*thread_states: Mapping[str, object]) -> Report:
         while isinstance(machine, Machine):
             run = machine.world
             if isinstance(run, Run) and run.counts_for_process:
-                report += run.scope.close(run, machine.instructions)
+                report += _unfinished(run, machine.instructions)
             machine = machine.outer
     return report
+
+
+def _unfinished(run: Run, instructions: int) -> Report:
+    for _ in range(10):
+        with suppress(RuntimeError):  # its thread has added a finding meanwhile
+            return run.scope.close(run, instructions)
+    return run.scope.close(run, instructions)
 
 
 def follow_exits(leaver: Leaver) -> None:

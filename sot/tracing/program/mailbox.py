@@ -26,7 +26,7 @@ class Mailbox:
     """
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or Path(tempfile.mkdtemp(prefix="sot-"))
+        self.folder = folder or _new_folder()
         self.has_workers = False
         self._token = self._next_token = os.urandom(8).hex()
         self._owes = False
@@ -38,7 +38,9 @@ class Mailbox:
             self.open()
 
     def open(self) -> None:
-        (self.folder / "intact").mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            self.folder.mkdir(0o700, exist_ok=True)
+            (self.folder / "intact").mkdir()
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -111,6 +113,15 @@ class Mailbox:
 
     def _entries(self, kind: str) -> list[Path]:
         return sorted(self.folder.glob(f"*.{kind}"))
+
+
+def _new_folder() -> Path:
+    try:
+        return Path(tempfile.mkdtemp(prefix="sot-"))
+    except OSError:  # which matters only to a program with workers
+        return Path(os.devnull, "sot")
+    finally:
+        tempfile.tempdir = None  # the program may yet set TMPDIR
 
 
 def _is_alive(entry: Path) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -48,6 +49,8 @@ class Session:
         """For every `trace`."""
         self._gated = gated
         self._main_pid = 0
+        self._threads: dict[int, dict[str, object]] = {}
+        """The tracing state of each thread, which may be in a call when the process ends."""
         self._refusal: ChoiceError | None = None
         self._termination = Termination(self._hand_over)
 
@@ -86,10 +89,11 @@ class Session:
         self._termination.release()
 
     def _hand_over(self, ending: str) -> int:
-        report = report_so_far(self._main_thread, vars(this_thread))
+        report = report_so_far(*self._threads.values())
         if self._is_worker:
             found = [number for number, choice in enumerate(self.choices) if choice.found]
-            self._mailbox.post(signed(report, this_process()), found)
+            with suppress(Exception):  # it then still owes its report, and keeps its exit code
+                self._mailbox.post(signed(report, this_process()), found)
             return 0
         with imports_from(self._import_path), _in_folder(self._folder):
             for number in self._mailbox.found():
@@ -104,7 +108,7 @@ class Session:
         return [choice for choice in self.choices if self.program.is_called(choice.module)]
 
     def _install(self, mailbox: Mailbox) -> None:
-        self._mailbox, self._main_thread = mailbox, vars(this_thread)
+        self._mailbox = mailbox
         self._import_path = sys.path[not sys.flags.safe_path :]
         remember_across_resets()  # or a program's own `sot.reset()` would open the gate
         if self.options.get("every_call"):
@@ -131,20 +135,25 @@ class Session:
     def _after_fork(self) -> None:
         reset()  # a fork starts with its parent's findings
         remember_across_resets()
-        self._main_thread = vars(this_thread)
+        self._threads.clear()
         self._mailbox.after_fork()
         if is_in_a_call():
+            self._note_run()
+
+    def _note_run(self) -> None:
+        self._threads[threading.get_ident()] = vars(this_thread)
+        if self._is_worker:
             self._mailbox.promise()
 
     def _follow_runs(self) -> None:
         begin = ObservedRun.__init__
 
-        def promise_and_begin(run: ObservedRun, *args: object, **kwargs: object) -> None:
-            if run.counts_for_process and self._is_worker:
-                self._mailbox.promise()
+        def note_and_begin(run: ObservedRun, *args: object, **kwargs: object) -> None:
+            if run.counts_for_process:
+                self._note_run()
             begin(run, *args, **kwargs)
 
-        ObservedRun.__init__ = promise_and_begin  # type: ignore[method-assign, assignment]
+        ObservedRun.__init__ = note_and_begin  # type: ignore[method-assign, assignment]
 
     def _follow_fork_server(self, module: Any) -> None:
         """It joins before it preloads modules, which may compile things."""

@@ -15,10 +15,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from os import _exit
+from types import FrameType
 
 from sot.tracing.program.patches import replace
 
@@ -38,6 +39,13 @@ class _Action(ctypes.Structure):
         ("flags", ctypes.c_uint),
         ("restorer", ctypes.c_void_p),
     )
+
+
+def _sites(frame: FrameType | None) -> Iterator[tuple[int, int]]:
+    """Each frame from this one outwards, and the instruction that it is at."""
+    while frame is not None:
+        yield id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
 
 
 class Termination:
@@ -69,22 +77,27 @@ class Termination:
     def _pause_for_forks(self) -> None:
         """Python warns of a fork beside a thread, and 3.13 counts them after the parent's hooks."""
 
+        fork_site = (0, 0)
+
+        def pause() -> None:
+            nonlocal fork_site
+            self._stop_watcher()
+            fork_site = next(_sites(sys._getframe().f_back), (0, 0))
+
         def resume(_: object) -> int:
-            self._watch()
+            is_in_a_hook = fork_site in [*_sites(sys._getframe().f_back)][1:]
+            (resume_later if is_in_a_hook else self._watch)()
             return 0
 
-        def resume_elsewhere() -> None:
-            if _thread.get_ident() != threading.main_thread().ident:  # which may hang
-                self._watch()
+        def after_fork() -> None:
+            is_main = _thread.get_ident() == threading.main_thread().ident  # pending calls need it
+            (resume_later if is_main else self._watch)()
 
-        os.register_at_fork(
-            before=self._stop_watcher,
-            after_in_parent=resume_elsewhere,
-            after_in_child=self._begin_again,
-        )
         pending = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(resume)
-        later = partial(ctypes.pythonapi["Py_AddPendingCall"], pending, None)
-        os.register_at_fork(after_in_parent=later)
+        resume_later = partial(ctypes.pythonapi["Py_AddPendingCall"], pending, None)
+        os.register_at_fork(
+            before=pause, after_in_parent=after_fork, after_in_child=self._begin_again
+        )
 
     def hold(self) -> None:
         """Pass over the signals from now on, so that a report can be finished."""
