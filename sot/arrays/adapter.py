@@ -72,6 +72,10 @@ class Adapter:
         """What a compiler specialises on, as `signature_names` lists it. Runs no user code."""
         return self.describe(array)[:2]
 
+    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+        """How such an array lies in memory, if its signature leaves that open. Views tell it."""
+        return None
+
     def modes(self) -> tuple[Any, ...]:
         """The global state that changes what any op gives, as `mode_names` lists it."""
         return ()

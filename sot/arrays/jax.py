@@ -11,6 +11,7 @@ from sot.graph.recorder import Metadata
 
 Jitted: Any = jax._src.lib._jax.PjitFunction
 ARRAY_TYPES = (ArrayImpl, jax.Array, jax.core.Tracer)
+_settings = jax._src.config.trace_context  # those that `jit` itself looks at
 _AREAS = ("numpy", "lax", "nn", "random", "scipy", "ops", "image", "tree", "tree_util")
 _SUBAREAS = ("linalg", "fft", "special", "signal", "ndimage", "initializers")
 _SHARDING = Trait("{}.sharding", lambda array: str(array.sharding), False)
@@ -41,7 +42,7 @@ class Jax(Adapter):
     constant_types = (type(jax.numpy.float32),)
     signature_names = ("shape", "dtype", "weak_type")
     array_state = _ARRAY_STATE
-    mode_names = ("jax.config.jax_enable_x64",)
+    mode_names = ("jax.config.jax_enable_x64", "jax.config")
 
     def __init__(self) -> None:
         self.routes = {}
@@ -55,7 +56,7 @@ class Jax(Adapter):
         return abstract.shape, abstract.dtype, abstract.weak_type
 
     def modes(self) -> tuple[Any, ...]:
-        return (jax.config.jax_enable_x64,)
+        return jax.config.jax_enable_x64, hash(_settings())
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         if is_filtered(function):

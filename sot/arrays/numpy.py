@@ -20,6 +20,14 @@ _ARRAY_STATE = {
 }
 
 
+def _axis_order(array: Any) -> int:
+    flags = np.ndarray.flags.__get__(array)
+    return 0 if flags.c_contiguous else 1 + flags.f_contiguous
+
+
+_AXIS_ORDER = Trait("the order of {}'s axes", _axis_order, False)
+
+
 class NumPy(Adapter):
     name = "numpy"
     array_types = (np.ndarray, np.generic)
@@ -34,6 +42,9 @@ class NumPy(Adapter):
         if issubclass(type(array), np.generic):
             return (), np.generic.dtype.__get__(array), "cpu"
         return np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array), "cpu"
+
+    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+        return _AXIS_ORDER if signature[0] else None
 
     def writes(self, name: str) -> bool:
         return name.rpartition(".")[2] in _WRITERS

@@ -48,6 +48,7 @@ _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 _has_override = torch._C._has_torch_function_unary
 _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
+_function_modes = torch._C._len_torch_function_stack  # a default device is one
 _is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 _AUTOCAST_DEVICES = getattr(torch._C, "_autocast_supported_devices", lambda: ("cpu", "cuda"))()
 
@@ -73,8 +74,24 @@ def _state(spelling: str, of: Callable[[Any], Any], is_compiled: bool = False) -
     return Trait(spelling, past_overrides, is_compiled)
 
 
-def _lacks_grad(tensor: Any) -> bool:
-    return not (tensor.is_leaf or tensor.retains_grad) or tensor.grad is None  # else it warns
+def _lacks_grad(tensor: Any) -> bool | str:
+    """For a gradient that is not dense, its layout."""
+    grad = tensor.grad if tensor.is_leaf or tensor.retains_grad else None  # else it warns
+    return grad is None or (grad.layout is not torch.strided and str(grad.layout))
+
+
+def _axis_order(tensor: Any) -> object:
+    """For one that is not contiguous: its axes by stride, and which are packed or broadcast."""
+    strides = tensor.stride()
+    order = sorted(range(len(strides)), key=strides.__getitem__)
+    return (*order, *(min(stride, 2) for stride in strides))
+
+
+def _default_device() -> str | int:
+    """PyTorch's own function makes a tensor there."""
+    modes = map(torch._C._get_function_stack_at, range(_function_modes()))
+    devices = [mode.device for mode in modes if type(mode).__name__ == "DeviceContext"]
+    return str(devices[-1]) if devices else 0
 
 
 def _formats(tensor: Any) -> tuple[bool, ...]:
@@ -82,6 +99,7 @@ def _formats(tensor: Any) -> tuple[bool, ...]:
     return tuple(_is_contiguous(tensor, memory_format=each) for each in formats)
 
 
+_AXIS_ORDER = _state("the order of {}'s axes", _axis_order)
 _FIELDS = "is_leaf retains_grad layout is_sparse is_sparse_csr is_mkldnn is_nested"
 _METHODS = "stride storage_offset is_pinned is_shared is_inference is_conj is_coalesced"
 _ARRAY_STATE = {
@@ -103,7 +121,12 @@ class Torch(Adapter):
     parameter_type = torch.nn.Parameter
     signature_names = ("shape", "dtype", "device", "requires_grad", "is_contiguous()")
     array_state = _ARRAY_STATE
-    mode_names = ("torch.is_grad_enabled()", "torch.get_default_dtype()", "torch.autocast")
+    mode_names = (
+        "torch.is_grad_enabled()",
+        "torch.get_default_dtype()",
+        "torch.autocast",
+        "torch.get_default_device()",
+    )
     compiles_modes = True
     # Less those that the modes answer, or that no traced call sees change.
     questions = re.compile(
@@ -142,8 +165,12 @@ class Torch(Adapter):
         except own(RuntimeError):  # nor strides, and neither do some sparse ones
             return *self.describe(array), array.requires_grad, False
 
+    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+        return None if signature[-1] else _AXIS_ORDER
+
     def modes(self) -> tuple[Any, ...]:
-        return _is_grad_enabled(), _default_dtype(), _is_autocasting() and _autocasts()
+        device = _function_modes() and _default_device()
+        return _is_grad_enabled(), _default_dtype(), _is_autocasting() and _autocasts(), device
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         function = function.__func__ if type(function) is MethodType else function

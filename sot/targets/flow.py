@@ -35,6 +35,11 @@ def ahead(frame: Frame) -> Iterator[Instruction]:
     return outline(frame).starting(frame.at + 1)
 
 
+def is_discarded(frame: Frame) -> bool:
+    """Whether the result of the current instruction is dropped at once."""
+    return next(ahead(frame), ("",))[0] == "POP_TOP"
+
+
 def branch(frame: Frame) -> Instruction | None:
     """The branch that the current truth test decides, if it does so directly."""
     for instruction in outline(frame).starting(frame.at):

@@ -68,9 +68,10 @@ class Tracer:
             self._unexamined.clear()
         if variants.waiting:
             self._learn(function, variants.prepare, function)
-        for check, refusal in variants.guards:  # noqa: B007
+        guards = variants.guards
+        for guard in guards:
             try:
-                if check(function, args, kwargs):
+                if guard[0](function, args, kwargs):
                     break
             except own(*GONE):
                 pass
@@ -79,6 +80,9 @@ class Tracer:
         if ACTIVE or self._every_call:
             return self._trace(self._run(ObservedRun), function, args, kwargs)
         next(collector.native_calls)
+        if guard is not guards[0]:
+            variants.promote(guard)
+        refusal = guard[1]
         if refusal is None:
             return function(*args, **kwargs)
         function(*args, **kwargs)
@@ -95,12 +99,14 @@ class Tracer:
         if variants.worth_tracing():
             run = self._run(GuardedRun)
             run.arms, run.began_with = variants.arms, variants.changed_state(function, args, kwargs)
+            if variants.logs_uses and not self._every_call:
+                run.log_uses()
             return self._trace(run, function, args, kwargs)
         if ACTIVE or self._every_call:
             return self._trace(self._run(ObservedRun), function, args, kwargs)
         why = (
-            f"the inputs were new on more than {MAX_TRACES} calls, so some calls ran natively:"
-            " use every_call=True"
+            f"guards could not vouch for {variants.unsettled} in {MAX_TRACES} traces,"
+            " so some calls ran natively: use every_call=True"
         )
         report = Report(calls=1, fallbacks=[_fallback(function, "ConditionalFallbackError", why)])
         self._add(report)
@@ -132,7 +138,7 @@ class Tracer:
         try:
             report = lesson(*args)
             if self._variants.guards and not self._every_call:
-                self._unexamined[id(self)] = self._variants.unexamined()
+                self._unexamined[id(self)] = self._variants.arms.unexamined()
                 self.collector.unexamined = [a for arms in self._unexamined.values() for a in arms]
         except Exception as fault:
             if is_asynchronous(fault):

@@ -156,10 +156,9 @@ def test_a_training_loop_settles(step, make):
         counts.append(traces(traced))
     report = sot.report(traced)
     assert counts[9] == counts[-1] <= 6 and report.complete
-    assert not any("keeps changing" in arm.why for arm in report.unexamined)
 
 
-def test_gradients_that_come_and_go_at_random_stop_being_traced():
+def test_gradients_that_come_and_go_at_random_are_sampled_and_the_report_says_so():
     parameters, rng = [nn.Parameter(X) for _ in range(16)], random.Random(0)
     traced = sot.trace(lambda: [p.grad is None for p in parameters])
     for _ in range(200):
@@ -167,7 +166,7 @@ def test_gradients_that_come_and_go_at_random_stop_being_traced():
             parameter.grad = rng.choice([None, X])
         traced()
     report = sot.report(traced)
-    assert report.traces <= 26 and report.complete and "keeps changing" in report.unexamined[0].why
+    assert report.traces <= 60 and not report.complete
 
 
 def test_a_guard_calls_no_setter():

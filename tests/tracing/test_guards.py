@@ -211,8 +211,8 @@ def test_an_input_that_always_changes_stops_being_traced(argument):
     for number in range(200):
         traced(X, argument(number))
     report = sot.report(traced)
-    assert report.calls == 200 and report.traces <= 10 and report.complete
-    assert "keeps changing" in report.unexamined[0].why
+    assert report.calls == 200 and report.traces <= 10
+    assert report.complete and not report.unexamined
 
 
 def test_inputs_that_never_settle_are_sampled_and_the_report_says_so():
@@ -291,6 +291,13 @@ def moved(key):
     return ordered
 
 
+def grows(table):
+    table["new"] = 0
+    size = len(table)
+    del table["new"]
+    return breaks_if(size > 1)
+
+
 Mode = enum.Enum("Mode", "FAST SLOW")
 OFF, ON = Settings(), Settings()
 ON.flag = True
@@ -337,6 +344,16 @@ LOOKALIKES = {
     "the same instance": (lambda v: breaks_if(v is not ON), ON, OFF),
     "layout of an array": (lambda a: breaks_if(a.strides[0] > 8), X, np.ones(6)[::2]),
     "attribute of an array": (lambda a: breaks_if(a.tag), tagged(False), tagged(True)),
+    "long text": (lambda v: breaks_if(v[-1] == "b"), "a" * 5000, "a" * 4999 + "b"),
+    "large set": (lambda s: breaks_if(0 in s), set(range(1, 999)), set(range(998))),
+    "late object": (lambda v: breaks_if([*v][-1].flag), [OFF] * 3000, [OFF] * 2999 + [ON]),
+    "many odd keys": (
+        lambda d: breaks_if(d[Mode.FAST]),
+        *({**dict.fromkeys(range(99)), Mode.FAST: v} for v in (0, 1)),
+    ),
+    "tied arrays": (lambda v: breaks_if(v[0] is v[1]), [X, X.copy()], [X, X]),
+    "after a new key": (grows, {}, {"old": 1}),
+    "layout of a view": (lambda a: breaks_if(a.T.strides[0] > 8), np.eye(2), np.eye(2).T),
     "NaN": (lambda v: breaks_if(v == v), float("nan"), 1.0),
 }
 
@@ -390,13 +407,14 @@ def test_a_dynamic_size_is_not_blamed_for_a_branch_on_data():
 
 
 @pytest.mark.parametrize("make", [list, dict.fromkeys])
-def test_a_large_container_is_guarded_by_its_length_and_first_items(make):
+def test_a_large_container_is_guarded_whole(make):
     traced, numbers = sot.trace(lambda items: sum(items)), list(range(50_000))
-    for items in (numbers, [*numbers[:-1], -1]):
+    for items in (numbers, numbers[:]):
         assert traced(make(items)) == sum(items)
     assert traces(traced) == 1
-    traced(make(numbers[:-1])), traced(make([-1, *numbers[1:]]))
-    assert traces(traced) == 3
+    for items in (numbers[:-1], [-1, *numbers[1:]], [-2, *numbers[1:]], [*numbers[:-1], -1]):
+        traced(make(items))
+    assert traces(traced) == 5
 
 
 def test_a_call_method_replaced_in_its_class_is_traced_again():

@@ -7,18 +7,21 @@ expression that finds a value at the next call, what was found this time, and it
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
 from sot.arrays.adapter import Trait, adapters_in_use
+from sot.simulator.kinds import SCALARS
 from sot.targets.recompiling import Cause, Fact, Origin
 from sot.tracing.guards import tree
+from sot.tracing.guards.decisions import Decisions
+from sot.tracing.guards.definitions import are_defined, are_kept
 from sot.tracing.guards.names import Signature
 from sot.tracing.guards.paths import Named, Path, label_of, name_of, one_of
 from sot.tracing.guards.run import GuardedRun
 from sot.tracing.guards.source import Source, loosened
-from sot.tracing.guards.traits import DEFAULTS
+from sot.tracing.guards.traits import COUNT, DEFAULTS
 from sot.tracing.guards.tree import ABSENT_LEAF, Leaf, Node, Presence, Read
 
 Check = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
@@ -30,28 +33,37 @@ _A_ROOT = -1  # in place of a number: it is found by its weak reference
 
 
 class Guard:
-    """`facts` is all that the run depended on. `check` tests those that are not `loose`."""
+    """The facts that a run depended on, and the `check` that a later call has the same.
+
+    The inputs of `decisions` may differ, as long as they decide the same.
+    """
 
     def __init__(
         self,
         run: GuardedRun,
         signature: Signature,
-        loose: Container[Hashable],
         written: set[Hashable],
+        decisions: Decisions | None = None,
     ) -> None:
         """`written` has the libraries' state that such runs change before they read it."""
         assert run.reads is not None
         self.facts: dict[Hashable, Fact] = {}
         self.state: set[Hashable] = set()
         """The keys of the facts that are about a library's state."""
-        self._signature, self._loose, self._written = signature, loose, written
+        self.inputs: dict[Hashable, object] = {}
+        """The numbers, texts, sizes and lengths among them whose uses a run can log."""
+        self._signature, self._written, self._decisions = signature, written, decisions
+        self._awaited = set(decisions.inputs if decisions else ())
+        self._arrays: dict[int, int] = {}
+        """By id, the order in which the arrays were met."""
+        self._array_count = 0
         self._began_with, self._array_nodes = run.began_with, run.reads.array_nodes
         self._entered = run.reads.entered
         self._models = tuple(a.model_type for a in adapters_in_use() if a.model_type)
         self._sees_unused = run.target.recompiling.sees_unused
         self._numbers: dict[Node, int] = {}
         """For each node met so far, its key in the check's `seen`."""
-        self._shared = {*_reached_twice(run), *self._array_nodes.values()}
+        self._shared = _reached_twice(run)
         self._opaque = Counter(id(n.cls()) for n in run.reads.nodes.values() if n.is_opaque)
 
         out = Source("function, args, kwargs")
@@ -62,15 +74,30 @@ class Guard:
         for reference, name, node in list(run.reads.roots.values()):
             if node not in self._numbers and (node.items or node.parts):
                 self._root(out, reference, name, node)
+        self._definitions(out, run)
         self.check: Check = out.build()
 
-    def _fact(self, path: Path, cause: Cause, value: Any, declared: bool = False) -> bool:
-        """Note a fact, and say whether to check it."""
-        key = path.root, path.text
-        self.facts[key] = Fact(
+    def _fact(self, path: Path, cause: Cause, value: Any, declared: bool = False) -> None:
+        self.facts[path.root, path.text] = Fact(
             path.text, cause, value, path.origin, path.site, path.compiled, declared
         )
-        return key not in self._loose
+
+    def _is_free(self, path: Path, value: object) -> bool:
+        """Note an input, and say whether it may have other values. Then `_hand_in` comes next."""
+        key = path.root, path.text
+        if key in self.inputs:  # two values are spelt alike, and so cannot be told apart
+            return False
+        self.inputs[key] = value
+        return key in self._awaited
+
+    def _hand_in(self, out: Source, path: Path, expression: str) -> None:
+        """The decisions are tested as soon as they can be, so that a miss costs little."""
+        assert self._decisions is not None
+        key = path.root, path.text
+        out.assign(f"seen[{out.constant(key)}]", expression)
+        self._awaited.remove(key)
+        if not self._awaited:
+            out.fail_if(f"answer({out.constant(self._decisions.hold)}, seen) is not True")
 
     # Where the walk starts
 
@@ -89,21 +116,13 @@ class Guard:
                 if read is not None and (used or not self._signature.is_direct):
                     path = Path("call", name, "argument", site, used)
                     self._value(out, f"{variable}[{key!r}]", read[0], path)
-        self._aliases(out, run.aliases)
         self._value(out, "function", function, start._replace(root="function", text="self"))
 
-    def _aliases(self, out: Source, aliases: Sequence[list[int | str]]) -> None:
-        """Code asks whether `query is key`, so the same arguments must be one array again."""
-        groups = [
-            [f"{'args' if type(key) is int else 'kwargs'}[{key!r}]" for key in keys]
-            for keys in aliases
-        ]
-        for first, *others in groups:
-            for other in others:
-                out.fail_if(f"{other} is not {first}")
-        if len(groups) > 1:
-            identities = ", ".join(f"id({group[0]})" for group in groups)
-            out.fail_if(f"len({{{identities}}}) != {len(groups)}")
+    def _definitions(self, out: Source, run: GuardedRun) -> None:
+        assert run.reads is not None
+        for test, known in (are_defined, run.reads.methods), (are_kept, run.reads.defaults):
+            if known:
+                out.fail_if(f"not {out.constant(test)}({out.constant(known)})")
 
     def _modes(self, out: Source, run: GuardedRun) -> None:
         for adapter, modes in run.modes:
@@ -153,7 +172,8 @@ class Guard:
             number = self._numbers[found]
             if number != _A_ROOT and (found.items or found.parts or found.is_opaque):
                 out.fail_if(f"{expression} is not seen.get({out.constant(number)})")
-        elif self._fact(path, "object", label_of(found)):
+        else:
+            self._fact(path, "object", label_of(found))
             if issubclass(found.cls() or object, self._models):
                 path = path._replace(origin="model")
             if "__dict__" in found.parts:  # a function of its own, to share with its like
@@ -190,8 +210,8 @@ class Guard:
         for part, read in node.parts.items():
             if read is not None:
                 self._part(out, variable, node, part, read, path)
-        if node.length is not None and not self._length(out, variable, node, path):
-            return
+        if node.length is not None:
+            self._length(out, variable, node, path)
         for key, read in node.items.items():
             if read is not None and key not in (node.spare or ()):
                 item = path.item(node, key, read)
@@ -207,13 +227,15 @@ class Guard:
             is_idle = part in DEFAULTS and id(node.code) not in self._entered
             path = path if part.is_compiled and not is_idle else path.unclaimed()
             of, is_state = out.constant(part.of), type(found) is tuple and found[0] == tree.STATE
-            self._value(
-                out, f"answer({of}, {variable})" if is_state else f"{of}({variable})", found, path
-            )
+            expression = f"answer({of}, {variable})" if is_state else f"{of}({variable})"
+            if type(found) is tuple and found[0] == tree.VALUE and part is not COUNT:
+                self._scalar(out, expression, found[1], path, is_input=False)  # only C code uses it
+            else:
+                self._value(out, expression, found, path)
         elif type(part) is Presence:
             # Under the key that the fact has when it is missing, so that the two are compared.
-            if self._fact(path.item(node, part.key, (ABSENT_LEAF, *read[1:])), "object", _PRESENT):
-                out.fail_if(f"not dict.__contains__({variable}, {out.constant(part.key)})")
+            self._fact(path.item(node, part.key, (ABSENT_LEAF, *read[1:])), "object", _PRESENT)
+            out.fail_if(f"not dict.__contains__({variable}, {out.constant(part.key)})")
         elif type(part) is int:
             self._cell(out, variable, node, part, found, path)
         elif part in ("__dict__", "__globals__") and type(found) is Node:
@@ -248,19 +270,21 @@ class Guard:
 
     # Containers
 
-    def _length(self, out: Source, variable: str, node: Node, path: Path) -> bool:
-        """Check the length and the keys. False if the length is loose, and so the items are."""
+    def _length(self, out: Source, variable: str, node: Node, path: Path) -> None:
         assert node.container is not None
         sized = path.step(f"len({path.text})", node.size_read)
-        if not self._fact(sized, "length", node.length):
-            return False
-        measure = "len" if node.is_exact else f"{node.container.__name__}.__len__"
-        out.fail_if(f"{measure}({variable}) != {node.length}")
+        self._fact(sized, "length", node.length)
+        length = f"{'len' if node.is_exact else f'{node.container.__name__}.__len__'}({variable})"
+        is_only_measured = node.container is list and not (node.is_whole or node.items)
+        if is_only_measured and self._is_free(sized, node.length):
+            out.fail_if(f"bool({length}) is not {bool(node.length)}")
+            self._hand_in(out, sized, length)
+        else:
+            out.fail_if(f"{length} != {node.length}")
         if node.keys:
             keys = Named(", ".join(map(repr, node.keys)))
-            if self._fact(sized.step(f"the keys of {path.text}"), "object", keys):
-                out.fail_if(f"[*dict.keys({variable})] != {out.constant(node.keys)}")
-        return True
+            self._fact(sized.step(f"the keys of {path.text}"), "object", keys)
+            out.fail_if(f"[*dict.keys({variable})] != {out.constant(node.keys)}")
 
     def _item(
         self, out: Source, variable: str, node: Node, key: Any, read: Read, path: Path
@@ -269,8 +293,8 @@ class Guard:
         if node.container is None:
             self._value(out, f"class_attribute({variable}, {literal})", read[0], path)
         elif node.is_exact and read[0] is ABSENT_LEAF:
-            if self._fact(path, "object", _MISSING):
-                out.fail_if(f"{literal} in {variable}")
+            self._fact(path, "object", _MISSING)
+            out.fail_if(f"{literal} in {variable}")
         elif node.is_exact:
             self._value(out, f"{variable}[{literal}]", read[0], path)
         elif node.container is dict:  # past the methods of a subclass
@@ -291,25 +315,28 @@ class Guard:
             self._state(out, expression, payload, path)
         elif tag == tree.EMPTY:
             self._fact(path.step(f"len({path.text})"), "length", 0)
-            if self._fact(path, "object", one_of(OrderedDict)):
-                out.fail_if(f"type(v_ := {expression}) is not OrderedDict or v_")
+            self._fact(path, "object", one_of(OrderedDict))
+            out.fail_if(f"type(v_ := {expression}) is not OrderedDict or v_")
         elif tag == tree.ABSENT:
-            if self._fact(path, "object", _MISSING):
-                out.fail_if(f"{expression} is not NULL")
-        elif tag == tree.SAME:
-            if self._fact(path, "object", name_of(payload())):
-                out.fail_if(f"{expression} is not {out.constant(payload)}()")
-        elif self._fact(path, "object", one_of(payload())):
-            out.fail_if(f"type({expression}) is not {out.constant(payload)}()")
+            self._fact(path, "object", _MISSING)
+            out.fail_if(f"{expression} is not NULL")
+        else:
+            self._fact(path, "object", name_of(payload()))
+            out.fail_if(f"{expression} is not {out.constant(payload)}()")
 
-    def _scalar(self, out: Source, expression: str, value: Any, path: Path) -> None:
-        is_exact = self._fact(path, "value", value)
+    def _scalar(
+        self, out: Source, expression: str, value: Any, path: Path, is_input: bool = True
+    ) -> None:
+        self._fact(path, "value", value)
         if value is None or type(value) is bool:
-            if is_exact:
-                out.fail_if(f"{expression} is not {value}")
+            out.fail_if(f"{expression} is not {value}")
             return
         differs = f"type(v_ := {expression}) is not {out.constant(type(value))}"
-        out.fail_if(f"{differs} or v_ != {out.constant(value)}" if is_exact else differs)
+        if is_input and id(type(value)) in SCALARS and self._is_free(path, value):
+            out.fail_if(differs)
+            self._hand_in(out, path, "v_")
+        else:
+            out.fail_if(f"{differs} or v_ != {out.constant(value)}")
 
     def _state(self, out: Source, expression: str, value: Any, path: Path) -> None:
         key = path.root, path.text
@@ -317,39 +344,41 @@ class Guard:
             self._written.add((key, path.site))
         if (key, path.site) not in self._written:
             self.state.add(key)
-            if self._fact(path, "mode", value):
-                differs = f"(v_ := {expression}) != {out.constant(value)}"
-                out.fail_if(f"{differs} and not is_listed({out.constant(key)}, v_)")
+            self._fact(path, "mode", value)
+            differs = f"(v_ := {expression}) != {out.constant(value)}"
+            out.fail_if(f"{differs} and not is_listed({out.constant(key)}, v_)")
 
     def _array(self, out: Source, expression: str, payload: Any, path: Path) -> None:
         cls, adapter, signature, declared, address = payload
-        if not self._fact(path, "object", one_of(cls())):
-            return
+        self._fact(path, "object", one_of(cls()))
         if issubclass(cls() or object, adapter.parameter_type or ()):
             path = path._replace(origin="weight")
         shape = signature[0] or ()
-        layout = zip(
-            ("ndim", *adapter.signature_names[1:]), (len(shape), *signature[1:]), strict=True
-        )
-        checked = [self._fact(path.step(f"{path.text}.{n}"), "layout", v) for n, v in layout]
-        free = tuple(
-            axis
-            for axis, size in enumerate(shape)
-            if not self._fact(
-                path.step(f"{path.text}.shape[{axis}]"), "size", size, axis in declared
-            )
-        )
-        differs = f"type(v_ := {expression}) is not {out.constant(cls)}()"
+        names = ("ndim", *adapter.signature_names[1:])
+        for name, value in zip(names, (len(shape), *signature[1:]), strict=True):
+            self._fact(path.step(f"{path.text}.{name}"), "layout", value)
+        free: dict[int, Path] = {}
+        for axis, size in enumerate(shape):
+            sized = path.step(f"{path.text}.shape[{axis}]")
+            self._fact(sized, "size", size, axis in declared)
+            if self._is_free(sized, size):
+                free[axis] = sized
         found = f"{out.constant(adapter.signature)}(v_)"
         if free:
-            found, signature = f"loosened({found}, {free})", loosened(signature, free)
+            found, signature = f"loosened(s_ := {found}, {(*free,)})", loosened(signature, (*free,))
+        # Code asks whether `query is key`, so the same arrays must be one again, and no others.
+        self._array_count += 1
+        number = out.constant(self._array_count)
+        first = out.constant(self._arrays.setdefault(address, self._array_count))
         out.fail_if(
-            f"{differs} or {found} != {out.constant(signature)}" if all(checked) else differs
+            f"type(v_ := {expression}) is not {out.constant(cls)}()"
+            f" or {found} != {out.constant(signature)}"
+            f" or seen.setdefault(id(v_), {number}) != {first}"
         )
+        for axis, sized in free.items():
+            self._hand_in(out, sized, f"s_[0][{axis}]")
         node = self._array_nodes.get(address)
-        if node in self._numbers:
-            out.fail_if(f"v_ is not seen.get({out.constant(self._numbers[node])})")
-        elif node is not None and node.cls() is cls():
+        if node is not None and node not in self._numbers and node.cls() is cls():
             variable = out.variable(expression)
             self._number(out, variable, node)
             self._contents(out, variable, node, path)

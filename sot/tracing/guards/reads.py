@@ -32,9 +32,21 @@ from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, Kind
 from sot.simulator.world import WHOLE
 from sot.targets.recompiling import Recompiling
+from sot.tracing.guards.definitions import Defaults, Methods, defaults_of
 from sot.tracing.guards.names import unpacked_in_vain
+from sot.tracing.guards.paths import one_of
 from sot.tracing.guards.state import answer
-from sot.tracing.guards.traits import DEFAULTS, KEYS, MAPPING, OBJECTS, ORDER, VALUES, traits_of
+from sot.tracing.guards.traits import (
+    DEFAULTS,
+    DIGEST,
+    KEYS,
+    MAPPING,
+    OBJECTS,
+    ORDER,
+    VALUES,
+    has_hidden_state,
+    traits_of,
+)
 from sot.tracing.guards.tree import (
     ABSENT_LEAF,
     ARRAY,
@@ -43,7 +55,6 @@ from sot.tracing.guards.tree import (
     PER_THREAD,
     SAME,
     STATE,
-    TYPE,
     VALUE,
     Leaf,
     Node,
@@ -56,12 +67,12 @@ from sot.tracing.sites import user_frame
 
 MAX_DEPTH = 64
 """How many steps from the call's arguments a value may be and still be guarded."""
-MAX_ITEMS = 2048
+MAX_ITEMS = 16_384
 """How many items of one container are guarded. Each costs a line of generated code."""
 _EAGER_ITEMS = 256
-_MAX_UNNAMED_ITEMS = 64
 _ARGUMENT_DEPTH = 3  # an item of an argument
 
+_TOO_MANY = f"a container of over {MAX_ITEMS:,} objects"
 _EMPTY: Leaf = (EMPTY, None)
 _ROOTS, _CONTAINERS = (type, ModuleType), (dict, list, tuple, deque)
 _MUTABLE = frozenset(map(id, (dict, list, set)))
@@ -92,6 +103,10 @@ class Reads:
         """Modules, classes and functions, which are found again by identity."""
         self.entered: set[int] = set()
         """The ids of the code of the functions that were called."""
+        self.defaults: list[Defaults] = []
+        self.methods: list[Methods] = []
+        self.unguarded = ""
+        """Something that the run read and no guard can check, in words."""
 
     def read(self, frame: Frame | None, value: Any, depth: int) -> Read:
         if value is NULL:
@@ -117,15 +132,22 @@ class Reads:
             return self._plain(value, depth)
         if adapter := self._arrays.adapters.get(id(cls)):
             self._tracked[address] = adapter.settled_names
-            declared = self._declared_axes(value) if depth <= _ARGUMENT_DEPTH else ()
-            return ARRAY, (weakref.ref(cls), adapter, adapter.signature(value), declared, address)
+            signature, is_argument = adapter.signature(value), depth <= _ARGUMENT_DEPTH
+            if is_argument and (order := adapter.axis_order(signature)):
+                node = self.array_nodes.setdefault(address, Node(value, _ARGUMENT_DEPTH))
+                node.parts[order] = (STATE, answer(order.of, value)), None, 0, True
+            declared = self._declared_axes(value) if is_argument else ()
+            return ARRAY, (weakref.ref(cls), adapter, signature, declared, address)
         if id(cls) in SCALARS:
             if cls is float and value != value:
                 node = Node(value, depth)
                 node.test = math.isnan
                 return node
-            too_long = (cls is str or cls is bytes) and len(value) > MAX_TEXT
-            return (TYPE, weakref.ref(cls)) if too_long or value != value else (VALUE, value)
+            if (cls is str or cls is bytes) and len(value) > MAX_TEXT:
+                node = Node(value, depth)
+                node.parts[DIGEST] = self.read(None, DIGEST.of(value), depth)
+                return node
+            return VALUE, value
         if cls is OrderedDict and not value:  # each module has a handful, for its hooks
             return _EMPTY
         if issubclass(cls, _ROOTS):
@@ -143,7 +165,10 @@ class Reads:
                 return SAME, partial(_member, weakref.ref(cls), value._name_)
             if cls is BuiltinFunctionType and _is_unbound(value):
                 return SAME, weakref.ref(value)
-        return (TYPE, weakref.ref(cls)) if depth > MAX_DEPTH else self._node(value, depth)
+        if depth > MAX_DEPTH:
+            self.unguarded = f"objects that are over {MAX_DEPTH} steps from the call"
+            return Node(value, depth)
+        return self._node(value, depth)
 
     def _plain(self, value: Any, depth: int) -> Node:
         """For a plain dict or list, whose items the simulator reads by itself once known."""
@@ -190,6 +215,8 @@ class Reads:
                 traits = self._traits[id(cls)] = traits_of(value)
             if traits:
                 self._note_traits(value, node, traits)
+            elif has_hidden_state(cls):
+                self.unguarded = f"the state of {one_of(cls)}"
         return node
 
     def _note_traits(self, value: Any, node: Node, traits: tuple[Trait, ...]) -> None:
@@ -197,6 +224,8 @@ class Reads:
             found = trait.of(value)
             if trait is not OBJECTS:
                 node.parts[trait] = self.read(None, found, node.depth)
+            elif len(found) > MAX_ITEMS:
+                self.unguarded = _TOO_MANY
             elif found:
                 node.parts[trait] = self._by_position(None, found, node.depth)
             if trait is MAPPING:
@@ -211,6 +240,9 @@ class Reads:
     def function(self, function: FunctionType) -> None:
         """The run enters `function`, and may read its globals."""
         self.entered.add(id(function.__code__))
+        has_defaults = function.__defaults__ or function.__kwdefaults__
+        if has_defaults and "<" not in function.__code__.co_qualname:  # the others are nodes
+            self.defaults.append(defaults_of(function))
         namespace = function.__globals__
         if id(namespace) not in self.nodes:
             name = dict.get(namespace, "__name__")
@@ -344,6 +376,7 @@ class Reads:
 
     def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
         if len(node.items) >= MAX_ITEMS:
+            self.unguarded = _TOO_MANY
             return
         if node.container is dict:
             if key not in node.items:
@@ -351,21 +384,22 @@ class Reads:
             return
         self.size(frame, container, node)
         base: Any = node.container
-        if node.length is not None and -node.length <= key < node.length:
-            key %= node.length
-            if key not in node.items:
+        length = base.__len__(container)  # with what the run has appended
+        if node.length is not None and -length <= key < length:
+            key %= length
+            if key < node.length and key not in node.items:
                 node.items[key] = self.read(frame, base.__getitem__(container, key), node.depth)
 
     def seek(self, frame: Frame, mapping: Any, node: Node, key: Any) -> None:
         """The code asks whether a dict has `key`, and does not get its value."""
-        if self._sees_unused or not dict.__contains__(mapping, key):
+        if self._sees_unused or len(node.parts) >= MAX_ITEMS or not dict.__contains__(mapping, key):
             self.item(frame, mapping, node, key)
-        elif key not in node.items and len(node.parts) < MAX_ITEMS:
+        elif key not in node.items:
             node.parts.setdefault(Presence(key), self.read(frame, None, 0))
 
     def use(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
         """A batch often has names or ids beside its arrays, which compilers do not look at."""
-        if node.depth > _ARGUMENT_DEPTH or node.container is dict or node.changed:
+        if node.depth > _ARGUMENT_DEPTH or node.container is dict:
             return
         length = node.container.__len__(container)  # type: ignore[union-attr]
         if type(key) is int and length:
@@ -385,12 +419,15 @@ class Reads:
     def write_item(self, container: Any, node: Node, key: Any) -> None:
         node.items.setdefault(key, None)
         if node.container is dict:
-            old = dict.get(container, key, NULL)
-            node.changed |= old is NULL
-            # Its container, this function and the call hold it: it is about to die.
-            if id(old) in self._tracked and sys.getrefcount(old) <= 3:
-                known = self.nodes.get(id(old)) or self.array_nodes.get(id(old))
-                self._forget(known or Node(old, 0))
+            old = [dict.get(container, key, NULL)]
+            address = id(old[0])
+            if old[0] is NULL:
+                node.added |= {key}
+            # No variable holds it, since Python versions differ in whether those count.
+            elif address in self._tracked and sys.getrefcount(old.pop()) <= 2:
+                self._tracked.pop(address)
+                if known := self.nodes.get(address) or self.array_nodes.get(address):
+                    self._forget(known)
 
     def _forget(self, dying: Node) -> None:
         """Stop tracking what may die, since a new object can then take its id."""
@@ -406,29 +443,33 @@ class Reads:
             self.containers.discard(node.address)
 
     def size(self, frame: Frame | None, container: Any, node: Node) -> None:
-        if node.length is None and not node.changed:
+        if node.length is None:
             base: Any = node.container
-            node.length = base.__len__(container)
+            node.length = base.__len__(container) - len(node.added)
             node.size_read = self.read(frame, None, 0)
 
     def whole(self, frame: Frame | None, container: Any, node: Node) -> None:
         """Every item may be read, or changed. Nothing more is to be learnt of the container."""
         self.size(frame, container, node)
-        pairs: Any = dict.items(container) if node.container is dict else None
+        node.is_whole = True
+        base: Any = node.container
+        is_untouched = node.length == base.__len__(container)
+        pairs: Any = dict.items(container) if base is dict else enumerate(base.__iter__(container))
         if node.spare is not None:
             node.spare, pairs = set(), ()
-        elif pairs is None:
-            pairs = enumerate(node.container.__iter__(container))  # type: ignore[union-attr]
-        elif node.changed or dict.__len__(container) > MAX_ITEMS:
-            pass
-        elif all(map(is_key, dict.keys(container))):
-            node.keys = list(dict.keys(container))
-            if len(node.keys) > 1 and issubclass(type(container), OrderedDict):
+        elif is_untouched and (node.length or 0) > _EAGER_ITEMS and DIGEST.of(container):
+            self._note_traits(container, node, (DIGEST,))
+            pairs = ()
+        elif (node.length or 0) > MAX_ITEMS:
+            self.unguarded, pairs = _TOO_MANY, ()
+        elif base is dict and all(map(is_key, dict.keys(container))):
+            node.keys = [key for key in dict.keys(container) if key not in node.added]
+            if is_untouched and len(node.keys) > 1 and issubclass(type(container), OrderedDict):
                 self._note_traits(container, node, (ORDER,))
-        elif dict.__len__(container) <= _MAX_UNNAMED_ITEMS:
+        elif base is dict:
             self._note_traits(container, node, (KEYS, OBJECTS))
             node.parts[VALUES] = self._by_position(frame, VALUES.of(container), node.depth)
-        for key, value in list(islice(pairs, MAX_ITEMS)):
+        for key, value in list(islice(pairs, node.length)):
             if is_key(key) and key not in node.items:
                 node.items[key] = self.read(frame, value, node.depth)
         self.containers.discard(id(container))
@@ -449,7 +490,7 @@ class Reads:
             node.is_read_deeply = True
             base: Any = node.container
             items = dict.values(value) if base is dict else base.__iter__(value)
-            for item in list(islice(items, MAX_ITEMS)):
+            for item in list(items) if DIGEST not in node.parts else ():
                 self.deep(frame, item, levels - 1)
 
     def _by_position(self, frame: Frame | None, values: tuple[Any, ...], depth: int) -> Read:

@@ -6,21 +6,26 @@ import copy
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from itertools import chain
-from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
 
 from sot.arrays.adapter import adapters_in_use
 from sot.arrays.callees import Callee
 from sot.decode import NULL
 from sot.errors.reasons import DataDependencyBreak
-from sot.simulator import Frame, Keywords, Route
+from sot.simulator import Frame, Keywords, Route, this_thread
+from sot.simulator.program import Program
 from sot.targets.events import Call
+from sot.targets.flow import is_discarded
 from sot.targets.rules import Rule
 from sot.tracing.guards.arms import Arms
+from sot.tracing.guards.definitions import methods_of
 from sot.tracing.guards.reads import Reads
 from sot.tracing.guards.tree import Read, is_key
 from sot.tracing.observed import ObservedRun
+
+if TYPE_CHECKING:
+    from sot.tracing.guards.uses import Uses
 
 
 def _methods(*names: str) -> list[Any]:
@@ -30,7 +35,7 @@ def _methods(*names: str) -> list[Any]:
 
 # What a builtin does with a container that is its first argument. Any other may read it all.
 _IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE = range(6)
-_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL, _PUSHES = range(6, 10)
+_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL, _PUSHES, _APPENDS = range(6, 11)
 _USES = {
     id(function): use
     for use, functions in {
@@ -45,6 +50,7 @@ _USES = {
             *_methods("index", "count"),
         ],
         _PUSHES: [deque.append, deque.appendleft],
+        _APPENDS: [list.append],
         _READS_NAMESPACE: [vars],
         _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
     }.items()
@@ -63,8 +69,7 @@ class GuardedRun(ObservedRun):
     """The function, its arguments and its keywords."""
     modes: Sequence[tuple[Any, tuple[Any, ...]]] = ()
     settings: Any = None
-    aliases: Sequence[list[int | str]] = ()
-    """For each array among the arguments, the positions and keywords that it was passed as."""
+    uses: Uses | None = None
     answers: dict[tuple[str, Any, tuple[Any, ...]], Read]
     """By a name, a function and its arguments, what the libraries said of their settings."""
     began_with: Mapping[Hashable, Any] = {}
@@ -83,11 +88,23 @@ class GuardedRun(ObservedRun):
             reads.whole(None, container, reads.nodes[id(container)])
         self.modes = [(adapter, adapter.modes()) for adapter in adapters_in_use()]
         self.settings = self.target.compilation.settings()
-        aliases = defaultdict(list)
-        for key, value in chain(enumerate(args), kwargs.items()):
-            if self.arrays.adapter_of(value):
-                aliases[id(value)].append(key)
-        self.aliases, self.roots = list(aliases.values()), roots
+        self.roots = roots
+
+    def log_uses(self) -> None:
+        from sot.tracing.guards.uses import Uses  # few programs need it
+
+        self.uses = Uses(self.graph)
+        self.instruments = {Uses: self.uses}
+
+    def program_for(self, code: CodeType) -> Program:
+        program = super().program_for(code)
+        return self.uses.applied_to(program) if self.uses else program
+
+    def returned(self, result: Any) -> None:
+        super().returned(result)
+        if self.reads is not None and this_thread.machine is not None:
+            kinds = list(this_thread.machine.kinds.values())
+            self.reads.methods += methods_of(kinds, self.reads.entered)
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         if self.reads is not None:
@@ -191,7 +208,7 @@ class GuardedRun(ObservedRun):
         reads = self.reads
         assert reads is not None
         if value is not args[0] and use != _READS_DEEPLY:
-            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES):
+            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES, _APPENDS):
                 return  # it is only stored
             use = _READS_ALL
         key = args[1] if len(args) > 1 else NULL
@@ -206,13 +223,13 @@ class GuardedRun(ObservedRun):
         if node is None or node.container is None or node.cls() is not type(value):
             return
         is_open = id(value) in reads.containers
-        if is_open and use not in (_MEASURES, _PUSHES):
+        if is_open and use not in (_MEASURES, _PUSHES, _APPENDS):
             reads.use(frame, value, node, key if use == _READS_ITEM else NULL)
         if use == _READS_DEEPLY or (use == _SEEKS and node.container is not dict):
             reads.deep(frame, value)
         elif not is_open:
             return
-        elif use == _MEASURES:
+        elif use in (_MEASURES, _APPENDS):
             reads.size(frame, value, node)
         elif use == _PUSHES:
             reads.push(frame, value, node)
@@ -229,5 +246,7 @@ class GuardedRun(ObservedRun):
 
     def broke(self, rule: Rule, call: Call) -> None:
         super().broke(rule, call)
-        if self.arms is not None and issubclass(rule.reason, DataDependencyBreak):
+        # The result of a clock, a file or a draw is as unknown to guards as an array's data.
+        is_unknown = issubclass(rule.reason, DataDependencyBreak) or not is_discarded(call.frame)
+        if self.arms is not None and is_unknown:
             self.arms.depends_on_data(call.frame)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import gc
 import re
 import weakref
+from _io import _IOBase
 from collections import OrderedDict, deque
 from contextvars import ContextVar
 from enum import Enum
 from functools import partial
-from itertools import repeat
+from itertools import count, repeat
 from operator import attrgetter, itemgetter, methodcaller
 from types import BuiltinFunctionType, MappingProxyType, WrapperDescriptorType
 from typing import Any
@@ -18,9 +19,8 @@ from sot.arrays.adapter import Trait, adapter_for, module_of
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.simulator.thrown import own
-from sot.tracing.guards.tree import MAX_TEXT, class_attribute, is_key
+from sot.tracing.guards.tree import class_attribute, is_key
 
-_MAX_MEMBERS = 256
 _TEXT = {id(str)}
 # Told by their text. By name, since `sot` does not import them.
 _VALUE_MODULES = ("datetime", "decimal", "torch")
@@ -48,9 +48,7 @@ def _are_classes(members: list[Any]) -> bool:
     return all(map(type.__subclasscheck__, repeat(type), map(type, members)))
 
 
-def _members(base: Any, members: Any) -> int | None:
-    if base.__len__(members) > _MAX_MEMBERS:
-        return None
+def _members(base: Any, members: Any) -> int:
     snapshot = list(base.__iter__(members))  # in one step, since another thread may add to it
     if _TEXT.issuperset(map(id, map(type, snapshot))):
         return hash(frozenset(snapshot))
@@ -58,9 +56,9 @@ def _members(base: Any, members: Any) -> int | None:
 
 
 def _objects(container: Any) -> tuple[Any, ...]:
-    """The members of a small set, or the keys of a dict, that may have state of their own."""
+    """The members of a set, or the keys of a dict, that may have state of their own."""
     base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
-    members = list(base.__iter__(container)) if base.__len__(container) <= _MAX_MEMBERS else []
+    members = list(base.__iter__(container))
     if SCALARS.issuperset(map(id, map(type, members))) or _are_classes(members):
         return ()
     return tuple(member for member in members if not is_key(member))
@@ -70,6 +68,25 @@ def _order(ordered: Any) -> int | None:
     """`move_to_end` leaves the dict underneath as it is, and that is all that Dynamo checks."""
     is_safe = all(map(is_key, dict.keys(ordered)))  # going through them hashes each
     return hash(_token(tuple(OrderedDict.keys(ordered)))) if is_safe else None
+
+
+def _digest(value: Any) -> int | None:
+    """Stands for a long text, or a large container of scalars; None for one of other things."""
+    base: Any = next(
+        (base for base in (*_CONTAINERS, tuple) if issubclass(type(value), base)), None
+    )
+    if base is None:
+        return hash(value)
+    items = (*base.__iter__(value), *(dict.values(value) if base is dict else ()))
+    classes = tuple(map(id, map(type, items)))
+    is_plain = SCALARS.issuperset(classes) and type(value) is not OrderedDict
+    return hash((items, classes, *map((-1).__eq__, items))) if is_plain else None
+
+
+def _count(counter: Any) -> Any:
+    """Only its text shows its state in every version."""
+    text = count.__repr__(counter).partition("(")[2][:-1]
+    return int(text) if text.lstrip("-").isdigit() else text
 
 
 def _value(variable: ContextVar[Any]) -> Any:
@@ -102,6 +119,8 @@ def _length(base: Any) -> Trait:
 _NAME = Trait("{}.__name__", _name)
 MAPPING = Trait("{}.mapping", _mapping, False)
 _ARGUMENTS = Trait("the arguments of {}", lambda f: hash(_token(f.__reduce__()[1])), False)
+COUNT = Trait("next({})", _count, False)
+DIGEST = Trait("the contents of {}", _digest, False)
 OBJECTS = Trait("the objects in {}", _objects, False)
 _DICTS: tuple[dict[int, int], ...] = ({}, OrderedDict())
 _VIEWS = [type(view) for d in _DICTS for view in (d.keys(), d.values(), d.items())]
@@ -119,7 +138,8 @@ _BY_BASE: dict[int, tuple[Trait, ...]] = {
     id(str): (Trait("str({})", str.__str__),),
     id(int): (Trait("int({})", int.__int__),),
     id(float): (Trait("float({})", float.__float__),),
-    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)[:MAX_TEXT]), False),),
+    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)), False),),
+    id(count): (COUNT,),
     id(MappingProxyType): (MAPPING,),
     id(BuiltinFunctionType): (_NAME, Trait("{}.__self__", _bound_container, False)),
     id(ContextVar): (Trait("{}.get()", _value, False),),
@@ -134,6 +154,12 @@ DEFAULTS = (
 KEYS = Trait("the keys of {}", lambda mapping: hash(_token(tuple(dict.keys(mapping)))), False)
 ORDER = Trait("the order of {}", _order, False)
 VALUES = Trait("the values of {}", lambda mapping: tuple(dict.values(mapping)), False)
+
+
+def has_hidden_state(cls: type) -> bool:
+    """Whether it is an iterator written in C, or a proxy. Reading a file is a break of its own."""
+    in_c = type(class_attribute(cls, "__next__")) is WrapperDescriptorType
+    return in_c and _IOBase not in mro_of(cls)
 
 
 def traits_of(value: Any) -> tuple[Trait, ...]:

@@ -15,7 +15,7 @@ from sot.simulator.thrown import own
 MAX_TEXT = 4096
 
 # A leaf is (one of these, its payload).
-ABSENT, VALUE, SAME, TYPE, ARRAY, EMPTY, STATE = range(7)
+ABSENT, VALUE, SAME, ARRAY, EMPTY, STATE = range(6)
 Leaf = tuple[int, Any]
 Read = tuple["Node | Leaf", CodeType | None, int, bool]
 """What was found; the code and offset that read it; and whether the compiler would."""
@@ -39,8 +39,10 @@ class Node:
     code: CodeType | None = None
     container: type | None = None
     """dict, list, tuple or deque, if the object is one."""
-    changed = False
-    """Whether the run has added or removed items, so that the length is no longer the caller's."""
+    added: frozenset[object] = frozenset()
+    """The keys that the run has added to a dict."""
+    is_whole = False
+    """Whether all of its items may have been read."""
     is_read_deeply = False
     size_read: Read | None = None
     used: set[int] | None = None

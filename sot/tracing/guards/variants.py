@@ -9,22 +9,21 @@ from typing import Any
 
 from sot.errors.exceptions import SotErrorBase
 from sot.errors.texts import TracedSource
-from sot.records.coverage import UnexaminedArm
-from sot.records.places import at
 from sot.reporting.report import Report
 from sot.simulator.thrown import ignoring
-from sot.targets.recompiling import Fact, Forecast
+from sot.targets.recompiling import Forecast
 from sot.tracing.guards.arms import Arms
 from sot.tracing.guards.check import GONE, Check, Guard
+from sot.tracing.guards.decisions import Decisions, Sample, infer
 from sot.tracing.guards.names import Signature
-from sot.tracing.guards.recompiles import explain_changes, place_of
+from sot.tracing.guards.recompiles import explain_changes
 from sot.tracing.guards.run import GuardedRun
 from sot.tracing.guards.state import differences
 
 MAX_VALUES = 8
-"""Past this many different values, or the compiler's limit, one input no longer causes a trace."""
+"""Past this many values of one input, or the compiler's limit, only what it decides is guarded."""
 MAX_VARIANTS = 24
-"""Past this many traces, no input that has had three values does, nor state that has had two."""
+"""Past this many traces, the same holds for any input that has had three values."""
 MAX_TRACES = 48
 """Past this many, only every second, fourth, eighth... call that misses the guards is traced."""
 
@@ -45,7 +44,12 @@ class Variants:
         self.waiting: tuple[GuardedRun, SotErrorBase | None] | None = None
         self._forecast: Forecast | None = None
         self._values: dict[Hashable, list[Any]] = defaultdict(list)
-        self._loose: dict[Hashable, Fact] = {}
+        self._samples: dict[Hashable, list[Sample]] = defaultdict(list)
+        """By the path that they took, the runs that logged their uses."""
+        self.logs_uses = False
+        """Whether an input has changed so often that runs should log what it decides."""
+        self.unsettled = "the inputs"
+        """What most keeps calls from passing the guards, in words."""
         self._written: dict[Hashable, set[Hashable]] = defaultdict(set)
         """By a run's number of ops, the libraries' state that it changes and then reads."""
         self._guards_state = False
@@ -89,12 +93,16 @@ class Variants:
     def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
         signature, written = Signature(function), self._written[run.report.ops]
         self._source.codes |= run.source.codes
-        guard = Guard(run, signature, self._loose, written)
+        guard = Guard(run, signature, written)
         self._guards_state |= bool(guard.state)
         self._forecast = forecast = self._forecast or Forecast(run.compilation.recompiling())
-        if self._loosen(guard, max(MAX_VALUES, forecast.policy.limit or 0)):
-            guard = Guard(run, signature, self._loose, written)
-        self.guards = [(guard.check, refusal), *self.guards[:MAX_TRACES]]
+        loose = self._count_values(guard, max(MAX_VALUES, forecast.policy.limit or 0))
+        if run.reads is not None and run.reads.unguarded:
+            self.unsettled = run.reads.unguarded
+        else:
+            decisions = self._decisions(run, guard, loose)
+            check = (Guard(run, signature, written, decisions) if decisions else guard).check
+            self.guards = [(check, refusal), *self.guards[:MAX_TRACES]]
         changes = forecast.call(guard.facts, _outline(run))
         if changes is None:
             return Report()
@@ -102,25 +110,34 @@ class Variants:
         recompiles = explain_changes(changes, self._values, forecast, compiler, self._source)
         return Report(compiles=int(not forecast.gave_up), recompiles=recompiles)
 
-    def _loosen(self, guard: Guard, kept: int) -> bool:
-        before = len(self._loose)
+    def _count_values(self, guard: Guard, kept: int) -> set[Hashable]:
+        """Returns the keys of the inputs that have had too many values."""
+        most, loose = kept if self.traces <= MAX_VARIANTS else 2, set()
         for key, fact in guard.facts.items():
-            # Which experts of a mixture have a gradient has two values each, and never repeats.
-            most = kept if self.traces <= MAX_VARIANTS else 1 if key in guard.state else 2
             values = self._values[key]
-            if len(values) <= kept and fact.value not in values:
+            is_new = fact.value not in values
+            if is_new and len(values) <= kept:
                 values.append(fact.value)
-            if len(values) > most:
-                self._loose.setdefault(key, fact)
-        return len(self._loose) > before
+            if len(values) > most and key in guard.inputs:
+                loose.add(key)
+            if len(values) >= max(most - 1, 3) and is_new:
+                self.logs_uses |= key in guard.inputs
+                self.unsettled = f"`{self._source.expression(fact.source)}`"
+        self.logs_uses |= self.traces == MAX_VARIANTS - 1
+        return loose
 
-    def unexamined(self) -> list[UnexaminedArm]:
-        """What native calls may have done that no trace saw."""
-        by_site = {fact.site and id(fact.site[0]): fact for fact in reversed(self._loose.values())}
-        advice = "keeps changing, so calls with new values ran natively: use every_call=True"
-        return self.arms.unexamined() + [
-            UnexaminedArm(
-                **at(place_of(fact)), why=f"`{self._source.expression(fact.source)}` {advice}"
-            )
-            for fact in by_site.values()
-        ]
+    def _decisions(self, run: GuardedRun, guard: Guard, loose: set[Hashable]) -> Decisions | None:
+        if run.uses is None:
+            return None
+        run.uses.close()
+        if not run.uses.is_whole:
+            return None
+        samples = self._samples[tuple(run.uses.path)]
+        samples.append(Sample(guard.inputs, run.uses.log))
+        del samples[1:-MAX_VALUES]
+        return infer(samples, loose, {key for key in loose if guard.facts[key].cause == "length"})
+
+    def promote(self, guard: tuple[Check, SotErrorBase | None]) -> None:
+        """Put the guard that a call has passed first: the next call is most likely like it."""
+        with self._lock:
+            self.guards = [guard, *(other for other in self.guards if other is not guard)]
