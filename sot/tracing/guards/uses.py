@@ -38,7 +38,7 @@ def _names(text: str) -> frozenset[str]:
 # What a builtin does with its arguments, by the last part of its name, if it does not look at all.
 _HOLDS = _names("""
     isinstance type id callable next super partial slice vars append appendleft popleft clear copy
-    keys values items object SimpleNamespace __init__ ContextVar.set ContextVar.reset
+    keys values items object SimpleNamespace __init__ _contextvars.ContextVar.set
 """)
 _MOVES_ITEMS = _names("list tuple iter zip enumerate reversed extend chain add iadd mul __new__")
 _TAKES_A_KEY = _names("""
@@ -93,12 +93,14 @@ class _Operands:
         else:
             self.is_plain = False
             if describe := graph.arrays.describer(cls):
-                self.shapes.append(tuple(describe(value)[0] or ()))
-                return len(self.shapes[-1])
+                shape = tuple(describe(value)[0] or ())
+                if nesting >= _MAX_NESTING - 2:  # deeper ones are only held
+                    self.shapes.append(shape)
+                return len(shape)
             iterates = kind.is_builtin and hasattr(cls, "__next__") and cls is not GeneratorType
             if not (iterates or issubclass(cls, _HOLDERS + _VIEWS)):
                 return object
-            parts, cls = gc.get_referents(value), object
+            parts, cls, nesting = gc.get_referents(value), object, min(nesting, _MAX_NESTING - 3)
         if not nesting or len(self.scalars) + len(parts) > _MAX_VALUES:
             self.is_plain = self.is_whole = False
             return object
@@ -147,6 +149,8 @@ class Uses(Instrument):
         """The blocks that ran, the forms of all uses, and the values that were used as they are."""
         self.is_whole = True
         self._graph, self._blocks = graph, 0
+        self._addresses: set[object] = set()
+        """What `id` gave. As keys, in a copy's memo for one, they stand for their objects."""
         self._pending: dict[int, _Pending] = {}
 
     @classmethod
@@ -174,7 +178,8 @@ class Uses(Instrument):
         """They were used in a way that cannot be replayed, so other values make another path."""
         self.is_whole &= operands.is_whole
         if self.is_whole:
-            self.path.append((operands.form, *operands.scalars, *operands.shapes * with_sizes))
+            scalars = (value for value in operands.scalars if value not in self._addresses)
+            self.path.append((operands.form, *scalars, *operands.shapes * with_sizes))
 
     def fix(self, frame: Frame, *values: object) -> None:
         self._fix(_Operands(frame, self._graph, values))
@@ -239,12 +244,16 @@ class Uses(Instrument):
             return
         callee, first = identify(function), args[0] if args else None
         is_builtin = not callee.is_python and callee.adapter is None
+        if function is id:
+            self._addresses.add(id(first))
+        if is_builtin and _HOLDS & {callee.name, callee.name.rpartition(".")[2]}:
+            return
         if self._graph.is_array(first):
-            if function is operator.getitem:
+            if function is operator.getitem and len(args) == 2:
                 self._slice(frame, first, args[1])
         elif is_builtin and self._only_moves(frame, callee, args):
             return
-        elif function is operator.contains and type(first) in _HASHED:
+        elif function is operator.contains and type(first) in _HASHED and len(args) == 2:
             args = [tuple(first), args[1]]
         owner = callee.name.partition(".")[0]
         is_pure = callee.name in _PURE or owner in ("operator", "math", "str", "int", "float")
@@ -260,8 +269,6 @@ class Uses(Instrument):
     def _only_moves(self, frame: Frame, callee: Callee, args: list[Any]) -> bool:
         """Whether the builtin moves values without looking at them. Notes those that it uses."""
         name, first = callee.name.rpartition(".")[2], args[0] if args else None
-        if name in _HOLDS or callee.name.removeprefix("_contextvars.") in _HOLDS:
-            return True
         if first is not None and id(type(first)) in SCALARS:
             return False
         if name == "len":
@@ -270,7 +277,7 @@ class Uses(Instrument):
             return True
         if name in ("contains", "__contains__") and issubclass(type(first), _HASHED):
             is_small = type(first) in _HASHED and len(first) <= _MAX_MEMBERS
-            if is_small and name == "contains" and type(args[1]) is int:
+            if is_small and name == "contains" and type(args[-1]) is int:
                 return False
         elif name not in _TAKES_A_KEY:
             merges = name in ("dict", "update") and all(issubclass(type(a), dict) for a in args)
