@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import hf_models
 import pytest
 import torch
 from torch import nn
@@ -177,3 +178,32 @@ def test_a_guard_calls_no_setter():
             assert traced() is None
     finally:
         torch.set_anomaly_enabled(False)
+
+
+def test_the_default_device_and_a_sparse_gradient_are_guarded():
+    weight = nn.Parameter(X)
+    traced = sot.trace(lambda: (torch.ones(1).is_meta, weight.grad.is_sparse))
+    weight.grad = X.clone()
+    traced(), traced()
+    with torch.device("meta"):
+        traced(), traced()
+    weight.grad = X.to_sparse()
+    traced(), traced()
+    assert traces(traced) == 3
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_a_model_settles_with_a_counter_and_lengths_that_change(name):
+    model, inputs = hf_models.build(name, 1)
+
+    @sot.trace
+    def step(batch, number):
+        output = model(**batch)[0]
+        return output.tolist() if number % 50 == 49 and output.shape[1] > 2 else output
+
+    for number in range(49):
+        length = 2 + number * 7 % 31
+        step({key: ids.new_ones(2, length) for key, ids in inputs.items()}, number)
+    assert traces(step) <= 12 and sot.report(step).clean
+    step(inputs, 49)
+    assert sot.report(step).breaks and sot.report(step).complete

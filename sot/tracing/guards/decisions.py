@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sot.tracing.guards.source import Source
-from sot.tracing.guards.uses import Form, Use
+from sot.tracing.guards.uses import Form, Use, sliced
 
 History = tuple[object, ...]
 
@@ -93,6 +93,8 @@ class _Replay:
         unnamed = [key for key in changing if key not in self._names]
         if unnamed and self._data.issuperset(unnamed):
             self._data.update((type(history[0]), history) for history in made)
+        elif unnamed and use.function is sliced:
+            self._are_sizes_in_doubt = True
         elif unnamed:
             raise _Unknowable
         elif changing and (step := (use.function, use.form, *given)) not in self._written:

@@ -7,6 +7,7 @@ find what that input decides. The log holds no object of the user's but those pl
 from __future__ import annotations
 
 import gc
+import math
 import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -79,7 +80,7 @@ class _Operands:
         self.form = self._walk(frame, graph, values, _MAX_NESTING)
 
     def _walk(self, frame: Frame, graph: Recorder, value: Any, nesting: int) -> Form:
-        cls = type(value)
+        cls: Any = type(value)
         if cls is bool or value is None:
             return value
         if id(cls) in SCALARS:
@@ -199,13 +200,17 @@ class Uses(Instrument):
             form = operands.form, made.form
             self._add(Use("computes", function, form, (*operands.scalars,), (*made.scalars,)))
 
+    def _shape(self, array: object) -> tuple[int, ...]:
+        describe = self._graph.arrays.describer(type(array))
+        return tuple((describe and describe(array)[0]) or ())
+
     def _test(self, frame: Frame, stack: Stack, _: object) -> None:
         if id(type(stack[-1])) in SCALARS:
             self._compute(frame, bool, stack[-1])
 
     def _iterate(self, frame: Frame, stack: Stack, _: object) -> None:
-        if describe := self._graph.arrays.describer(type(stack[-1])):
-            self.fix(frame, tuple(describe(stack[-1])[0] or ())[:1])
+        if self._graph.is_array(stack[-1]):
+            self.fix(frame, self._shape(stack[-1])[:1])
         elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
 
@@ -242,7 +247,8 @@ class Uses(Instrument):
         function, args = _unbound(frame, function, args)
         if frame.machine.inlines(function):
             return
-        callee, first = identify(function), args[0] if args else None
+        callee = identify(function)
+        first: Any = args[0] if args else None
         is_builtin = not callee.is_python and callee.adapter is None
         if function is id:
             self._addresses.add(id(first))
@@ -251,6 +257,8 @@ class Uses(Instrument):
         if self._graph.is_array(first):
             if function is operator.getitem and len(args) == 2:
                 self._slice(frame, first, args[1])
+            elif callee.name.endswith((".numel", ".nelement")):
+                self._compute(frame, math.prod, self._shape(first))
         elif is_builtin and self._only_moves(frame, callee, args):
             return
         elif function is operator.contains and type(first) in _HASHED and len(args) == 2:
@@ -268,7 +276,8 @@ class Uses(Instrument):
 
     def _only_moves(self, frame: Frame, callee: Callee, args: list[Any]) -> bool:
         """Whether the builtin moves values without looking at them. Notes those that it uses."""
-        name, first = callee.name.rpartition(".")[2], args[0] if args else None
+        name = callee.name.rpartition(".")[2]
+        first: Any = args[0] if args else None
         if first is not None and id(type(first)) in SCALARS:
             return False
         if name == "len":
@@ -292,8 +301,7 @@ class Uses(Instrument):
 
     def _slice(self, frame: Frame, array: object, key: object) -> None:
         """A slice clamps and rounds, so the size that it leaves is worked out here."""
-        describe = self._graph.arrays.describer(type(array))
-        shape = (describe and describe(array)[0]) or ()
+        shape = self._shape(array)
         parts = [part for part in (key if type(key) is tuple else (key,)) if part is not None]
         gap = next((index for index, part in enumerate(parts) if part is ...), len(parts))
         for index, part in enumerate(parts):
