@@ -54,3 +54,20 @@ def test_a_break_under_the_users_own_sdpa_kernel_cannot_resume():
 
     step(np.ones(2))
     assert any("inside a `with`" in note for note in sot.report(step).breaks[0].notes)
+
+
+@pytest.mark.parametrize("name", ["_GeneratorContextManager", "redirect_stdout"])
+def test_a_namesake_of_a_context_manager_is_like_any_other(name):
+    def report_with(manager):
+        @sot.trace
+        def step(x):
+            y = x + 1
+            with type(manager)():
+                return y + 1
+
+        step(np.ones(2))
+        return sot.report(step)
+
+    report = report_with(namesake(name))
+    assert report.complete
+    assert report.by_reason == report_with(namesake("Plain")).by_reason

@@ -16,8 +16,7 @@ from sot.decode import NULL
 from sot.simulator import Frame
 from sot.targets import flow
 from sot.targets.compilation import Cost
-from sot.targets.identities import is_instance as is_instance
-from sot.targets.identities import manager_name, own_attributes
+from sot.targets.identities import is_instance, manager_name, own_attributes
 
 _RESUMABLE = frozenset(
     ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")

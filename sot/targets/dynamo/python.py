@@ -23,6 +23,7 @@ from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import flow, patterns
 from sot.targets.dynamo import frames, settings
 from sot.targets.events import Call
+from sot.targets.identities import is_instance, manager_name
 from sot.targets.rules import Rule, words
 
 _SKIPPED_PACKAGES = frozenset(
@@ -88,7 +89,7 @@ def _is_heard(call: Call) -> bool:
 
 
 def _logs(call: Call) -> bool:
-    on_logger = bool(call.args) and frames.is_instance(call.args[0], "logging", "Logger")
+    on_logger = bool(call.args) and is_instance(call.args[0], "logging", "Logger")
     return (on_logger or call.callee.module == "logging") and _is_heard(call)
 
 
@@ -143,15 +144,14 @@ def _manager_is_unsupported(call: Call) -> bool:
     if not {"BEFORE_WITH", "LOAD_SPECIAL"}.intersection(flow.operations_at(call.frame)):
         return False
     manager = call.args[0]
-    home, name = module_of(type(manager)), type(manager).__name__
-    if name == "_GeneratorContextManager":
-        name = vars(manager)["gen"].__name__
+    home, (maker, name) = module_of(type(manager)), manager_name(manager)
     if not call.callee.is_python:
         return home != "io" and home != "_io"
-    if home.startswith(("torch.", "numpy")) or name == "nullcontext":
+    if home.startswith(("torch.", "numpy")) or (maker, name) == ("contextlib", "nullcontext"):
         return False
     is_input = id(manager) not in call.compilation.made
-    return name in _UNSUPPORTED_MANAGERS or (is_input and call.compilation.release < (2, 14))
+    is_listed = name in _UNSUPPORTED_MANAGERS and maker.partition(".")[0] in ("contextlib", "torch")
+    return is_listed or (is_input and call.compilation.release < (2, 14))
 
 
 def _copies_arrays(call: Call) -> bool:
@@ -161,7 +161,7 @@ def _copies_arrays(call: Call) -> bool:
             return True
         if id(value) not in seen and len(seen) < 1000 and not is_class(value):
             seen.add(id(value))
-            if isinstance(value, dict):
+            if issubclass(type(value), dict):
                 pending += dict.values(value)
             elif type(value) in (list, tuple):
                 pending += value
