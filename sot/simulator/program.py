@@ -61,8 +61,8 @@ class Program:
         if cells := code.co_cellvars + code.co_freevars:
             slot_names = self.listing.slot_names
             self.cell_slots = tuple(n for n, name in enumerate(slot_names) if name in cells)
-        self.unbound = (NULL,) * (1 << ((slots - len(self.cell_slots) - 1) | 3).bit_length())
-        """The defaults of a trampoline's variables. There are few sizes, as each is compiled."""
+        self.unbound = (NULL,) * (slots - len(self.cell_slots))
+        """The defaults of a trampoline's variables, since a frame may have only its first."""
         self.trampolines: dict[int, CodeType] = {}
         self.derived: dict[Any, Any] = {}
         """What other modules work out from this code, under keys of their own."""

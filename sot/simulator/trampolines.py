@@ -33,24 +33,42 @@ def _with_constant(code: CodeType, value: object) -> CodeType:
     return code.replace(co_consts=tuple(value if c is ... else c for c in code.co_consts))
 
 
-@cache
-def _template(slots: int, cells: int) -> CodeType:
-    """Takes a call and then the variables. By the call, only the bound variables are left."""
-    if cells:
-        code = _template(slots, 0)
-        prologue = bytes([opmap["EXTENDED_ARG"], cells >> 8] if cells >> 8 else [])
-        prologue += bytes([opmap["COPY_FREE_VARS"], cells & 255])
-        names = tuple(f"c{n}" for n in range(cells))
-        return on_one_line(code.replace(co_code=prologue + code.co_code, co_freevars=names))
-    names = tuple(f"v{n}" for n in range(slots))
+def _source_template(slots: int) -> CodeType:
+    names = [f"v{n}" for n in range(slots)]
     unbind = "".join(f" if {name} is ...: del {name}\n" for name in names)
     code = compiled(f"def _(f, a, k, {', '.join(names)}):\n{unbind} return f(*a, **k)")
     # Source cannot delete a variable between loading it and the call.
     words = code.co_code
     call = 2 * words[::2].rindex(opmap["CALL_FUNCTION_EX"])
     forget = b"".join(bytes([opmap["DELETE_FAST"], slot]) for slot in range(len(_OWN)))
-    code = code.replace(co_code=words[:call] + forget + words[call:])
-    return on_one_line(_with_constant(code, NULL))
+    return _with_constant(code.replace(co_code=words[:call] + forget + words[call:]), NULL)
+
+
+# Compiling takes long, so the templates with few variables are cut from one with many.
+_MANY = 48
+_LONGEST, _SHORTEST = _source_template(_MANY), _source_template(0).co_code
+_RESUME = 2
+_BYTES_PER_SLOT = (len(_LONGEST.co_code) - len(_SHORTEST)) // _MANY
+
+
+@cache
+def _template(slots: int, cells: int) -> CodeType:
+    """Takes a call and then the variables. By the call, only the bound variables are left."""
+    if slots > _MANY:
+        code = _source_template(slots)
+        words = code.co_code
+    else:
+        code = _LONGEST
+        words = code.co_code[: _RESUME + slots * _BYTES_PER_SLOT] + _SHORTEST[_RESUME:]
+    if cells:
+        high = bytes([opmap["EXTENDED_ARG"], cells >> 8] if cells >> 8 else [])
+        words = high + bytes([opmap["COPY_FREE_VARS"], cells & 255]) + words
+    count = len(_OWN) + slots
+    code = code.replace(
+        co_code=words, co_argcount=count, co_nlocals=count, co_varnames=code.co_varnames[:count],
+        co_freevars=tuple(f"c{n}" for n in range(cells)),
+    )  # fmt: skip
+    return on_one_line(code)
 
 
 _IN_NAMESPACE = on_one_line(compiled("def _(): return (... or 0)()()"))
@@ -78,12 +96,9 @@ def trampoline_for(frame: Frame) -> CodeType:
         names = program.listing.slot_names
         cells = tuple(names[slot] for slot in program.cell_slots)
         plain = [name for slot, name in enumerate(names) if slot not in program.cell_slots]
-        slots = len(program.unbound)
-        spare = (f".{n}" for n in range(len(plain), slots))
         code = program.derived[trampoline_for] = named_for(
-            _template(slots, len(cells)), frame, co_varnames=(*_OWN, *plain, *spare),
-            co_freevars=cells,
-        )  # fmt: skip
+            _template(len(plain), len(cells)), frame, co_varnames=(*_OWN, *plain), co_freevars=cells
+        )
     else:
         code = known.replace(co_firstlineno=frame.line)
     program.trampolines[frame.at] = code

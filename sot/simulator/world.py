@@ -119,6 +119,9 @@ class World:
         """An attribute that native code computes, like an array's `shape`."""
         return run_native(frame, descriptor.__get__, (owner, type(owner)))
 
+    def let_go(self, frame: Frame, value: object) -> None:
+        """The references to `value` are about to be counted, so none may be the world's."""
+
     def raised(self, frame: Frame, error: BaseException) -> None:
         """`error` starts to unwind simulated frames, from this one."""
 

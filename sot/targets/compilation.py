@@ -117,6 +117,9 @@ class Compilation:
     def finished(self) -> None:
         """The call is over: the time to let go of the user's objects."""
 
+    def let_go(self, frame: Frame, value: object) -> None:
+        """The references to `value` are about to be counted, so none may be ours."""
+
     def program_for(self, program: Program) -> Program:
         """The steps to run for a code object. A copy may have steps that watch the others."""
         return program

@@ -30,7 +30,7 @@ from sot.records.places import at
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
 from sot.simulator.kinds import SCALARS, is_class
-from sot.simulator.native import run_native
+from sot.simulator.native import run_native, run_nested
 from sot.simulator.program import Program
 from sot.simulator.thrown import is_asynchronous, own
 from sot.simulator.world import real_route
@@ -214,6 +214,9 @@ class Run(World):
 
         examine(self, frame, function, args, kwargs)
 
+    def let_go(self, frame: Frame, value: object) -> None:
+        self.compilation.let_go(frame, value)
+
     def raised(self, frame: Frame, error: BaseException) -> None:
         self.safely(frame, self.compilation.raised, frame, error)
 
@@ -268,11 +271,12 @@ class Run(World):
         kwargs: Keywords,
     ) -> Any:
         """Call a function of an array library; with `writes`, one that changes `args[0]`."""
+        route = run_native if callee.adapter or not callee.is_python else run_nested
         try:
             if self.callbacks.converts(callee, args, kwargs):
                 result = self.callbacks.run_op(frame, function, args, kwargs)
             else:
-                result = run_native(frame, function, args, kwargs)
+                result = route(frame, function, args, kwargs)
         except Thrown as thrown:
             self.failed_op = id(thrown.error), callee.name
             raise

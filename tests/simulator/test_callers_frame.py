@@ -59,7 +59,7 @@ def test_c_code_sees_exactly_the_bound_variables():
     assert_same(main)
 
 
-@pytest.mark.parametrize("count", [0, 3, 4, 5, 40, 300])
+@pytest.mark.parametrize("count", [0, 1, 20, 47, 48, 300])
 @pytest.mark.parametrize("cells", [False, True])
 def test_any_number_of_variables_is_seen(count, cells):
     names = [f"v{n}" for n in range(count)]

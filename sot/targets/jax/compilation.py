@@ -68,6 +68,10 @@ class Jit(Compilation):
         self.calls.clear()
         self._viewed = None
 
+    def let_go(self, frame: Frame, value: object) -> None:
+        self.steps.let_go(frame, value)
+        self._viewed = None
+
     def program_for(self, program: Program) -> Program:
         return watched(program)
 

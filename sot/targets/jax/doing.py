@@ -5,9 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import (
-    FunctionType,
-)
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from sot.simulator import Frame
@@ -65,6 +63,15 @@ class Tracker:
     def doing(self, frame: Frame) -> Doing | None:
         found = self._doing.get(id(frame))
         return found if found is not None and found.at == frame.at else None
+
+    def let_go(self, frame: Frame, value: object) -> None:
+        if id(value) in self.outside:
+            self.outside[id(value)] = None
+        for doing in filter(None, map(self.doing, frame.callers())):
+            doing.given = [(None, m) if v is value and not m else (v, m) for v, m in doing.given]
+            method = doing.function
+            if type(method) in (MethodType, BuiltinFunctionType) and method.__self__ is value:
+                doing.function = None
 
     def _start(self, frame: Frame, function: Any, given: list[Operand]) -> Doing:
         doing = self._doing[id(frame)] = Doing(frame.at, function, given)

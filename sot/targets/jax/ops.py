@@ -106,6 +106,8 @@ class Ops:
             if function is operator.setitem and jit.host.arrays.adapter_of(args[0]):
                 return None
             args = _with_known_key(view, args)
+        if need != "other":
+            view.args.clear()  # the callee may count references
         result = route(frame, function, args, kwargs)
         if need == "other":  # only now is it plain that the tracers are to blame
             self._found(need, frame, callee, view)

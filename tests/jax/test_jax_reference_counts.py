@@ -1,0 +1,14 @@
+"""The JAX target notes each instruction's operands, which must not show in their counts."""
+
+import pytest
+
+import sot
+from tests.simulator.differential import outcome
+from tests.simulator.test_reference_counts import counts, resizes
+
+pytest.importorskip("jax")
+
+
+@pytest.mark.parametrize("function", [counts, resizes])
+def test_references_count_as_in_the_plain_call(function):
+    assert outcome(sot.trace(function, target="jax")) == outcome(function)
