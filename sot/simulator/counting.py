@@ -75,12 +75,3 @@ def run_counted(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) 
         if args:  # interrupted before the call
             give_back(args[-1])
         raise Thrown(error) from None
-
-
-def run_assignment(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """The route of `operator.setitem`."""
-    if len(args) == 3 and not kwargs:
-        kind = frame.machine.kind(type(args[0]))
-        if not kind.is_builtin and counts_references(kind.lookup("__setitem__")):
-            return run_counted(frame, function, args, kwargs)
-    return run_native(frame, function, args, kwargs)

@@ -86,6 +86,16 @@ class Frame:
                 found[name] = value
         return found
 
+    def set_variable(self, name: str, value: object) -> None:
+        """Bind a local by name, if the frame has one and is not over."""
+        names = self.program.listing.slot_names[: len(self.locals)]
+        if name in names and self.machine.writes_directly:
+            slot = names.index(name)
+            if slot in self.program.cell_slots and type(self.locals[slot]) is CellType:
+                self.locals[slot].cell_contents = value
+            else:
+                self.locals[slot] = value
+
     def callers(self) -> Iterator[Frame]:
         """This frame, then those that led to it."""
         frame: Frame | None = self

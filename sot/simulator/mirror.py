@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from functools import partial
 from inspect import CO_NEWLOCALS, CO_OPTIMIZED
@@ -10,9 +12,9 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, TypeVar
 
-from sot.decode import Span, versions
+from sot.decode import NULL, Span, versions
 from sot.simulator.frame import Frame
-from sot.simulator.native import NEAR_FRAMES, Keywords, thrown_by_call
+from sot.simulator.native import NEAR_FRAMES, Keywords, run_native, thrown_by_call
 from sot.simulator.recursion import borrowed_depth
 from sot.simulator.stubs import (
     PACKAGE_FOLDER,
@@ -30,6 +32,7 @@ MIRRORED_FRAMES = 100
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _HOSTS: set[int] = set()
+F_LOCALS = type((lambda: sys._getframe().f_locals)())
 _UNSHARED = 3
 """References to a frame's `f_locals`: its own, our variable and `getrefcount`'s argument."""
 
@@ -96,8 +99,46 @@ def _variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
-def _chain(frames: Sequence[Frame | FrameType], innermost: Any, outermost: CodeType) -> Any:
-    """A callable that passes through a mirror of each frame on its way to `innermost`."""
+def _noting_frame(call: list[Any], mirrors: list[FrameType]) -> Any:
+    mirrors.append(sys._getframe(1))
+    return call.pop()
+
+
+def _original_of(mirror: FrameType) -> Frame | None:
+    code = mirror.f_code
+    reference = code.co_consts[-2] if has_marker(code, SCAFFOLD) else None
+    return reference() if type(reference) is weakref.ref else None
+
+
+def _write_back(mirror: FrameType, before: dict[str, Any]) -> None:
+    """Give the simulated frame the variables that have been set in its mirror."""
+    original = _original_of(mirror)
+    if original is not None:
+        for name, value in _variables_of(mirror).items():
+            if before.get(name, NULL) is not value:
+                original.set_variable(name, value)
+
+
+def run_on_locals(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """For a call that may write to `args[0]`, the `f_locals` of a frame, from Python 3.13."""
+    if not args or type(args[0]) is not F_LOCALS:
+        return run_native(frame, function, args, kwargs)  # CPython words the error
+    (mirror,), before = gc.get_referents(args[0]), dict(args[0])
+    result = run_native(frame, function, args, kwargs)
+    _write_back(mirror, before)
+    return result
+
+
+def _chain(
+    frames: Sequence[Frame | FrameType],
+    innermost: Any,
+    outermost: CodeType,
+    mirrors: list[FrameType] | None = None,
+) -> Any:
+    """A callable that passes through a mirror of each frame on its way to `innermost`.
+
+    It adds each to `mirrors`, outermost first.
+    """
     call = innermost
     for frame in frames:
         template = outermost if frame is frames[-1] else _CALLS
@@ -116,8 +157,10 @@ def _chain(frames: Sequence[Frame | FrameType], innermost: Any, outermost: CodeT
                 names = frame.f_locals
         stub = _with_variables(disguised(template, code, span, SCAFFOLD), tuple(variables))
         # Popped, because a cycle through a code object's constants is never collected.
-        constants = ([call].pop if value == _NEXT else value for value in stub.co_consts)
-        stub = stub.replace(co_consts=tuple(constants))
+        take = [call].pop if mirrors is None else partial(_noting_frame, [call], mirrors)
+        *constants, marker = (take if value == _NEXT else value for value in stub.co_consts)
+        original = weakref.ref(frame) if isinstance(frame, Frame) and names is None else None
+        stub = stub.replace(co_consts=(*constants, original, marker))
         if names is None:
             call = partial(FunctionType(stub, namespace), *variables.values())
         else:  # a class body or a module: writes to `f_locals` must reach its namespace
@@ -137,9 +180,16 @@ def run_mirrored(
     """Call `function` for real, on a real copy of the user's stack less `skip` frames."""
     whole = whole or function is breakpoint
     frames = list(islice(whole_stack(frame), skip, MIRRORED_FRAMES if whole else NEAR_FRAMES))
-    with borrowed_depth(2 * len(frames)):
+    mirrors: list[FrameType] = []
+    before = [each.variables() if isinstance(each, Frame) else {} for each in frames]
+    with borrowed_depth(2 * len(frames) + 1):
         try:
-            return _chain(frames, partial(function, *args, **kwargs or {}), _CALLS)()
+            try:
+                return _chain(frames, partial(function, *args, **kwargs or {}), _CALLS, mirrors)()
+            finally:
+                while mirrors:
+                    _write_back(mirrors.pop(), before[-1 - len(mirrors)])
+                before.clear()  # a traceback holds this frame
         except BaseException as error:
             raise thrown_by_call(error) from None
 

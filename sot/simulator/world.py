@@ -7,9 +7,9 @@ from collections.abc import Callable, Container
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final
 
-from sot.decode import NULL
-from sot.simulator.counting import counts_references, run_assignment, run_counted
-from sot.simulator.mirror import run_mirrored
+from sot.decode import NULL, versions
+from sot.simulator.counting import counts_references, run_counted
+from sot.simulator.mirror import F_LOCALS, run_mirrored, run_on_locals
 from sot.simulator.native import Keywords, Route, run_native, run_nested, run_plain
 from sot.simulator.program import Program, program_for
 
@@ -36,6 +36,22 @@ _QUIET = frozenset(
         ),
     )
 )  # fmt: skip
+_LOCALS_WRITERS = frozenset(
+    id(vars(F_LOCALS)[name])
+    for name in ("__setitem__", "update", "setdefault")
+    if versions.FRAME_LOCALS_WRITE_THROUGH
+)
+
+
+def _assign_item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """The route of `operator.setitem`."""
+    if len(args) == 3 and not kwargs:
+        kind = frame.machine.kind(type(args[0]))
+        if kind.cls is F_LOCALS and versions.FRAME_LOCALS_WRITE_THROUGH:
+            return run_on_locals(frame, function, args, kwargs)
+        if not kind.is_builtin and counts_references(kind.lookup("__setitem__")):
+            return run_counted(frame, function, args, kwargs)
+    return run_native(frame, function, args, kwargs)
 
 
 def _run_unwatched(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
@@ -49,7 +65,9 @@ def real_route(function: Any) -> Route:
     if counts_references(function):
         return run_counted
     if function is operator.setitem:
-        return run_assignment
+        return _assign_item
+    if id(function) in _LOCALS_WRITERS:
+        return run_on_locals
     if cls is FunctionType and f"{function.__module__}.{function.__name__}" in _READ_THE_STACK:
         return _run_unwatched
     if cls is FunctionType or (cls is BuiltinFunctionType and function.__name__ in _WALK_THE_STACK):

@@ -110,3 +110,33 @@ def test_showing_the_real_callers_keeps_none_of_their_variables_alive():
     sot.trace(lambda: sys._getframe().f_lineno)()
     del big
     assert alive() is None
+
+
+def test_a_write_to_f_locals_has_the_effect_that_it_has_in_the_plain_call():
+    def inject(**values):
+        sys._getframe(1).f_locals.update(values)
+
+    def main(log):
+        plain, shared = 1, 2
+        sys._getframe().f_locals["plain"] = 3
+        log(plain)
+        inject(plain=4, shared=5)
+        return plain, (lambda: shared)()
+
+    assert assert_same(main)["ending"] == ("(4, 5)" if sys.version_info >= (3, 13) else "(1, 2)")
+
+
+def test_a_debugger_can_set_a_variable(monkeypatch):
+    def debugger():
+        frame = sys._getframe(1)
+        frame.f_locals["rate"] = 2
+        if sys.version_info < (3, 13):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+
+    def main(log):
+        rate = 1
+        breakpoint()
+        return rate
+
+    monkeypatch.setattr(sys, "breakpointhook", debugger)
+    assert assert_same(main)["ending"] == "2"
