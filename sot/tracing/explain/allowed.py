@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from enum import Enum
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+)
 from typing import Any, Literal
 
 from sot.arrays.adapter import adapters_in_use, library_of, module_of
 from sot.arrays.callees import Callee, identify
+from sot.decode import NULL
+from sot.simulator import Frame
 from sot.simulator.kinds import flags_of, is_class, mro_of, namespace_of
 from sot.tracing.explain.overlay import CONTAINERS
 
@@ -30,7 +38,7 @@ _HOLDERS = names("""
     operator.methodcaller types.SimpleNamespace types.GenericAlias itertools.repeat
     _contextvars.ContextVar _thread.allocate_lock _thread.RLock _thread.lock _thread._local
     _thread.get_ident sys.exc_info sys.exception _abc._abc_instancecheck _abc._abc_subclasscheck
-    _abc.get_cache_token _abc._abc_init _typing._idfunc __import__ module.__getattribute__
+    _abc.get_cache_token _abc._abc_init _typing._idfunc __import__
 """)
 _READERS = names("""
     abs aiter all anext any ascii bin chr compile dir divmod enumerate filter format hash hex iter
@@ -72,8 +80,14 @@ _NEVER_ON_VALUES = names("__setattr__ __delattr__ __set__ __delete__ __call__ __
 # These change their object, which is harmless only if the run made it.
 _STATEFUL = names("""
     __next__ __init__ __setstate__ update send throw close with_traceback add_note
-    compress decompress flush
+    compress decompress flush asend athrow aclose __anext__
 """)
+_IMMUTABLE_TYPES = names("""
+    Pattern Match Struct Decimal date time datetime timedelta timezone tzinfo UCD ReferenceType
+    TypeVar TypeVarTuple ParamSpec TypeAliasType Generic Union GenericAlias
+    odict_keys odict_items odict_values
+""")
+_STATE_READERS = names("copy __copy__ digest hexdigest __length_hint__ __sizeof__")
 _OUTSIDE = (
     "subprocess.", "socket.", "ssl.", "shutil.", "tempfile.", "urllib.request.", "http.",
     "multiprocessing.", "concurrent.", "asyncio.", "importlib.metadata.", "traceback.print",
@@ -114,10 +128,11 @@ def has_code(value: Any) -> bool:
     """Whether `value` is a function or an object that the user wrote."""
     if type(value) is FunctionType:
         return library_of(value.__code__.co_filename) is None
-    if type(value) in (MethodType, partial):
+    if type(value) is MethodType or issubclass(type(value), partial | MethodWrapperType):
         return True
-    if type(value) is BuiltinFunctionType:  # like the `append` of the user's list
-        return issubclass(type(value.__self__), CONTAINERS) or value.__module__ == "builtins"
+    if issubclass(type(value), BuiltinFunctionType):  # like the `append` of the user's list
+        callee = identify(value)
+        return callee.adapter is None and callee.module not in ("math", "cmath")
     if is_class(value) or issubclass(type(value), Enum | int | float | str):
         return False
     methods = (item for base in mro_of(type(value)) for item in namespace_of(base).values())
@@ -145,8 +160,25 @@ def native_base(cls: type) -> type:
     return next(made_in_c) if flags_of(cls) & _HEAP_TYPE else cls
 
 
-def needs_own_object(callee: Callee) -> bool:
-    return "." in callee.name and callee.name.rpartition(".")[2] in _STATEFUL
+def _is_immutable(cls: type) -> bool:
+    return module_of(cls) == "builtins" or cls.__name__ in _IMMUTABLE_TYPES
+
+
+def has_state(frame: Frame, value: Any) -> bool:
+    """Whether `value` is a native object that its own methods may change."""
+    kind = frame.machine.kind(type(value))
+    return kind.lookup("__next__") is not NULL or not _is_immutable(native_base(kind.cls))
+
+
+def needs_own_object(callee: Callee, function: Any) -> bool:
+    """Whether a method may change its object. Of a library's class, any may that is not listed."""
+    method = callee.name.rpartition(".")[2]
+    if "." in callee.name and method in _STATEFUL:
+        return True
+    if type(function) is not MethodDescriptorType or method in _STATE_READERS:
+        return False
+    cls = function.__objclass__
+    return not (_is_immutable(cls) or issubclass(cls, CONTAINERS))
 
 
 def access_of(callee: Callee, function: Any) -> Access:

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import operator
+import re
 from functools import partialmethod
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from sot.arrays.adapter import library_of
 from sot.arrays.callees import Callee
 from sot.decode import NULL
-from sot.simulator import Frame
+from sot.simulator import Frame, Keywords
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
 from sot.tracing.explain.allowed import has_code, names
 from sot.tracing.explain.unknowns import leaves
+from sot.tracing.explain.views import VIEWS, behind
 
 if TYPE_CHECKING:
     from sot.tracing.explain.run import SymbolicRun
 
 _TAKE_INTEGERS = names("range hex oct bin chr")
-_LOOK_UP = names("operator.mod str.__mod__ str.format str.format_map str.translate")
+_LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")
+_LOOK_UP = _LOOK_UP_ONLY | {"str.format"}
+_NESTED_FIELD = re.compile(r"\{[^{}]*[.\]][^{}]*\[")
 _ORDERINGS = names("lt le gt ge __lt__ __le__ __gt__ __ge__")
 _SORTED_LISTS = ("_heapq", "_bisect")
 
@@ -48,14 +53,55 @@ class _Asking(dict[Any, Any]):
         return reenter(operator.getitem, self.original, key)
 
 
+class _Asked:
+    """Any other mapping whose items are left to the simulator."""
+
+    def __init__(self, mapping: Any) -> None:
+        self._mapping = mapping
+
+    def __getitem__(self, key: Any) -> Any:
+        return reenter(operator.getitem, self._mapping, key)
+
+    def __str__(self) -> Any:
+        return reenter(str, self._mapping)
+
+    def __repr__(self) -> Any:
+        return reenter(repr, self._mapping)
+
+
+def _is_mapping_to_ask(frame: Frame, value: Any) -> bool:
+    if id(type(value)) in VIEWS:
+        inner = behind(value)
+        return inner is not value and (
+            issubclass(type(inner), dict) or _is_mapping_to_ask(frame, inner)
+        )
+    method = frame.machine.kind(type(value)).lookup("__getitem__")
+    is_scalar = any(hasattr(type(value), name) for name in ("__float__", "__index__"))
+    is_ours = type(method) is not FunctionType or library_of(method.__code__.co_filename) == "sot"
+    return not (is_ours or is_scalar or issubclass(type(value), tuple))
+
+
+def reaches_inside(run: SymbolicRun, callee: Callee, args: list[Any], kwargs: Keywords) -> bool:
+    """Whether a template such as `{0.counts[a]}` may look up a key that is made on demand."""
+    if callee.name not in ("str.format", "str.format_map") or type(args[0]) is not str:
+        return False
+    is_nested = _NESTED_FIELD.search(args[0]) or (callee.name != "str.format" and "[" in args[0])
+    return bool(is_nested) and not run.inertness.are_inert([args, kwargs])
+
+
 def harmless(run: SymbolicRun, frame: Frame, callee: Callee, value: Any) -> Any:
     """What to give a function that looks into `value`."""
     if callee.name in _TAKE_INTEGERS:
         return converted(frame, value, "__index__")
     if callee.module in ("math", "cmath"):
-        return converted(frame, value, "__float__", "__index__")
+        if type(value) is list or type(value) is tuple:
+            return [harmless(run, frame, callee, part) for part in run.overlay.contents(value)]
+        return converted(frame, behind(value), "__float__", "__index__")
     if callee.name == "os.fspath":
         return converted(frame, value, "__fspath__")
+    is_view = callee.name in _LOOK_UP and id(type(value)) in VIEWS
+    if (is_view or callee.name in _LOOK_UP_ONLY) and _is_mapping_to_ask(frame, value):
+        return _Asked(value)
     looks_up = callee.name in _LOOK_UP and issubclass(type(value), dict)
     if not looks_up or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
         return value

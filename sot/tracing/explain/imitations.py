@@ -13,7 +13,7 @@ from sot.arrays.standins import standins_for
 from sot.decode import NULL
 from sot.simulator import Frame, Keywords
 from sot.simulator.attributes import optional_attribute
-from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.kinds import SCALARS, is_class, mro_of, namespace_of
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
 from sot.simulator.thrown import own, raised
@@ -21,6 +21,7 @@ from sot.tracing.explain import iterators
 from sot.tracing.explain.allowed import native_base
 from sot.tracing.explain.overlay import DELETED
 from sot.tracing.explain.unknowns import derive, is_unknown, leaves, unknown
+from sot.tracing.explain.views import behind_proxy
 
 if TYPE_CHECKING:
     from sot.tracing.explain.run import SymbolicRun
@@ -39,7 +40,9 @@ _EXAMPLES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def find(callee: Callee) -> Imitation | None:
+def find(callee: Callee, function: Any) -> Imitation | None:
+    if is_class(function) and issubclass(function, type):
+        return _type
     if callee.name.endswith((".__setattr__", ".__delattr__")):
         return _change_attribute
     if callee.name.endswith(".__call__") and callee.name.partition(".")[0] in _CALLABLES:
@@ -85,7 +88,10 @@ def on_foreign(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: K
     """A method that would change an object of the caller's."""
     if method.__name__ in ("__next__", "send"):
         return _next(run, frame, next, args[:1], None)
-    return args[0] if method.__name__ == "with_traceback" else None
+    run.skipped += 1
+    if method.__name__ in ("update", "close", "add_note", "__setstate__", "throw"):
+        return None
+    return args[0] if method.__name__ == "with_traceback" else run.unknown(frame)
 
 
 @_imitates("iter")
@@ -111,6 +117,9 @@ def _next(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
 def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _: Keywords) -> None:
     if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
         return
+    if (inner := behind_proxy(args[0])) is not args[0]:
+        frame.machine.invoke(frame, setattr if len(args) > 2 else delattr, [inner, *args[1:]])
+        return
     owner, name = args[:2]
     value: Any = args[2] if len(args) > 2 else DELETED
     known = run.symbols.known(owner)
@@ -126,7 +135,7 @@ def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _:
     is_stored = type(found) is MemberDescriptorType or not hasattr(type(found), "__set__")
     if type(found) is property or (id(owner) in run.overlay.own and known is None):
         run_plain(frame, writer, args)  # a property with a setter has been entered instead
-    elif id(type(owner)) in SCALARS or (isinstance(owner, tuple) and not is_stored):
+    elif id(type(owner)) in SCALARS or (issubclass(type(owner), tuple) and not is_stored):
         run_plain(frame, writer, args)
     else:
         run.overlay.write(frame, owner, name, value)
@@ -147,6 +156,15 @@ def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: K
     if len(args) == 2 and type(getter) is FunctionType:
         return run.enter_quietly(frame, getter, list(args), None)
     return run_plain(frame, function, args, kwargs)
+
+
+@_imitates("module.__getattribute__")
+def _of_module(run: SymbolicRun, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+    """For a name that the module lacks. An array library's hook only imports."""
+    hook = (frame.machine.kind(type(args[0])).instance_dict(args[0]) or {}).get("__getattr__")
+    if type(hook) is FunctionType and library_of(hook.__code__.co_filename) is None:
+        return run.enter_quietly(frame, hook, args[1:], None)
+    return run_plain(frame, getter, args, kwargs)
 
 
 @_imitates("getset_descriptor.__get__")
@@ -179,6 +197,12 @@ def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs
         cls = run.overlay.written(args[0], "__class__")
         if cls is not NULL:
             return run_plain(frame, issubclass, [cls, args[1]])
+    getter = frame.machine.kind(type(args[0])).getattribute if len(args) == 2 else None
+    if type(getter) is FunctionType and run.inertness.are_plain_classes(args[1]):
+        if run_plain(frame, issubclass, [type(args[0]), args[1]]):
+            return True
+        cls = optional_attribute(frame, args[0], "__class__")  # as CPython would ask, for real
+        return is_class(cls) and run_plain(frame, issubclass, [cls, args[1]])
     if run_plain(frame, isinstance, args, kwargs):
         return True
     sketch = run.sketch_of(args[0])
@@ -192,7 +216,7 @@ def _type(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keyw
     if function is type and len(args) == 1:
         value = args[0]
         return type(value.sot_examples[0] if is_unknown(value) and value.sot_examples else value)
-    if function.__name__ == "__call__":
+    if not is_class(function) and function.__name__ == "__call__":
         return run.real_route(args[0])(frame, args[0], args[1:], kwargs)
     *start, bases, namespace = run.overlay.contents(list(args))
     hooks = [namespace_of(c).get("__init_subclass__") for base in bases for c in mro_of(base)]
@@ -239,8 +263,8 @@ def _reduce(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Ke
     get_arguments = kind.lookup("__getnewargs__")
     arguments = () if get_arguments is NULL else invoke(frame, get_arguments, [value])
     state = invoke(frame, kind.lookup("__getstate__"), [value])
-    items = invoke(frame, iter, [value]) if isinstance(value, list) else None
-    pairs = invoke(frame, dict.items, [value]) if isinstance(value, dict) else None
+    items = invoke(frame, iter, [value]) if issubclass(kind.cls, list) else None
+    pairs = invoke(frame, dict.items, [value]) if issubclass(kind.cls, dict) else None
     make = copyreg.__newobj__  # type: ignore[attr-defined]
     return make, (kind.cls, *arguments), state, items, run.adopt(iter([*pairs])) if pairs else None
 

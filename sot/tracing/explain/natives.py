@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections import defaultdict
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.callees import Callee, identify
@@ -22,6 +23,7 @@ from sot.tracing.explain import allowed, conversions, imitations, iterators
 from sot.tracing.explain.allowed import names
 from sot.tracing.explain.overlay import CONTAINERS
 from sot.tracing.explain.unknowns import derive, is_unknown, leaves, unknown
+from sot.tracing.explain.views import VIEWS, behind
 
 if TYPE_CHECKING:
     from sot.tracing.explain.run import SymbolicRun
@@ -53,6 +55,7 @@ _SHALLOW = names("""
     __reduce__ __hash__ send throw close next __get__ __init_subclass__ __subclasshook__
 """)
 _KEYED = names("getitem __getitem__ get pop setitem __setitem__ delitem __delitem__ insert")
+_LOOKUPS = ("getitem", "missing")
 _COUNTED = names("getitem setitem mul imul islice")
 _VIEWS = names("keys values items __iter__ __reversed__ reversed")
 _JOINS = names("add iadd mul imul or_ ior concat __add__ __mul__ __rmul__ __iadd__ __or__")
@@ -60,12 +63,17 @@ _SPECIAL_NAMES = {"truth": "__bool__", "ascii": "__repr__", "getattr": "__getatt
 _IN_PLACE = {f"__i{name}__" for name in names("add sub mul matmul truediv floordiv mod pow and or")}
 _IN_PLACE |= {"__ixor__", "__ilshift__", "__irshift__"}
 _TEXT = names("repr str ascii format mod __repr__ __str__ __format__ __mod__ format_map")
+_KEEP_THEIR_ARGUMENTS = names("fromkeys reduce min max repeat")
+_PAIR_TAKERS = names("ior __ior__ defaultdict")
+_ASKED = "getitem contains len iter reversed str truth bool or ror get keys values items copy "
+# What a read-only view of a mapping, and what a weak proxy, passes on.
+_FORWARDED = names(_ASKED), names(_ASKED + "setitem delitem int float index abs bytes next")
 _MAKERS = names("__new__ copy __copy__ fromkeys sorted allocate_lock")
 
 
 def route_for(run: SymbolicRun, function: Any) -> Route:
     callee = identify(function)
-    imitation = imitations.find(callee)
+    imitation = imitations.find(callee, function)
     if imitation is not None:
         return partial(imitation, run)
     access = allowed.access_of(callee, function)
@@ -87,7 +95,7 @@ class _Native:
         default = f"__{self.method.strip('_')}__"
         self.special = _SPECIAL_NAMES.get(self.method, default) if is_protocol else None
         self.makes = is_class(function) or self.method in _MAKERS
-        self.needs_own = access != "writes" and allowed.needs_own_object(callee)
+        self.needs_own = access != "writes" and allowed.needs_own_object(callee, function)
         self.iterables = (
             slice(0, 1) if name in _COLLECTS_FIRST
             else slice(0, None) if name in _COLLECTS_ALL
@@ -103,11 +111,15 @@ class _Native:
             if self.method != "__init__":
                 return imitations.on_foreign(run, frame, function, args, kwargs)
             return None
+        if self.method == "throw":
+            overlay.will_raise(args[-1])
         if self.access == "holds":
             result = run_plain(frame, function, args, kwargs)
             return overlay.adopt(result) if self.makes and not is_class(result) else result
         first: Any = args[0] if args else None
         cls = type(first)
+        if id(cls) in VIEWS and (found := self._through_view(frame, function, args, kwargs)):
+            return found[0]
         if cls is Returning and is_unknown(first.result):
             return run.decide(frame, first.result) if function is bool else first.result
         if self.method in _COUNTED and len(args) > 1 and self._takes_an_index(first):
@@ -142,14 +154,46 @@ class _Native:
                 return imitations.skip(run, frame, function, args, kwargs)
         elif args:
             args[0] = overlay.shadows.get(id(args[0]), args[0])
-        result = run_plain(frame, function, args, kwargs)
+        kwargs = self._protect(frame, args, kwargs)
+        box = [run_plain(frame, function, args, kwargs)]
+        is_unshared, result = sys.getrefcount(box[0]) == 2, box[0]
         if args and result is args[0]:
             return first
         if id(type(result)) in SCALARS or self.method == "reduce":
             return result
         finds = (self.is_shallow and self.method not in _VIEWS) or self.name in _FOLDS
-        is_new = self.makes or (not finds and iterators.is_native_iterator(frame, result))
-        return overlay.adopt(result) if is_new else result
+        is_new = self.makes or (not finds and allowed.has_state(frame, result))
+        return overlay.adopt(result) if is_new and is_unshared else result
+
+    def _through_view(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        """In a list, the result of asking the object behind `args[0]`; None if the view answers."""
+        inner, invoke = behind(args[0]), frame.machine.invoke
+        is_proxy = type(args[0]) is not MappingProxyType
+        if inner is args[0] or self.method.strip("_") not in _FORWARDED[is_proxy]:
+            return None
+        if self.special is None:
+            function, args = invoke(frame, getattr, [inner, self.method]), args[1:]
+            return [invoke(frame, function, args, kwargs)]
+        return [invoke(frame, function, [inner, *args[1:]], kwargs)]
+
+    def _protect(self, frame: Frame, args: list[Any], kwargs: Keywords) -> Keywords:
+        """Swap the caller's iterators for copies, wherever the function could advance them."""
+
+        def protect(value: Any, is_pairs: bool = False) -> Any:
+            if is_pairs and type(value := self.run.overlay.contents(value)) in (list, tuple):
+                return [protect(part) for part in value]
+            return iterators.protected(self.run, frame, value)
+
+        if self.method.strip("_") == "setitem" and len(args) == 3 and type(args[1]) is slice:
+            args[2] = iterators.safe_to_consume(self.run, frame, args[2])
+        if self.is_shallow or self.method in _KEEP_THEIR_ARGUMENTS:
+            return kwargs
+        takes_pairs = self.method in _PAIR_TAKERS
+        start = 1 if takes_pairs or self.access == "writes" else 0
+        args[start:] = [protect(value, takes_pairs) for value in args[start:]]
+        if not kwargs or takes_pairs or self.name in _MAPPING_TAKERS:
+            return kwargs
+        return {name: protect(value) for name, value in kwargs.items()}
 
     def _takes_an_index(self, first: Any) -> bool:
         if self.method.endswith("mul"):
@@ -183,14 +227,16 @@ class _Native:
             is_foreign = method is not NULL and self.special in _IN_PLACE
             if is_foreign and run.overlay.writable(first) is None:
                 return imitations.skip(run, frame, function, args, kwargs)
-        if issubclass(type(first), defaultdict) and self.method.strip("_") == "getitem":
+        if issubclass(type(first), defaultdict) and self.method.strip("_") in _LOOKUPS:
             key, now = args[-1], run.overlay.shadows.get(id(first), first)
             if first.default_factory is not None and not run_plain(frame, now.__contains__, [key]):
                 value = frame.machine.invoke(frame, first.default_factory, [])
-                dict.__setitem__(run.overlay.writable(first), key, value)
+                run_plain(frame, dict.__setitem__, [run.overlay.writable(first), key, value])
+                return value
         return NULL
 
     def _iterable(self, frame: Frame, value: Any) -> Any:
+        value = behind(value)
         if self.name in _MAPPING_TAKERS and hasattr(type(value), "keys"):
             value = as_dict(frame, value)
             return self.run.overlay.shadows.get(id(value), value)
@@ -201,6 +247,8 @@ class _Native:
         value = iterators.safe_to_consume(self.run, frame, consumable(frame, value))
         if self.method == "from_iterable":
             return run_plain(frame, map, [callback(iter), value])
+        if self.method == "starmap":
+            return run_plain(frame, map, [callback(tuple), value])
         if self.name in _MAPPING_TAKERS:
             parts = run_plain(frame, list, [value])
             return [iterators.safe_to_consume(self.run, frame, part) for part in parts]
@@ -243,10 +291,14 @@ class _Native:
             args[position] = run_plain(frame, list, [source])
         for index, value in enumerate(args):
             if id(type(value)) not in SCALARS:
-                value = conversions.harmless(self.run, frame, self.callee, value)
+                if index or self.method not in ("mod", "imod"):
+                    value = conversions.harmless(self.run, frame, self.callee, value)
                 args[index] = iterators.protected(self.run, frame, self.run.overlay.contents(value))
         is_symbolic = self.run.is_symbolic
-        if self.method in _TEXT and any(map(allowed.prints_itself, leaves((args, kwargs)))):
+        if self.method in _TEXT and (
+            any(map(allowed.prints_itself, leaves((args, kwargs))))
+            or conversions.reaches_inside(self.run, self.callee, args, kwargs)
+        ):
             return self.run.unknown(frame, "1", "2")
         if not any(map(is_symbolic, leaves((args, kwargs)))):
             return NULL

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.arrays.callees import Callee, identify
-from sot.arrays.standins import NoInference, Sketch, Treatment, standins_for
+from sot.arrays.standins import NoInference, Sketch, Treatment, map_leaves, standins_for
 from sot.errors.exceptions import SotExtraInfo
 from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators
+from sot.tracing.explain.sentry import watched
 from sot.tracing.explain.symbols import NoMetadata, OpFailed, Undecided
 from sot.tracing.explain.unknowns import derive, is_unknown, leaves
+from sot.tracing.explain.views import behind_proxy
 from sot.tracing.sites import site_of, user_frame
 
 if TYPE_CHECKING:
@@ -36,6 +39,7 @@ class Ops:
         """The operands of each op that would raise."""
         self.last_judged: tuple[Frame, int] | None = None
         """Where a rule of the target last applied."""
+        self.inferred = 0
         self._run = run
         self._routes: dict[Callee, Route] = {}
 
@@ -44,8 +48,18 @@ class Ops:
         if callee not in self._routes:
             assert callee.adapter is not None
             imitation = standins_for(callee.adapter.name).route_for(callee)
-            self._routes[callee] = partial(self._call, callee, imitation, {})
+            call = partial(self._call, callee, imitation, {})
+            self._routes[callee] = partial(self._watched, call)
         return self._routes[callee]
+
+    def _watched(
+        self, call: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        run = self._run
+        if run.inertness.are_inert([*args, *kwargs.values()] if kwargs else args):
+            return call(frame, function, args, kwargs)
+        args = list(map(behind_proxy, args))
+        return watched(run, frame, call, frame, function, args, kwargs)
 
     def _call(
         self,
@@ -74,7 +88,9 @@ class Ops:
                 return run.blind(frame, f"`{callee.name}` would run the code of an argument")
             treatment = "enter"
         if treatment == "op":
-            args = [iterators.as_argument(run, frame, value) for value in args] if others else args
+            if others:
+                argument = partial(iterators.as_argument, run, frame)
+                args, kwargs = map_leaves(argument, run.overlay.contents((args, kwargs)))
             return self.infer(callee, frame, function, args, kwargs)
         if treatment == "enter":
             return run.enter_quietly(frame, function, args, kwargs)
@@ -85,6 +101,8 @@ class Ops:
                 return run.blind(frame, f"`{callee.name}` would run the code of an argument")
             args = [iterators.as_argument(run, frame, value) for value in args]
         args = run.overlay.contents(args)
+        if others:  # PyTorch takes a proxy of a tensor for a tensor, and crashes
+            args = map_leaves(behind_proxy, args)
         if any(map(is_unknown, leaves((args, kwargs)))):
             return derive(function, args, kwargs)
         return run_native(frame, function, args, kwargs)
@@ -99,6 +117,8 @@ class Ops:
             if arrays.adapter_of(value) is not None:
                 on_arrays = True
                 continue
+            if issubclass(type(value), defaultdict):  # a lookup would change it
+                others.append(value)
             for leaf in leaves(shadows.get(id(value), value)):
                 if arrays.adapter_of(leaf) is not None:
                     on_arrays = True
@@ -129,6 +149,7 @@ class Ops:
         self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
     ) -> Any:
         run = self._run
+        self.inferred += 1
         try:
             result = run.symbols.call(callee, function, args, kwargs, site_of(frame))
         except OpFailed as failure:

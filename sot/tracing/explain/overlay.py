@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container
 from types import CellType, GetSetDescriptorType, MemberDescriptorType, ModuleType
@@ -12,12 +13,18 @@ from typing import Any, Final
 from sot.decode import NULL
 from sot.simulator import Frame
 from sot.simulator.callables import bind_special
+from sot.simulator.capi import c_function
 from sot.simulator.kinds import SCALARS, flags_of, is_class, mro_of, namespace_of
 from sot.simulator.thrown import own, raised
 
 DELETED: Final = object()
 _IMMUTABLE_CLASS = 1 << 8
 _MAX_NESTING = 6
+# In this order, because setting the cause also sets whether the context is suppressed.
+_RAISED_FIELDS = [
+    vars(BaseException)[name]
+    for name in ("__context__", "__cause__", "__suppress_context__", "__traceback__")
+]
 
 # Each copies the builtin part of an object, running none of its subclass's code.
 _COPIERS: dict[type, Callable[[Any], Any]] = {
@@ -57,22 +64,41 @@ class Overlay:
         self._owners: dict[int, Any] = {}
         self._class_names: set[str] = set()
         self._kept: list[Any] = []
+        self._raised: dict[int, _Raised] = {}
 
     def adopt(self, made: Any) -> Any:
         self.own[id(made)] = made
         return made
 
     def close(self) -> None:
-        """An object that only this run made must not get to run its `__del__` for real."""
+        """What only this run made must not be found as a subclass, or run its `__del__`."""
         for made in self.own.values():
-            cls = type(made)
-            if not flags_of(cls) & _IMMUTABLE_CLASS and any(
-                "__del__" in namespace_of(base) for base in mro_of(cls)
-            ):
+            if is_class(made):
+                _disown(made)
+            elif _has_finalizer(type(made)):
                 try:
                     object.__setattr__(made, "__class__", _Inert)
                 except own(TypeError):  # its layout differs, so it is never freed, even at exit
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
+
+    def has_leftovers(self) -> bool:
+        """Whether the run has done something that needs undoing."""
+        made = self.own.values()
+        return bool(self._raised) or any(is_class(m) or _has_finalizer(type(m)) for m in made)
+
+    def will_raise(self, error: Any) -> None:
+        """Raising writes to an exception, and to those that it is chained to."""
+        while issubclass(type(error), BaseException) and id(error) not in self._raised:
+            if id(error) in self.own:
+                return
+            self._raised[id(error)] = _Raised(error)
+            error = _RAISED_FIELDS[0].__get__(error)
+
+    def will_restore(self, error: BaseException) -> bool:
+        return id(error) in self._raised
+
+    def restore_exceptions(self) -> None:
+        self._raised.clear()
 
     def has_writes(self) -> bool:
         """Whether an object that this run did not make has been changed."""
@@ -205,6 +231,28 @@ class Overlay:
 
 class _Inert:
     pass
+
+
+class _Raised:
+    """Puts an exception back as it was, when the run lets go of this."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+        self._values = [field.__get__(error) for field in _RAISED_FIELDS]
+
+    def __del__(self) -> None:
+        for field, value in zip(_RAISED_FIELDS, self._values, strict=True):
+            field.__set__(self._error, value)
+
+
+def _has_finalizer(cls: type) -> bool:
+    is_python = not flags_of(cls) & _IMMUTABLE_CLASS
+    return is_python and any("__del__" in namespace_of(base) for base in mro_of(cls))
+
+
+def _disown(cls: type) -> None:
+    """A class lives on until the next collection. Its bases know it by this one weak reference."""
+    c_function("_PyWeakref_ClearRef", None, ctypes.py_object)(weakref.ref(cls))
 
 
 def _copy_of(container: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Hashable, Sequence
 from functools import partial
 from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
@@ -24,10 +25,13 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing.explain import allowed, imitations, inference_rules, iterators, literals, natives
 from sot.tracing.explain.choices import Choices
+from sot.tracing.explain.inertness import Inertness
 from sot.tracing.explain.ops import Ops, line_of
 from sot.tracing.explain.overlay import Overlay
+from sot.tracing.explain.sentry import watched
 from sot.tracing.explain.symbols import Memo, Symbols
 from sot.tracing.explain.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
+from sot.tracing.explain.views import behind_proxy
 from sot.tracing.observed import ObservedRun
 from sot.tracing.options import Options
 from sot.tracing.routes import quietly
@@ -60,6 +64,7 @@ class SymbolicRun(ObservedRun):
         super().__init__(options, Collector())
         self.overlay = Overlay()
         self.tracked = self.overlay.tracked
+        self.inertness = Inertness(self.arrays, self.overlay)
         self.choices = Choices(forced)
         self.symbols = Symbols(self, self.arrays, self.overlay, memo)
         self.ops = Ops(self)
@@ -71,11 +76,12 @@ class SymbolicRun(ObservedRun):
         """How many decisions the path had made by each break, and by each line that raised."""
         self.is_blind = False
         """Whether the path has gone on past something that it could not follow."""
-        self.skipped = 0
+        self.skipped: int = 0
         """How many calls have not been made."""
         self.is_silenced = False
         """Whether it would have printed, logged or warned."""
         self._unknowns_met = 0
+        self._has_answered = False
         self._is_ahead = False
         self._truths: dict[int, tuple[Any, bool]] = {}
         self._natives: dict[Callee, Route] = {}
@@ -125,6 +131,11 @@ class SymbolicRun(ObservedRun):
 
         return has_effects(self, frame, action)
 
+    def has_pretended(self) -> bool:
+        """Whether the path has done anything but read: if not, it could as well have been real."""
+        imitated = self.settings or self.iterators or self._unknowns_met or self._has_answered
+        return bool(imitated or self.ops.inferred or self.overlay.has_leftovers())
+
     def unknown(self, frame: Frame, *examples: Any) -> Unknown:
         self._unknowns_met += 1
         return unknown(site_of(frame), examples)
@@ -133,7 +144,16 @@ class SymbolicRun(ObservedRun):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
         self.aim_at(function, args, kwargs)
-        return super().call(_call_to_the_end, [function, args, kwargs], None)
+        self.overlay.will_raise(sys.exception())
+        try:
+            return super().call(_call_to_the_end, [function, args, kwargs], None)
+        except BaseException as error:
+            is_callers = self.overlay.will_restore(error) and ends_only_the_path(error)
+            if self.interrupted or not is_callers:
+                raise
+        finally:
+            self.overlay.restore_exceptions()
+        raise PathStopped  # in its place, or each frame on the way out would write to it again
 
     def finished(self, instructions: int, error: BaseException | None) -> None:
         super().finished(instructions, error)
@@ -178,8 +198,12 @@ class SymbolicRun(ObservedRun):
 
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
         shadows = self.overlay.shadows
-        call.args = [shadows.get(id(value), value) for value in call.args]
-        applies = super().judge(rules, call)
+        call.args = [shadows.get(id(value), value) for value in map(behind_proxy, call.args)]
+        if all(map(self.inertness.is_ordinary, call.args)):
+            applies = super().judge(rules, call)
+        else:
+            found = watched(self, call.frame, super().judge, rules, call)
+            applies = found if isinstance(found, Rule) else None
         if applies:
             self.ops.last_judged = call.frame, call.frame.at
         return applies
@@ -206,6 +230,7 @@ class SymbolicRun(ObservedRun):
             self._is_ahead = was
 
     def ask(self, compiled: Any, *call: Any) -> Any:
+        self._has_answered = True
         return compiled
 
     def library_route(self, callee: Callee) -> Route | None:
@@ -372,7 +397,9 @@ def _call_to_the_end() -> None:
 
 def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
     function, args, kwargs = call
-    result = frame.machine.finish(run.compilation.begin(frame, function, list(args), kwargs))
+    # A builtin has no instructions, and so no checkpoints.
+    begun = watched(run, frame, run.compilation.begin, frame, function, list(args), kwargs)
+    result = frame.machine.finish(begun)
     if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
         try:
             for _ in range(_MAX_YIELDS):
