@@ -9,6 +9,7 @@ import ast
 import linecache
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from traceback import walk_tb
 from types import CodeType
@@ -55,7 +56,9 @@ def label(key: object) -> str:
 
 def is_written(file: str) -> bool:
     """Whether code from `file` is source, and not made by the program for `exec`."""
-    return os.path.isfile(file) or _TYPED.match(file) is not None
+    # Not `os.path.isfile`, which would swallow a signal handler's `TimeoutError`.
+    exists = file.isprintable() and os.access(file, os.F_OK)
+    return (exists and stat.S_ISREG(os.stat(file).st_mode)) or _TYPED.match(file) is not None
 
 
 def without_texts(line: str) -> str:

@@ -109,7 +109,7 @@ def reaches(interrupt, action, handlers=HANDLERS, rounds=40):
     action()
     return all(
         interrupt(action, handlers[n % len(handlers)], delays.uniform(0.0005, 0.004))
-        or not fired[0].startswith((PACKAGE_FOLDER, __file__, "<"))
+        or not fired[0].startswith((PACKAGE_FOLDER, __file__, "<string>"))
         for n in range(rounds)
     )
 
