@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain, islice
 from types import FunctionType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
+from weakref import CallableProxyType
 
 from sot.arrays.adapter import adapters_in_use
 from sot.arrays.callees import Callee
@@ -123,6 +124,8 @@ class Callbacks:
         cls = type(function)
         if function is isinstance:
             return partial(self._instance_check, route)
+        if cls is CallableProxyType:
+            return partial(self._watch, None, route)
         is_getter = cls is MethodWrapperType and function.__name__ == "__get__"
         if cls is FunctionType or is_getter or id(function) in _ONLY_MOVE:
             return route
