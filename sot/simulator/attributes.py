@@ -18,6 +18,7 @@ from typing import Any
 from weakref import CallableProxyType, ProxyType
 
 from sot.decode import NULL
+from sot.simulator import attribute_hooks
 from sot.simulator.callables import call_special, simulates
 from sot.simulator.frame import Frame
 from sot.simulator.kinds import Kind, is_class
@@ -59,9 +60,28 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return _get_from_super(frame, owner, name)
     kind = machine.kinds.get(id(type(owner))) or machine.kind(type(owner))
     getter = kind.getattribute
-    if type(getter) is WrapperDescriptorType or machine.inlines(getter):
+    if type(getter) is WrapperDescriptorType:
         return _get_or_fall_back(frame, kind, owner, name)
-    return machine.native(frame, getattr, [owner, name])
+    if attribute_hooks.is_repeated(kind, owner, name):
+        return run_native(frame, getattr, (owner, name))
+    if not machine.inlines(getter):
+        return machine.native(frame, getattr, [owner, name])
+    is_guarded = machine.writes_directly and id(owner) in machine.tracked
+    if not is_guarded or _is_active(frame, kind.lookup(name), name):
+        return _get_or_fall_back(frame, kind, owner, name)
+    return _get_and_remember(frame, kind, owner, name)
+
+
+def _get_and_remember(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
+    if not attribute_hooks.only_looks_up(frame, kind):
+        return _get_or_fall_back(frame, kind, owner, name)
+    outer, names = kind.hooked_names, list[str]()
+    kind.hooked_names = names
+    try:
+        return frame.machine.finish(_get_or_fall_back(frame, kind, owner, name))
+    finally:
+        kind.hooked_names = outer
+        attribute_hooks.remember(frame, kind, owner, name, names)
 
 
 def _get_or_fall_back(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
@@ -236,6 +256,8 @@ def _getattribute(frame: Frame, getter: Any, args: list[Any], kwargs: Keywords) 
     if len(args) == 2 and not kwargs and type(args[1]) is str:
         owner, name = args
         kind = frame.machine.kinds.get(id(type(owner))) or frame.machine.kind(type(owner))
+        if kind.hooked_names is not None and name not in kind.hooked_names:
+            kind.hooked_names.append(name)
         if issubclass(kind.cls, getter.__objclass__):
             return _get_with(frame, getter, kind, owner, name)
     return run_native(frame, getter, args, kwargs)

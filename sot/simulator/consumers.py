@@ -31,6 +31,8 @@ def all_items(frame: Frame, iterable: Any) -> Any:
 
 
 def dict_of(frame: Frame, keys: Any, values: Any) -> Any:
+    if SCALARS.issuperset(map(id, map(type, keys))):
+        return run_plain(frame, dict, [zip(keys, values, strict=True)])
     return store_keys(frame, keys, dict, [list(zip(keys, values, strict=True))])
 
 

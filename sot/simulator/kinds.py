@@ -37,6 +37,10 @@ class Kind:
         """Those of them that the class lacks, and that `__getattr__` has had to supply."""
         self.plain_names: set[str] = set()
         """The same for `object.__getattribute__`, which an override may call."""
+        self.hooked_names: list[str] | None = None
+        """While its `__getattribute__` is being simulated, the attributes that this reads."""
+        self.repeated_reads: dict[tuple[int, str], tuple[list[str], list[Any]]] = {}
+        """By an instance's id and a name: those attributes, and all that they held."""
         self.computed_names: dict[str, Any] = {}
         """The attributes that a C function of the class computes, with their descriptors."""
         self.native_operations: set[tuple[Any, Kind]] = set()

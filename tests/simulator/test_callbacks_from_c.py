@@ -7,6 +7,7 @@ import enum
 import operator
 import random
 import sys
+import types
 import typing
 import weakref
 
@@ -171,6 +172,38 @@ def test_an_attribute_hook_is_examined_on_every_read():
         return first + config.scale
 
     assert rules_of(main, Config()) == ["print"]
+
+
+class Aliased:
+    aliases: typing.ClassVar = {}
+    scale = 2
+
+    def __getattribute__(self, name):
+        if name != "aliases" and name in super().__getattribute__("aliases"):
+            name = super().__getattribute__("aliases")[name]
+        return super().__getattribute__(name)
+
+    @property
+    def loud(self):
+        print(end="")
+        return 3
+
+
+def test_a_hook_that_only_looks_up_is_simulated_again_when_its_table_changes(monkeypatch):
+    def main(config, aliases):
+        first = config.scale + config.scale
+        aliases["scale"] = "loud"
+        return first + config.scale
+
+    monkeypatch.setattr(Aliased, "aliases", {})
+    assert rules_of(main, Aliased(), Aliased.aliases) == ["print"]
+
+
+def test_a_hook_that_only_looks_up_is_simulated_once():
+    def instructions(config):
+        return report_of(lambda: [config.scale for _ in range(100)]).instructions
+
+    assert instructions(Aliased()) < instructions(types.SimpleNamespace(scale=2)) + 50
 
 
 def test_a_generator_from_outside_that_c_advances_makes_the_report_incomplete():

@@ -21,11 +21,19 @@ _MAX_NESTING = 16
 _SAME, _DIFFERENT, _BY_DATA = range(3)
 
 
-def _on_objects(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
-    """A screen: a container, and something that is no text, number or None, or may hold one."""
+def _holds_objects(compilation: Any, value: Any) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return not SCALARS.issuperset(map(id, map(type, compilation.host.contents(value))))
+    return id(type(value)) not in SCALARS
+
+
+def _on_containers(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
+    """A screen: a container and another value, which are more than numbers and texts."""
     if len(args) < 2 or not issubclass(type(args[0]), _CONTAINERS):
         return False
-    return args[1] is not None and type(args[1]) is not str
+    if args[1] is None or type(args[1]) is str:
+        return False
+    return _holds_objects(compilation, args[1]) or _holds_objects(compilation, args[0])
 
 
 def _base(value: Any) -> Any:
@@ -93,7 +101,7 @@ RULES = (
         name="compare-containers",
         reason=DataDependencyControlFlowBreak,
         on=under("operator", "eq ne lt le gt ge") + " " + under("tuple list dict", "__eq__ __ne__"),
-        screen=_on_objects,
+        screen=_on_containers,
         when=_compares_data,
         message="`{source}` compares the array data inside two containers",
         help="stack the items, and compare the tensors",
@@ -105,7 +113,7 @@ RULES = (
         name="search-container",
         reason=DataDependencyControlFlowBreak,
         on="operator.contains " + under("list tuple collections.deque", "index count remove"),
-        screen=_on_objects,
+        screen=_on_containers,
         when=_searches_data,
         message="`{source}` compares array data with each item",
         help="stack the items and use `torch.isin`; to look for the same tensor, use `is`",

@@ -13,7 +13,6 @@ from types import FunctionType, MethodWrapperType
 from typing import TYPE_CHECKING, Any
 from weakref import CallableProxyType
 
-from sot.arrays.adapter import adapters_in_use
 from sot.arrays.callees import Callee
 from sot.errors.exceptions import FallbackError
 from sot.simulator import Frame, Keywords, Route, enter
@@ -95,8 +94,6 @@ class Callbacks:
     def _suspects(self, function: Any, args: list[Any], kwargs: Keywords) -> bool:
         """Whether this call of a function that is written in C may enter the user's code."""
         suspects, key = self.of_natives.suspects, id(function)
-        if key in _ONLY_MOVE:
-            return False
         if function is operator.contains and args:
             is_keyed = issubclass(type(args[0]), dict | set | frozenset)
         else:
@@ -112,12 +109,14 @@ class Callbacks:
         screen, adapter = self.of_ops, callee.adapter
         inert = screen.inert
         for value in (*args, *kwargs.values()) if kwargs else args:
-            if id(type(value)) not in inert and screen.suspects((value,)):
+            if id(type(value)) not in inert and screen.suspects(
+                value if type(value) is tuple else (value,)
+            ):
                 return True
-        return (self._intercepted if adapter is None else adapter.is_intercepted)()
-
-    def _intercepted(self) -> bool:
-        return any(adapter.is_intercepted() for adapter in adapters_in_use())
+        if adapter is None and args:  # an operator
+            adapter_of = self.run.arrays.adapter_of
+            adapter = adapter_of(args[0]) or adapter_of(args[-1])
+        return adapter is not None and adapter.is_intercepted()
 
     def watching(self, function: Any, route: Route) -> Route:
         """`route`, which calls `function` natively, with a watch where one is needed."""
@@ -131,12 +130,17 @@ class Callbacks:
             return route
         if any(caller is function or caller is cls for caller in self.run.target.calls_natively):
             return route
-        inert = self.of_natives.inert
+        inert, quiet = self.of_natives.inert, self.of_natives.quiet
+        is_keyed = id(function) in _KEYED
+        firsts = quiet if is_keyed or id(function) in _LOOK_AT_NO_ITEM else inert
+        others = inert if is_keyed else firsts
 
         def screened(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-            if (kwargs or not inert.issuperset(map(id, map(type, args)))) and (
-                self._suspects(function, args, kwargs)
-            ):
+            if args and not kwargs and id(type(args[0])) in firsts:  # nearly every call ends here
+                count = len(args)
+                if count == 1 or ((count == 2 or is_keyed) and id(type(args[1])) in others):
+                    return route(frame, function, args, kwargs)
+            if self._suspects(function, args, kwargs):
                 return self._watch(None, route, frame, function, args, kwargs)
             return route(frame, function, args, kwargs)
 
@@ -149,7 +153,7 @@ class Callbacks:
         if len(args) != 2 or kwargs or id(type(args[1])) in self.of_checks.inert:
             return route(frame, builtin, args, kwargs)
         value, cls = args
-        if type(value) is cls or not self.of_checks.suspects((cls,)):
+        if type(value) is cls or not self.of_checks.suspects(cls if type(cls) is tuple else (cls,)):
             return route(frame, builtin, args, kwargs)
         if type(cls) is tuple:
             return any(self._instance_check(route, frame, builtin, [value, c], None) for c in cls)

@@ -48,11 +48,14 @@ class Screen:
         """The methods that count. With None: all special ones, functions and generators."""
         self.inert = set(SCALARS)
         """The ids of the classes whose instances lead nowhere."""
+        self.quiet = set(SCALARS)
+        """The same, and those of containers, which lead nowhere but to their items."""
         self._leads: dict[int, bool] = {}
         self._classes: list[type] = []
 
     def forget(self) -> None:
         self.inert.intersection_update(SCALARS)
+        self.quiet.intersection_update(SCALARS)
         self._leads.clear()
         self._classes.clear()
 
@@ -62,6 +65,9 @@ class Screen:
             cls = type(value)
             if id(cls) in inert:
                 continue
+            if cls is slice:
+                pending += value.start, value.stop, value.step
+                continue
             leads = self._leads.get(id(cls))
             if self._learn(cls) if leads is None else leads:
                 if cls is not GeneratorType or not has_marker(value.gi_code, SCAFFOLD):
@@ -70,7 +76,7 @@ class Screen:
                 is_sized = cls is list or cls is tuple or cls is dict or cls is set
                 if len(pending) + (len(value) if is_sized else 0) > _MAX_ITEMS:
                     return True
-                pending += gc.get_referents(value)
+                pending += value if cls is tuple or cls is list else gc.get_referents(value)
         return False
 
     def _learn(self, cls: type) -> bool:
@@ -82,6 +88,8 @@ class Screen:
         else:
             leads = any(self._counts(cls, *method) for method in methods_of(cls))
         self._leads[id(cls)] = leads
+        if not leads and cls is not MappingProxyType:
+            self.quiet.add(id(cls))
         if not leads and not issubclass(cls, _HOLDERS):
             self.inert.add(id(cls))
         return leads
