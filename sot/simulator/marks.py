@@ -13,9 +13,8 @@ from typing import Any
 
 from sot.decode import NULL
 from sot.simulator.frame import RETURN, Frame
-from sot.simulator.program import HANDLERS, Handler, Stack, Step
-
-_OPS = {function: op for op, function in HANDLERS.items()}
+from sot.simulator.instrument import OP_OF
+from sot.simulator.program import Handler, Stack, Step
 
 
 class Mark:
@@ -44,6 +43,10 @@ class Holding(Mark):
     def __init__(self, marks: dict[Any, Mark]) -> None:
         self.marks = marks
 
+    def placed(self, frame: Frame) -> None:
+        for mark in self.marks.values():
+            mark.placed(frame)
+
     def derive(
         self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
     ) -> Mark | None:
@@ -61,13 +64,13 @@ class Watch:
     def __init__(self, frame: Frame) -> None:
         self.marks: dict[int, tuple[Any, Mark]] = {}
         """Each with its value, which shows a mark that an unwatched change has outdated."""
-        self.before_step: Callable[[Frame, str, Any], None] | None = None
+        self.before_step: Callable[[Frame, Step], None] | None = None
         self.is_idle: Callable[[], bool] | None = None
         """Whether `before_step` has nothing left to do once the marks are gone."""
-        self._blocks = frame.program.blocks
+        self.blocks = frame.blocks
 
     def __getitem__(self, start: int) -> list[Step]:
-        return list(map(_watched, self._blocks[start]))
+        return list(map(_watched, self.blocks[start]))
 
     def get(self, slot: int, value: Any) -> Mark | None:
         entry = self.marks.get(slot)
@@ -93,10 +96,17 @@ def watch(frame: Frame) -> Watch:
     return found
 
 
+def steps_ahead(frame: Frame) -> list[Step]:
+    """What is left of the frame's block, as it is without a watch."""
+    left = list(frame.cursor)
+    frame.cursor = iter(left)
+    return [step[1] if step[0] is _step else step for step in left]
+
+
 def _end_watch(frame: Frame) -> None:
     if frame.blocks is frame.watch:
-        frame.watch, frame.blocks = None, frame.program.blocks
-        frame.cursor = iter([step[1] if step[0] is _step else step for step in frame.cursor])
+        frame.watch, frame.blocks = None, frame.blocks.blocks
+        frame.cursor = iter(steps_ahead(frame))
 
 
 def marked(frame: Frame, result: Any, mark: Mark) -> Any:
@@ -108,9 +118,9 @@ def marked(frame: Frame, result: Any, mark: Mark) -> Any:
 
 def _step(frame: Frame, stack: Stack, step: Step) -> Any:
     handler, arg, _ = step
-    op, state = _OPS.get(handler, ""), frame.watch
+    op, state = OP_OF.get(handler, ""), frame.watch
     if state.before_step is not None:
-        state.before_step(frame, op, arg)
+        state.before_step(frame, step)
     if not state.marks:
         if state.is_idle is not None and state.is_idle():
             _end_watch(frame)
@@ -192,7 +202,7 @@ def _branch(frame: Frame, stack: Stack, handler: Handler, targets: Any) -> Any:
     if mark is not None:
         if len(stack) == size:
             frame.watch.put(size - 1, stack[-1], mark)
-        mark.branch(frame, _OPS[handler], targets, taken)
+        mark.branch(frame, OP_OF[handler], targets, taken)
     return taken
 
 
@@ -233,7 +243,7 @@ def _landed(frame: Frame, signal: Any, mark: Mark | None) -> Any:
 
 
 def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
-    op = _OPS[handler]
+    op = OP_OF[handler]
     base = len(stack) - 2 - (1 + arg if op == "CALL_EX" else arg + (op == "CALL_KW"))
     marks = _marks_from(frame, base)
     if not any(marks):

@@ -32,7 +32,6 @@ class Host(Protocol):
     arrays: ArrayTypes
     graph: Recorder
     options: Any
-    enters_caches: bool
 
     def op_route(self, callee: Callee) -> Route: ...
     def contents(self, value: Any) -> Any: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -15,20 +15,20 @@ from types import (
 )
 from typing import Any, TypeVar
 
-from attrs import evolve, frozen
+from attrs import evolve, fields_dict, frozen
 
 from sot.arrays.adapter import STANDARD_LIBRARY, ArrayTypes, library_of, module_of
 from sot.arrays.callees import Callee, identify
 from sot.collect.collector import PROCESS, Collector
-from sot.errors.exceptions import FallbackError, SotErrorBase, inner_error
+from sot.errors.exceptions import ConditionalFallbackError, FallbackError, SotErrorBase, inner_error
 from sot.graph import unrecorded
-from sot.graph.places import line_at
 from sot.graph.recorder import Recorder
 from sot.records.breaks import Break
-from sot.records.coverage import Fallback, UnexaminedArm
-from sot.records.places import at
+from sot.records.coverage import Fallback
+from sot.records.places import Place, at
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, this_thread
+from sot.simulator.instrument import Instrument
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_nested
 from sot.simulator.program import Program
@@ -40,6 +40,7 @@ from sot.targets.events import Call
 from sot.targets.rules import Rule
 from sot.tracing import eager_only, routes
 from sot.tracing.choice import target_for
+from sot.tracing.differences import Differences
 from sot.tracing.findings import Findings, describe_break, describe_effect, with_outcome
 from sot.tracing.options import Options
 from sot.tracing.sites import definition_of, site_of, user_frame, user_frames, user_place
@@ -80,18 +81,19 @@ class Context:
 
     scopes: tuple[Scope, ...]
     eager_only: bool = False
+    is_judged: bool = True
+    """False where a dry run has judged the compiler's version of the code instead."""
 
     def with_eager_only(self, eager_only: bool) -> Context:
-        return Context(self.scopes, eager_only)
+        return Context(self.scopes, eager_only, self.is_judged)
 
 
 class Run(World):
     failed_op = (0, "")
     """The id of the latest exception that an op raised, and the op's name."""
+    instruments: Mapping[type[Instrument], Instrument] = {}
     counts_for_process = True
     """Whether `sot.report()` includes what this run finds."""
-    enters_caches = False
-    """Whether a call of an `lru_cache` is simulated as one of the function inside it."""
 
     def __init__(self, options: Options, collector: Collector, calls: int = 1) -> None:
         super().__init__()
@@ -104,8 +106,9 @@ class Run(World):
         """Whether the target is settled. Until then, the first array library in use decides."""
         self.latest_break: Break | None = None
         self.callbacks = Callbacks(self)
-        self.compiled_flags: dict[tuple[int, str], Any] = {}
-        """By an object's id and a name, the attributes that only the compiler would have set."""
+        self.differences = Differences(self.arrays)
+        self.inferences: dict[bool, dict[Hashable, Any]] = {}
+        """What this run's dry runs have inferred, the light way and the full way."""
         self.recording = True
         self.scope = Scope(self, collector)
         self.scope.findings.tally.totals.update(calls=calls, traces=calls)
@@ -114,7 +117,6 @@ class Run(World):
         """What the run found, once it has finished."""
         self._described: dict[Hashable, tuple[Break, Cost, dict[bool, Break]]] = {}
         self._library_routes: dict[int, tuple[Any, Route | None]] = {}
-        self._skipped: set[Hashable] = set()
         self._getters: dict[int, tuple[Any, Route]] = {}
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -153,6 +155,8 @@ class Run(World):
         if self.counts_for_process:
             PROCESS.add(self.report)
         self.compilation.finished()
+        self.differences.clear()
+        self.inferences.clear()
         self._library_routes.clear()
         self.arrays.forget()
         self.callbacks.forget()
@@ -189,7 +193,11 @@ class Run(World):
         return route if self.recording else self.real_route(function)
 
     def program_for(self, code: CodeType) -> Program:
-        return self.compilation.program_for(super().program_for(code))
+        program = self.compilation.program_for(super().program_for(code))
+        differences = self.differences
+        if (differences.named or differences.containers) and differences.concern(code):
+            return eager_only.followed(program)
+        return program
 
     def op_route(self, callee: Callee) -> Route:
         return routes.for_op(self, callee)
@@ -333,10 +341,11 @@ class Run(World):
                     raise
                 return None
             if applies:
+                context = call.frame.context
                 if (
-                    call.frame.context.eager_only
+                    context.eager_only
+                    or not context.is_judged
                     or self.compilation.overlooks(rule, call)
-                    or eager_only.is_behind_a_flag(self, call.frame)
                 ):
                     return None
                 call.site = call.site or self.compilation.site_of(call)
@@ -375,13 +384,11 @@ class Run(World):
         for scope in (frame.context if frame else self.context).scopes:
             scope.findings.tally.note(table, record)
 
-    def skipped_arm(self, frame: Frame, start: int) -> None:
-        site = id(frame.code), start, frame.context.scopes
-        if self.recording and site not in self._skipped and not library_of(frame.code.co_filename):
-            self._skipped.add(site)
-            why = f"only {self.target.compiler} takes this arm"
-            arm = UnexaminedArm(**at(line_at(frame.code, start)), why=why)
-            self.note(frame, "unexamined", arm)
+    def left_unexamined(self, frame: Frame | None, place: Place, why: str) -> None:
+        """Say that the compiler would trace code here which has been neither run nor examined."""
+        error = ConditionalFallbackError.__name__
+        where = {name: getattr(place, name) for name in fields_dict(Place)}
+        self.note(frame, "fallbacks", Fallback(**where, error=error, message=why))
 
     def fell_back(
         self, frame: Frame | None, function: Any, why: FallbackError | SotErrorBase

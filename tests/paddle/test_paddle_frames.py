@@ -89,7 +89,17 @@ def test_what_only_eager_code_reaches_is_no_break_and_gets_the_true_answer():
         return x.sum() if psdb.in_sot() else x.sum().item()
 
     assert type(sot.trace(step)(paddle.ones([2]))) is float
-    assert not sot.report().breaks and sot.report().unexamined
+    assert sot.report().clean and not sot.report().unexamined
+
+
+def test_the_arm_that_only_sot_takes_is_examined():
+    def step(x):
+        scale = x.sum().item() if psdb.in_sot() else 1.0
+        return x * scale
+
+    report = report_of(step, paddle.ones([2]))
+    assert [found.line for found in report.breaks] == [step.__code__.co_firstlineno + 1]
+    assert report.complete
 
 
 def test_a_check_of_paddles_psdb_is_pointed_out():

@@ -52,14 +52,14 @@ def test_a_cached_function_is_examined_on_a_hit_and_not_run(tool, capsys):
     assert dynamo_breaks(step, torch.ones(3))
 
 
-def test_a_cached_function_that_cannot_be_followed_leaves_the_run_complete():
+def test_a_cached_function_that_cannot_be_followed_leaves_the_run_incomplete():
     @functools.cache
     def slow(count):
         return sum(number % 2 for number in range(count))
 
     slow(100_000)
     report = diagnose("trace", lambda x: x * slow(100_000), torch.ones(1))
-    assert report.clean
+    assert not report.breaks and "budget" in report.fallbacks[0].message
     assert report.instructions < 1000
 
 

@@ -182,4 +182,4 @@ def test_a_break_after_the_arms_meet_or_in_both_arms_is_reported():
     traced = sot.trace(step)
     assert traced(torch.ones(1))[2] is False
     assert sorted(found.function for found in sot.report(traced).breaks) == ["read", "step"]
-    assert "torch.compile" in sot.report(traced).unexamined[0].why
+    assert sot.report(traced).complete and not sot.report(traced).unexamined

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.simulator import Frame, Keywords, Route
+from sot.simulator.kinds import SCALARS
 
 if TYPE_CHECKING:
     from sot.targets.dynamo.compilation import Dynamo
 
 
+def _outline(value: Any) -> Hashable:
+    if type(value) is tuple:
+        return tuple(map(_outline, value))
+    return id(type(value)), value if id(type(value)) in SCALARS else None
+
+
 def _examine_once(
     dynamo: Dynamo, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None
 ) -> None:
-    key = id(getattr(function, "__code__", function))
-    if key not in dynamo.examined and not frame.context.eager_only:
+    """Once for each set of plain arguments, which may lead down other paths."""
+    given = [*args, *(kwargs or {}).items()]
+    key = id(getattr(function, "__code__", function)), *map(_outline, given)
+    if key not in dynamo.examined and frame.context.is_judged and not frame.context.eager_only:
         dynamo.examined[key] = function
         dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
 
@@ -34,7 +43,7 @@ def _cached(
 ) -> Any:
     """Dynamo ignores the cache, and inlines the function even on a hit."""
     function = vars(cache).get("__wrapped__")
-    is_closed = type(function) is FunctionType and not dynamo.host.enters_caches
+    is_closed = type(function) is FunctionType and frame.machine.writes_directly
     if is_closed and not dynamo.is_opaque(function):
         _examine_once(dynamo, frame, function, args, kwargs)
     return route(frame, cache, args, kwargs)

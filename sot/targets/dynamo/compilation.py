@@ -102,8 +102,8 @@ class Dynamo(Compilation):
         self.has_checkpointed = False
         self.in_backward = False
         """Whether a gradient hook or a custom `backward` is being examined."""
-        self.examined: dict[int, Any] = {}
-        """By the id of their code, the functions examined without being run."""
+        self.examined: dict[Hashable, Any] = {}
+        """By their code and arguments, the functions examined without being run."""
         self._abandoned: dict[int, Cost] = {}
         self._first: Cost | None = None
 

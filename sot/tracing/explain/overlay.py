@@ -6,7 +6,7 @@ import ctypes
 import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from types import CellType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, Final
 
@@ -16,6 +16,7 @@ from sot.simulator.callables import bind_special
 from sot.simulator.capi import c_function
 from sot.simulator.kinds import SCALARS, flags_of, is_class, mro_of, namespace_of
 from sot.simulator.thrown import own, raised
+from sot.tracing.differences import identities
 
 DELETED: Final = object()
 _IMMUTABLE_CLASS = 1 << 8
@@ -39,7 +40,7 @@ _COPIERS: dict[type, Callable[[Any], Any]] = {
 CONTAINERS = tuple(_COPIERS)
 
 
-class _AllBut:
+class AllBut:
     def __init__(self, names: set[str]) -> None:
         self.names = names
 
@@ -106,9 +107,19 @@ class Overlay:
             shadow = self.shadows.get(id(real))
             if id(real) in self._attributes and id(real) not in self.own:
                 return True
-            if shadow is not None and _identities(shadow) != _identities(_copy_of(real)):
+            if shadow is not None and identities(shadow) != identities(real):
                 return True
         return False
+
+    def changes(self) -> Iterator[tuple[Any, Any, bool]]:
+        """Each older object that may be written, its new contents, and whether they have names."""
+        for real in {id(kept): kept for kept in self._kept}.values():
+            shadow = self.shadows.get(id(real))
+            if id(real) in self._attributes:
+                yield real, self._attributes[id(real)], True
+            if shadow is not None:
+                is_globals = type(real) is dict and "__builtins__" in real
+                yield real, shadow, is_globals or id(real) in self._owners
 
     def _track(self, value: Any) -> None:
         self.tracked[id(value)] = ()
@@ -185,7 +196,7 @@ class Overlay:
 
     def _watch_every_object(self) -> None:
         """Any instance or subclass may now have to see a class attribute that was written."""
-        tracked, others = self.tracked, _AllBut(self._class_names)
+        tracked, others = self.tracked, AllBut(self._class_names)
         vars(tracked)["get"] = lambda key: dict.get(tracked, key, others)
 
     def read(self, frame: Frame, owner: Any, name: str) -> Any:
@@ -258,11 +269,6 @@ def _disown(cls: type) -> None:
 def _copy_of(container: Any) -> Any:
     copier = next(copy for base, copy in _COPIERS.items() if issubclass(type(container), base))
     return copier(container)
-
-
-def _identities(container: Any) -> list[int]:
-    values = container.values() if isinstance(container, dict) else ()
-    return [*map(id, container), *map(id, values)]
 
 
 def _namespace(module: Any) -> Any:

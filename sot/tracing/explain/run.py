@@ -56,7 +56,6 @@ def ends_only_the_path(error: BaseException) -> bool:
 class SymbolicRun(ObservedRun):
     writes_directly = False
     counts_for_process = False
-    enters_caches = True
 
     def __init__(
         self, options: Options, forced: dict[Site, int], memo: Memo, home: Any = None

@@ -204,6 +204,19 @@ class GuardedRun(ObservedRun):
 
         return note_and_call
 
+    def passed(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        """A dry run gives these to a native function: note what that reads, but no write."""
+        use = _USES.get(id(function), _READS_ALL)
+        if self.reads is not None and use not in (
+            _IGNORES,
+            _WRITES_ITEM,
+            _WRITES_ATTRIBUTE,
+            _PUSHES,
+        ):
+            for value in [*args, *(kwargs or {}).values()]:
+                if id(value) in (self.tracked if use == _READS_NAMESPACE else self.reads.nodes):
+                    self.safely(frame, self._used, frame, value, use, args or [None])
+
     def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
         reads = self.reads
         assert reads is not None
@@ -248,5 +261,6 @@ class GuardedRun(ObservedRun):
         super().broke(rule, call)
         # The result of a clock, a file or a draw is as unknown to guards as an array's data.
         is_unknown = issubclass(rule.reason, DataDependencyBreak) or not is_discarded(call.frame)
-        if self.arms is not None and is_unknown:
+        is_real = call.frame.machine.world is self  # a dry run takes both arms
+        if self.arms is not None and is_unknown and is_real:
             self.arms.depends_on_data(call.frame)
