@@ -90,14 +90,19 @@ def work(x):
     sot.trace(step)
 
 
+def repeat(action):
+    """Apart from its `try`, which in Python 3.13.0 an interrupt at a loop's end would escape."""
+    while not fired:
+        action()
+    action()
+
+
 def until_interrupted(action, handler, delay):
     signal.signal(signal.SIGALRM, handler)
     fired.clear()
     try:
         signal.setitimer(signal.ITIMER_REAL, delay)
-        while not fired:
-            action()
-        action()
+        repeat(action)
     except (Late, KeyboardInterrupt):
         return True
     return False
