@@ -1,5 +1,6 @@
 """Python code that C calls runs as it does natively, and is examined or said not to be."""
 
+import asyncio
 import collections.abc
 import cProfile
 import dataclasses
@@ -209,6 +210,18 @@ def test_a_hook_that_only_looks_up_is_simulated_once():
 def test_a_generator_from_outside_that_c_advances_makes_the_report_incomplete():
     report = report_of(lambda numbers: sorted(numbers), (n for n in (2, 1)))
     assert [fallback.function[-9:] for fallback in report.fallbacks] == ["<genexpr>"]
+
+
+def test_a_coroutine_from_outside_makes_the_report_incomplete():
+    async def answer():
+        return 1
+
+    async def main(awaitable):
+        return await awaitable + await answer()
+
+    traced = sot.trace(main)
+    assert asyncio.run(traced(answer())) == 2
+    assert [fallback.count for fallback in sot.report(traced).fallbacks] == [1]
 
 
 def test_finalizers_are_not_traced():

@@ -305,7 +305,7 @@ RULES = (
         name="outside-iterator",
         reason=reasons.UnsupportedIteratorBreak,
         on="next iter list tuple zip enumerate map filter sum set dict str.join list.extend "
-        "generator.send generator.throw generator.__next__",
+        "generator.send generator.throw generator.close generator.__next__",
         screen=_is_iterator,
         when=_advances_an_outsider,
         message="`{source}` advances an iterator that was made before this graph began",

@@ -7,7 +7,7 @@ import gc
 import weakref
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
-from types import FunctionType, GeneratorType, MappingProxyType, MethodType
+from types import CoroutineType, FunctionType, GeneratorType, MappingProxyType, MethodType
 from typing import Any
 
 from sot.arrays.adapter import STANDARD_LIBRARY, library_of
@@ -23,6 +23,7 @@ _HOLDERS: tuple[type, ...] = (
 _NEVER_FROM_C = ("__init__", "__new__", "__del__", "__post_init__", "__annotate_func__")
 _WRAPPED = {property: ("fget", "fset", "fdel"), classmethod: ("__func__",)}
 _WRAPPED[staticmethod] = _WRAPPED[classmethod]
+_RESUMABLE = {id(GeneratorType): "gi_code", id(CoroutineType): "cr_code"}
 _ENUMS = enum.Enum.__hash__.__code__.co_filename
 
 
@@ -70,7 +71,8 @@ class Screen:
                 continue
             leads = self._leads.get(id(cls))
             if self._learn(cls) if leads is None else leads:
-                if cls is not GeneratorType or not has_marker(value.gi_code, SCAFFOLD):
+                code = _RESUMABLE.get(id(cls))
+                if code is None or not has_marker(getattr(value, code), SCAFFOLD):
                     return True
             elif id(cls) not in inert and (deeply or cls is MappingProxyType):
                 is_sized = cls is list or cls is tuple or cls is dict or cls is set
@@ -81,7 +83,7 @@ class Screen:
 
     def _learn(self, cls: type) -> bool:
         self._classes.append(cls)  # keeps its id from being used again
-        if cls is FunctionType or cls is MethodType or cls is GeneratorType:
+        if cls is FunctionType or cls is MethodType or id(cls) in _RESUMABLE:
             leads = self.names is None
         elif cls is weakref.ProxyType or cls is weakref.CallableProxyType:
             leads = True
