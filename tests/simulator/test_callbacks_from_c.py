@@ -143,6 +143,18 @@ def test_ordinary_keys_and_classes_stay_clean():
     assert report_of(main).clean
 
 
+@pytest.mark.parametrize("part", [int, lambda n: Key(Key(n)), lambda n: (n, "a")])
+def test_what_a_key_holds_is_guarded(part):
+    table = {Key(part(n)): n == 30 for n in range(31)}
+    traced = sot.trace(lambda key: table[key] and print(end=""))
+    for n in 0, 0, 0:
+        traced(Key(part(n)))
+    assert sot.report(traced).clean
+    for n in range(31):
+        traced(Key(part(n)))
+    assert not sot.report(traced).clean
+
+
 def test_an_instance_check_is_guarded():
     class Meta(type):
         def __instancecheck__(cls, value):

@@ -25,6 +25,7 @@ from sot.simulator.operators import truth
 from sot.simulator.stubs import SCAFFOLD, has_marker, is_scaffold
 from sot.targets.rules import words
 from sot.tracing.unseen.operands import is_special, methods_of
+from sot.tracing.unseen.records import plain_reads
 
 if TYPE_CHECKING:
     from sot.tracing.run import Run
@@ -74,8 +75,14 @@ class Hook:
             call = run.compilation.event(_CONVERSION, function, args, kwargs, frame)
             if run.judge(run.target.rules_for(_CONVERSION), call):
                 return
-        if args and name not in run.tracked.get(id(args[0]), (name,)):
-            run.read_attribute(frame, args[0], name)  # so that its closure is guarded too
+        # Instruments learn what a changing value decides only from simulated steps.
+        reads = None if kwargs or run.instruments else plain_reads(frame, function, args)
+        # The method too, so that its closure is guarded.
+        for owner, attribute in [(owner, name) for owner in args[:1]] + (reads or []):
+            if attribute not in run.tracked.get(id(owner), (attribute,)):
+                run.read_attribute(frame, owner, attribute)
+        if reads is not None:
+            return
         if name in _COMPARISONS:
             run.examine(frame, _TESTED, [function, *args], kwargs)
         else:
