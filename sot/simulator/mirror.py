@@ -12,7 +12,7 @@ from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, TypeVar
 
-from sot.decode import NULL, Span, versions
+from sot.decode import NULL, Span
 from sot.simulator.frame import Frame
 from sot.simulator.native import NEAR_FRAMES, Keywords, run_native, thrown_by_call
 from sot.simulator.recursion import borrowed_depth
@@ -24,6 +24,7 @@ from sot.simulator.stubs import (
     disguised,
     has_marker,
     is_scaffold,
+    variables_of,
 )
 from sot.simulator.thrown import TRACEBACK
 
@@ -33,8 +34,7 @@ MIRRORED_FRAMES = 100
 _F = TypeVar("_F", bound=Callable[..., Any])
 _HOSTS: set[int] = set()
 F_LOCALS = type((lambda: sys._getframe().f_locals)())
-_UNSHARED = 3
-"""References to a frame's `f_locals`: its own, our variable and `getrefcount`'s argument."""
+
 
 # The string is swapped for a function: as a constant it stays out of the mirror's locals.
 _NEXT = "next"
@@ -87,18 +87,6 @@ def whole_stack(frame: Frame) -> Iterator[Frame | FrameType]:
         real = real.f_back
 
 
-def _variables_of(frame: FrameType) -> dict[str, Any]:
-    """Before Python 3.13 a frame keeps the copy that it gives, and so its arrays alive."""
-    kept = frame.f_locals
-    variables = {name: value for name, value in kept.items() if type(name) is str}
-    is_ours = sys.getrefcount(kept) == _UNSHARED and frame.f_trace is None
-    if is_ours and not versions.FRAME_LOCALS_WRITE_THROUGH:
-        code = frame.f_code
-        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
-            kept.pop(name, None)
-    return variables
-
-
 def _noting_frame(call: list[Any], mirrors: list[FrameType]) -> Any:
     mirrors.append(sys._getframe(1))
     return call.pop()
@@ -114,7 +102,7 @@ def _write_back(mirror: FrameType, before: dict[str, Any]) -> None:
     """Give the simulated frame the variables that have been set in its mirror."""
     original = _original_of(mirror)
     if original is not None:
-        for name, value in _variables_of(mirror).items():
+        for name, value in variables_of(mirror).items():
             if before.get(name, NULL) is not value:
                 original.set_variable(name, value)
 
@@ -152,7 +140,7 @@ def _chain(
             code, line = frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno
             span, namespace = Span(line, line, None, None), frame.f_globals
             if code.co_flags & CO_OPTIMIZED:
-                variables = _variables_of(frame)
+                variables = variables_of(frame)
             else:
                 names = frame.f_locals
         stub = _with_variables(disguised(template, code, span, SCAFFOLD), tuple(variables))

@@ -1,7 +1,9 @@
 """Small real code objects that carry the user's file, function name and line."""
 
 import os
+import sys
 from ctypes import c_int, c_void_p, py_object
+from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,6 +15,8 @@ PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The last constant of a stub says whether tracebacks keep its frames.
 SCAFFOLD = "<sot: scaffold>"
 STAND_IN = "<sot: stand-in>"
+_UNSHARED = 3
+"""References to a frame's `f_locals`: its own, our variable and `getrefcount`'s argument."""
 
 _thread_state = c_function("PyThreadState_Get", c_void_p)
 _new_frame = c_function("PyFrame_New", py_object, c_void_p, py_object, py_object, c_void_p)
@@ -66,6 +70,24 @@ def is_scaffold(frame: FrameType) -> bool:
     return code.co_filename.startswith(PACKAGE_FOLDER) or has_marker(code, SCAFFOLD)
 
 
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """`f_locals`, a copy that before Python 3.13 the frame would keep, and its arrays with it."""
+    kept = frame.f_locals
+    variables = {name: value for name, value in kept.items() if type(name) is str}
+    code = frame.f_code
+    is_ours = sys.getrefcount(kept) == _UNSHARED and code.co_flags & CO_OPTIMIZED
+    if is_ours and not versions.FRAME_LOCALS_WRITE_THROUGH:
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            kept.pop(name, None)
+        # This writes nothing. Without it, the end of a tracer's callback would unbind them all.
+        _locals_to_fast(frame)
+    return variables
+
+
+def _locals_to_fast(frame: FrameType) -> None:
+    c_function("PyFrame_LocalsToFast", None, py_object, c_int)(frame, 0)
+
+
 def detached_frame(code: CodeType, space: dict[str, Any], variables: dict[str, Any]) -> FrameType:
     """A frame that never ran. One that had would hold its callers, and all of their locals."""
     frame: FrameType = _new_frame(_thread_state(), code, space, None)
@@ -73,6 +95,6 @@ def detached_frame(code: CodeType, space: dict[str, Any], variables: dict[str, A
         view = frame.f_locals
         view.update(variables)
         if not versions.FRAME_LOCALS_WRITE_THROUGH:
-            c_function("PyFrame_LocalsToFast", None, py_object, c_int)(frame, 0)
+            _locals_to_fast(frame)
             view.clear()
     return frame

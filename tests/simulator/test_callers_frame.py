@@ -140,3 +140,21 @@ def test_a_debugger_can_set_a_variable(monkeypatch):
 
     monkeypatch.setattr(sys, "breakpointhook", debugger)
     assert assert_same(main)["ending"] == "2"
+
+
+def test_looking_at_a_frame_from_a_profilers_callback_leaves_its_variables_bound():
+    look = sot.trace(lambda: sys._getframe().f_lineno, every_call=True)
+
+    def profiled(value):
+        return value
+
+    def profiler(frame, event, arg):
+        if event == "call" and frame.f_code is profiled.__code__:
+            look()
+
+    before = sys.getprofile()
+    sys.setprofile(profiler)
+    try:
+        assert profiled(1) == 1
+    finally:
+        sys.setprofile(before)

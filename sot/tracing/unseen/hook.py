@@ -22,7 +22,7 @@ from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import truth
-from sot.simulator.stubs import SCAFFOLD, has_marker, is_scaffold
+from sot.simulator.stubs import SCAFFOLD, has_marker, is_scaffold, variables_of
 from sot.targets.rules import words
 from sot.tracing.unseen.operands import is_special, methods_of
 from sot.tracing.unseen.records import plain_reads
@@ -126,7 +126,7 @@ def _comes_unasked(real: FrameType) -> bool:
 
 def _arguments(real: FrameType) -> tuple[list[Any], dict[str, Any]]:
     """Those of a frame that has just begun."""
-    code, variables = real.f_code, real.f_locals
+    code, variables = real.f_code, variables_of(real)
     names = iter(code.co_varnames)
     args = [variables.get(name) for name in islice(names, code.co_argcount)]
     kwargs = {name: variables.get(name) for name in islice(names, code.co_kwonlyargcount)}
@@ -145,14 +145,14 @@ def _function_of(real: FrameType, args: list[Any]) -> tuple[str, FunctionType]:
             for name, function in methods_of(cls):
                 if function.__code__ is code and (not code.co_freevars or _closes(function, real)):
                     return name, function
-    variables = real.f_locals
+    variables = variables_of(real)
     cells = (CellType(variables[n]) if n in variables else CellType() for n in code.co_freevars)
     return code.co_name, FunctionType(code, real.f_globals, closure=tuple(cells))
 
 
 def _closes(function: FunctionType, real: FrameType) -> bool:
     """Whether the frame has this function's closure: a decorator uses one code for many."""
-    variables, cells = real.f_locals, function.__closure__ or ()
+    variables, cells = variables_of(real), function.__closure__ or ()
     names = real.f_code.co_freevars
     seen = (variables.get(name, NULL) for name in names)
     return all(map(operator.is_, map(cell_contents, cells), seen))
