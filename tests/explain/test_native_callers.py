@@ -72,6 +72,7 @@ USES = """
     {1: 2}.keys() & v ; {1}.isdisjoint(v) ; {1: v}.items() == {1: 2}.items() ; 1 in {1: v}.values()
     functools.partial(max, v)() ; weakref.WeakKeyDictionary({v: 1}) ; list(v.values()) ; v.search()
     v.update(b'a') ; v.compress(b'a') ; v.random() ; v.divide(1, 3) ; v.append(1) ; v.__init__()
+    eval('1', v) ; v / 3 ; {**v, 'a': 1} ; v.setdefault('a')
     x * v ; x[v] ; x.reshape(v) ; x.sum(axis=v) ; np.asarray(v) ; np.array([v]) ; np.add(x, v)
     np.zeros(v) ; np.concatenate(v) ; np.fromiter(iter=v, dtype=int) ; np.dtype(v) ; np.float32(v)
     np.median(v, overwrite_input=True) ; np.fromfunction(v, ()) ; x.astype(v) ; x[:] = v ; x == [v]
@@ -163,6 +164,7 @@ SPIES = {
     ),
     "disguised": lambda: spy(__class__=property(spying("class", int))),
     "module": spying_module,
+    "colliding key": lambda: {spy(__hash__=lambda self: hash("a")): 1},
     "proxy": lambda: weakref.proxy(kept(spy())),
     "view": lambda: types.MappingProxyType(spy()),
 }
@@ -220,6 +222,9 @@ STATEFUL = {
     "viewed defaults": (lambda: types.MappingProxyType(collections.defaultdict(int)), dict),
     "proxied defaults": (lambda: weakref.proxy(kept(Counts(int))), dict),
     "proxied deque": (lambda: weakref.proxy(kept(collections.deque([2, 1]))), list),
+    "namespace": (dict, len),
+    "decimal": (lambda: decimal.Decimal(1), lambda _: dict(decimal.getcontext().flags)),
+    "sized": (lambda: type("Sized", (), {"__len__": iter(range(9)).__next__})(), len),
     "bound method": (lambda: kept([1, 2]).pop, lambda method: method.__self__[:]),
 }
 

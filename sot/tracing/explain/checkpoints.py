@@ -69,23 +69,26 @@ def _keys(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool
 def _item(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
     container, key = operands[-2:]
     cls = type(container)
-    is_plain = cls is dict or cls is list or cls is tuple
-    if is_plain and (len(operands) == 2 or type(key) is not slice):
+    if cls is dict:
+        return run.inertness.can_look_up(container, key)
+    if (cls is list or cls is tuple) and (len(operands) == 2 or type(key) is not slice):
         return run.inertness.are_inert([key])
     is_entered = len(operands) == 2 and python_method(frame, container, "__getitem__")
     return bool(is_entered) or run.inertness.are_inert(operands)
 
 
 def _member(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    cls = type(operands[1])
-    if python_method(frame, operands[1], "__contains__"):
-        return True
-    is_hashed = cls is dict or cls is set or cls is frozenset
-    return run.inertness.are_inert(operands[:1] if is_hashed else operands)
+    wanted, container = operands
+    return bool(
+        run.inertness.can_look_up(container, wanted)
+        or python_method(frame, container, "__contains__")
+        or run.inertness.are_inert(operands)
+    )
 
 
 def _merged(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    return type(operands[0]) is dict and run.inertness.are_inert(operands[0])
+    into, is_plain = frame.stack[-1 - arg], run.inertness.are_inert
+    return type(operands[0]) is dict and is_plain(operands[0]) and is_plain(into)
 
 
 def _sequence(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
@@ -109,12 +112,12 @@ def _call(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool
     if cls is FunctionType or (cls is MethodType and type(function.__func__) is FunctionType):
         return True  # it is simulated, or it is an op, which has a watch of its own
     key = id(function)
-    if key in _HOLDERS:
-        return True
     if key in _SHALLOW and len(args) < 3:
         return all(map(inertness.is_ordinary, args))
-    if key in _KEYED:
-        return inertness.are_inert(args[1:2])
+    if key in _KEYED and len(args) > 1:
+        return inertness.can_look_up(args[0], args[1])
+    if function is eval or function is exec:
+        _shield_namespace(run, frame.stack, args[1:2])
     if function is isinstance and len(args) == 2:
         return inertness.is_ordinary(args[0]) and inertness.are_plain_classes(args[1])
     if key in _GETTERS and len(args) > 1:
@@ -126,6 +129,13 @@ def _call(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool
     if type(frame.machine.kind(cls).lookup("__call__")) is FunctionType:
         return True
     return inertness.are_inert(args if run.arrays.is_library_function(function) else operands)
+
+
+def _shield_namespace(run: SymbolicRun, stack: Stack, given: list[Any]) -> None:
+    """`eval` and `exec` add `__builtins__` to the globals that they are given."""
+    for space in given:
+        if issubclass(type(space), dict) and not dict.__contains__(space, "__builtins__"):
+            stack[:] = [run.overlay.writable(space) if v is space else v for v in stack]
 
 
 def _call_with_stars(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
@@ -196,12 +206,14 @@ def before(step: Step) -> list[Step]:
     return [(first, (check, count, arg), at)]
 
 
-# These three only save time, on the commonest operands. None is an instruction of the user's.
+# These only save time, on the commonest operands. None is an instruction of the user's.
 
 
 def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> Any:
     machine: Any = frame.machine
-    if id(type(stack[-1])) not in machine.world.inertness.ordinary:
+    cls = type(stack[-1])
+    is_known = id(cls) in machine.world.inertness.ordinary
+    if not (is_known or (cls is ModuleType and given[2] in stack[-1].__dict__)):
         return _checkpoint(frame, stack, given)
     machine.remaining += 1
     return None
@@ -216,11 +228,22 @@ def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> Any:
     return None
 
 
+def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> Any:
+    machine: Any = frame.machine
+    table, key = (stack[-1], stack[-2]) if given[0].test is _member else stack[-2:]
+    if type(key) is not str or id(table) not in machine.world.inertness.plain_tables:
+        return _checkpoint(frame, stack, given)
+    machine.remaining += 1
+    return None
+
+
 def _unless_python(frame: Frame, stack: Stack, given: _Given) -> Any:
-    function = stack[-given[1]]
+    count = given[1]
+    function = stack[-count]
     if function is NULL:
-        function = stack[1 - given[1]]
-    if type(function.__func__ if type(function) is MethodType else function) is not FunctionType:
+        function = stack[1 - count]
+    cls = type(function.__func__ if type(function) is MethodType else function)
+    if not (cls is FunctionType or id(function) in _HOLDERS or (count == 2 and function is super)):
         return _checkpoint(frame, stack, given)
     frame.machine.remaining += 1
     return None
@@ -230,7 +253,8 @@ _QUICK: dict[Test, Handler] = {
     _attribute: _unless_ordinary,
     _ordinary: _unless_ordinary,
     _inert: _unless_atoms,
-    _member: _unless_atoms,
+    _member: _unless_in_table,
+    _item: _unless_in_table,
     _call: _unless_python,
 }
 
@@ -242,10 +266,15 @@ def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> Any:
     base = len(stack) - count
     if check.test(run, frame, stack[base:], arg):
         return None
+    for operand in stack[base:]:  # it may be about to get a key that is not inert
+        run.inertness.plain_tables.pop(id(operand), None)
     if check.sees_through:
         stack[base:] = map(behind_proxy, stack[base:])
     handler, arg, _ = next(frame.cursor)
     try:
+        if check.test is not _attribute and (name := run.inertness.unwatchable(stack[base:])):
+            run.skipped += 1
+            raise Refused(name)
         return Sentry(run, frame).watch(handler, frame, stack, arg)
     except Refused as refusal:
         if not check.gives_a_value:

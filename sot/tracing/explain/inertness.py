@@ -13,7 +13,7 @@ from sot.arrays.adapter import ADAPTERS, ArrayTypes, module_of
 from sot.decode import NULL
 from sot.simulator.kinds import SCALARS, Kind, flags_of, is_class, mro_of, namespace_of
 from sot.tracing.explain.overlay import Overlay
-from sot.tracing.explain.unknowns import Unknown, UnknownText
+from sot.tracing.explain.unknowns import Unknown, UnknownText, leaves
 
 _IMMUTABLE = 1 << 8
 _MOST_PARTS = 200
@@ -33,6 +33,8 @@ _SELF_CONTAINED = SCALARS | frozenset(
 )  # fmt: skip
 _PROTOCOL = ("__getattribute__", "__getattr__", "__setattr__", "__bool__", "__len__", "__iter__")
 _ENTERED = (types.FunctionType, types.WrapperDescriptorType)
+_BOUND = (id(types.BuiltinFunctionType), id(types.MethodWrapperType))
+_SPECIAL = {name for cls in (int, dict, list) for name in vars(cls) if name.startswith("__")}
 _OWN_CLASS = vars(object)["__class__"]
 
 
@@ -43,6 +45,9 @@ class Inertness:
         """The classes met so far, by id, whose instances are inert."""
         self.ordinary = set(SCALARS)
         """Those whose instances are ordinary, and are no classes."""
+        self.plain_tables: dict[int, object] = {}
+        """By id, the dicts and sets found to have only inert keys."""
+        self._borrowed: dict[int, str | None] = {}
         self._is_ordinary: dict[int, bool] = {}
 
     def are_inert(self, values: Iterable[Any]) -> bool:
@@ -65,6 +70,25 @@ class Inertness:
                 return False
         return True
 
+    def unwatchable(self, values: Iterable[Any]) -> str | None:
+        """The name of a method of one of these that no sentry could keep from running."""
+        for value in leaves(list(values), 3):
+            if not self.is_ordinary(value) and (name := self._borrowed.get(id(type(value)))):
+                return name
+        return None
+
+    def can_look_up(self, table: Any, key: Any) -> bool:
+        """Whether finding `key` compares only inert values. Any key may have the same hash."""
+        if id(table) not in self.plain_tables:
+            cls = type(table)
+            if not (cls is dict or cls is set or cls is frozenset):
+                return False
+            keys = self._shadows.get(id(table), table)
+            if not (self.atoms.issuperset(map(id, map(type, keys))) or self.are_inert(keys)):
+                return False
+            self.plain_tables[id(table)] = table
+        return id(type(key)) in self.atoms or self.are_inert([key])
+
     def is_ordinary(self, value: Any) -> bool:
         """Whether the simulator sees all that attributes, truth and iteration run of `value`."""
         return id(type(value)) in self.ordinary or self.has_ordinary_instances(type(value))
@@ -75,7 +99,8 @@ class Inertness:
             is_array = self._arrays.describer(cls) or key in self._arrays.constants
             if (is_array and package_of(cls) in ARRAY_PACKAGES) or _is_plain_enum(cls):
                 self.atoms.add(key)
-            self._is_ordinary[key] = key in self.atoms or _is_ordinary(cls)
+            name = self._borrowed[key] = None if key in self.atoms else _borrowed_method(cls)
+            self._is_ordinary[key] = key in self.atoms or (not name and _is_ordinary(cls))
             if self._is_ordinary[key] and not issubclass(cls, type):
                 self.ordinary.add(key)
         return self._is_ordinary[key]
@@ -117,3 +142,15 @@ def _is_ordinary(cls: type) -> bool:
         and type(meta.getattribute) is types.WrapperDescriptorType
         and meta.fallback is NULL
     )
+
+
+def _borrowed_method(cls: type) -> str | None:
+    """A special method that is another object's native one, which starts no frame to watch."""
+    for base in mro_of(cls):
+        for name, found in () if flags_of(base) & _IMMUTABLE else namespace_of(base).items():
+            method: Any = found.__func__ if type(found) is staticmethod else found
+            if type(method) is functools.partial:
+                method = method.func
+            if id(type(method)) in _BOUND and name in _SPECIAL and not is_class(method.__self__):
+                return f"{cls.__name__}.{name}"
+    return None

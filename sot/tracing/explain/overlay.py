@@ -66,6 +66,8 @@ class Overlay:
         self._class_names: set[str] = set()
         self._kept: list[Any] = []
         self._raised: dict[int, _Raised] = {}
+        decimal = sys.modules.get("decimal")  # whose arithmetic notes each rounding in the context
+        self._rounding = decimal and (decimal.getcontext(), decimal.getcontext().flags.copy())
 
     def adopt(self, made: Any) -> Any:
         self.own[id(made)] = made
@@ -73,6 +75,8 @@ class Overlay:
 
     def close(self) -> None:
         """What only this run made must not be found as a subclass, or run its `__del__`."""
+        if self._rounding:
+            self._rounding[0].flags = self._rounding[1]
         for made in self.own.values():
             if is_class(made):
                 _disown(made)
