@@ -155,7 +155,7 @@ class _Check(NamedTuple):
     """Whether a weak proxy among them acts as the object behind it."""
 
 
-_Given = tuple[_Check, int, Any]
+_Given = tuple[_Check, int, Any, Handler]
 
 
 def _fixed(count: int) -> Callable[[Any], int]:
@@ -203,7 +203,7 @@ def before(step: Step) -> list[Step]:
         return []
     count = check.count(arg)
     first = _QUICK.get(check.test, _checkpoint) if count else _checkpoint
-    return [(first, (check, count, arg), at)]
+    return [(first, (check, count, arg, handler), at)]
 
 
 # These only save time, on the commonest operands. None is an instruction of the user's.
@@ -259,8 +259,17 @@ _QUICK: dict[Test, Handler] = {
 }
 
 
+def _advance_to(frame: Frame, handler: Handler) -> Step:
+    """Take the step that runs `handler`, maybe under marks, after any hooks put before it."""
+    while True:
+        step = run, arg, _ = next(frame.cursor)
+        if run is handler or (frame.watch and type(arg) is tuple and arg[0] is handler):
+            return step
+        run(frame, frame.stack, arg)
+
+
 def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> Any:
-    check, count, arg = given
+    check, count, arg, handler = given
     frame.machine.remaining += 1
     run: SymbolicRun = frame.machine.world  # type: ignore[assignment]
     base = len(stack) - count
@@ -270,7 +279,7 @@ def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> Any:
         run.inertness.plain_tables.pop(id(operand), None)
     if check.sees_through:
         stack[base:] = map(behind_proxy, stack[base:])
-    handler, arg, _ = next(frame.cursor)
+    handler, arg, _ = _advance_to(frame, handler)
     try:
         if check.test is not _attribute and (name := run.inertness.unwatchable(stack[base:])):
             run.skipped += 1
