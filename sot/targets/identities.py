@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import _GeneratorContextManager
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from sot.arrays.adapter import module_of
@@ -37,6 +37,9 @@ def manager_name(manager: object) -> tuple[str, str]:
     if type(manager) is _GeneratorContextManager:
         generator = vars(manager).get("gen")
         if type(generator) is GeneratorType and generator.gi_frame is not None:
-            module = dict.get(generator.gi_frame.f_globals, "__name__")
+            # A simulated generator's real frame has our globals.
+            maker, space = vars(manager).get("func"), generator.gi_frame.f_globals
+            space = maker.__globals__ if type(maker) is FunctionType else space
+            module = dict.get(space, "__name__")
             return module if type(module) is str else "", generator.gi_code.co_name
     return module_of(type(manager)), class_name(type(manager))
