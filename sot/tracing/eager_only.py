@@ -350,7 +350,8 @@ class _Follower:
         def stop(next_step: Step) -> bool:
             return OP_OF.get(next_step[0]) in ENDS or _key(frame, next_step) in ahead
 
-        if not self._is_stuck:
+        assert self._ghost is not None
+        if not self._is_stuck and not stop(self._ghost.steps[0]):
             self._advance(frame, stop)
         if self._is_stuck and op not in _PREPARE_A_CALL and not self._shares(frame, op, step[1]):
             ahead = self._ahead = _ahead(frame, self._fork) | {_key(frame, step)}
@@ -453,7 +454,10 @@ class _Follower:
         elif op == "STORE_GLOBAL":
             self._contents = [(frame.globals, {arg: dict.get(frame.globals, arg, NULL)}, True)]
         elif op in _MAY_WRITE and not (self._makes_ghosts_call or self._awaited):
-            for value in map(_receiver, operands(op, arg, frame.stack)):
+            used = operands(op, arg, frame.stack)
+            variables = [found for value in used for found in _variables_of(value)]
+            self._contents += [(holder, {name: old}, True) for holder, name, old in variables]
+            for value in map(_receiver, [*used, *(old for _, _, old in variables)]):
                 is_named = type(value) not in (dict, list, set)
                 holder = holder_of(frame, value) if is_named else value
                 is_plain = type(holder) in (dict, list, set) and type(value) is not ModuleType
@@ -500,6 +504,17 @@ def _enter_state(frame: Frame, eager_only: bool, is_judged: bool) -> None:
 def _receiver(value: Any) -> Any:
     is_bound = type(value) is MethodType or type(value) is BuiltinFunctionType
     return value.__self__ if is_bound else value
+
+
+def _variables_of(function: Any) -> Iterator[tuple[Any, str, Any]]:
+    """The holder, name and value of each global and free variable that a function names."""
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        namespace = function.__globals__
+        for name in function.__code__.co_names:
+            if dict.__contains__(namespace, name):
+                yield namespace, name, dict.get(namespace, name)
+        yield from ((cell, CELL, cell_contents(cell)) for cell in function.__closure__ or ())
 
 
 def _key(frame: Frame, step: Step) -> Hashable:

@@ -138,6 +138,20 @@ def case_attribute_cleared_by_an_eager_call(x, act):
     return options.run(x, act)
 
 
+def case_variables_cleared_by_an_eager_call(x, act):
+    global FLAG
+    FLAG, fast, options = True, True, Options(True)
+
+    def slow_down():
+        global FLAG
+        nonlocal fast
+        FLAG = fast = options.fast = False
+
+    if not is_compiling():
+        slow_down()
+    return act(x) if FLAG and fast and options.fast else x
+
+
 def case_attribute_by_name(x, act):
     options = Options()
     options.fast = is_compiling()
