@@ -568,9 +568,15 @@ def _is_entered(frame: Frame, function: Any) -> bool:
     """Whether a call begins a frame, which takes over the marks of its arguments."""
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is FunctionType:
-        return frame.machine.inlines(function)
+        # A library's closures have a route, which enters them.
+        return frame.machine.inlines(function) or _is_inner(function)
     method = frame.machine.kind(type(function)).lookup("__call__")
     return type(method) is FunctionType and not is_class(function)
+
+
+def _is_inner(function: FunctionType) -> bool:
+    """Whether it is defined inside another, and does not stand in for one by taking its name."""
+    return "<locals>" in function.__qualname__ == function.__code__.co_qualname
 
 
 def _wraps(frame: Frame, wrapper: Any, function: FunctionType) -> bool:

@@ -495,6 +495,12 @@ def test_a_cached_function_is_examined_for_each_of_its_arguments():
     assert traced_report(step, torch.ones(3)).breaks and not compiles_whole(step, torch.ones(3))
 
 
+def test_a_module_with_hooks_is_traced_for_real():
+    layer = nn.LazyLinear(3)
+    report = traced_report(layer, torch.ones(2, 4))
+    assert report.complete and report.ops
+
+
 def test_arms_that_only_move_flags_load_no_dry_run():
     program = """if True:
         import sys, types, torch, sot
@@ -506,7 +512,10 @@ def test_arms_that_only_move_flags_load_no_dry_run():
             return x if state.on or x.all() else x
         traced = sot.trace(step)
         traced(torch.ones(3), State())
-        assert sot.report(traced).clean
+        hooked = torch.nn.ReLU()
+        hooked.register_forward_hook(lambda *call: None)
+        sot.trace(hooked)(torch.ones(3))
+        assert sot.report().clean
         assert not {"sot.tracing.explain.run", "torch._dynamo"} & set(sys.modules)
     """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

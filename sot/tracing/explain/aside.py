@@ -223,7 +223,7 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
             )
             told |= aside.found
             gap = aside.gap
-            if light and (aside.ops.failed or (gap and "be inferred" in gap.message)):
+            if light and (aside.ops.failed or (gap and "` could not be " in gap.message)):
                 del results[before:]
                 pending.appendleft((forced, False))  # the meta kernels are slow to load
                 continue
