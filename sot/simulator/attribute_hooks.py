@@ -6,15 +6,14 @@ same plain data. Once that path has been simulated, it may run natively.
 
 from __future__ import annotations
 
-from itertools import pairwise
 from operator import is_
+from types import FunctionType
 from typing import Any
 
 from sot.decode import NULL
-from sot.decode.outline import Outline
 from sot.simulator.frame import Frame
 from sot.simulator.kinds import SCALARS, Kind
-from sot.simulator.program import program_for
+from sot.simulator.program import Program, program_for
 
 _OBJECT_GETTER = vars(object)["__getattribute__"]
 _LOOKING_UP = frozenset(
@@ -23,29 +22,47 @@ _LOOKING_UP = frozenset(
     UNARY_NOT BRANCH BRANCH_ON_NONE JUMP CALL CALL_SUPER RETURN_VALUE
     """.split()  # noqa: SIM905
 )
+_FROM_DICT = [("LOAD_CONST", "__dict__"), ("CALL", 1), ("LOAD_METHOD", "get")]
 _NAMED = (("LOAD_GLOBAL", "super"), ("LOAD_METHOD", "__getattribute__"))
 
 
-def only_looks_up(frame: Frame, kind: Kind) -> bool:
-    """Whether the class's hook can reach nothing but the name and `super().__getattribute__`."""
-    hook = kind.getattribute
-    program = program_for(hook.__code__)
-    if frame.machine.route_of(hook) is not program or kind.fallback is not NULL:
-        return False  # the world wants to see each step
-    getters = (space.get("__getattribute__", hook) for space in kind.namespaces)
-    if "super" in hook.__globals__ or any(
-        g is not hook and g is not _OBJECT_GETTER for g in getters
-    ):
-        return False
-    if only_looks_up not in program.derived:
-        steps = [step[:2] for step in Outline(program.listing).instructions]
-        program.derived[only_looks_up] = hook.__code__.co_freevars == ("__class__",) and all(
-            op in _LOOKING_UP
-            or (op == "LOAD_FAST" and (arg or following == "CALL_SUPER"))
-            or (op, arg) in _NAMED
-            for (op, arg), (following, _) in pairwise([*steps, ("", None)])
-        )
-    return bool(program.derived[only_looks_up])
+def _keys_of(program: Program) -> list[str] | None:
+    """What a hook gets from `__dict__`, if the blocks that have ever run do nothing but look up."""
+    starts = tuple(program.blocks)
+    if (_keys_of, starts) not in program.derived:
+        steps = [step[:2] for start in starts for step in program.listing.block(start)]
+        keys: list[str] | None = []
+        while steps and keys is not None:
+            op, arg = steps[0]
+            if steps[:3] == _FROM_DICT and steps[3][0] == "LOAD_CONST" and steps[4] == ("CALL", 1):
+                keys.append(steps[3][1])
+                del steps[:3]
+            elif op == "LOAD_FAST":
+                keys = keys if arg or steps[1][0] == "CALL_SUPER" else None
+            elif steps[0] == _FROM_DICT[0] or not (op in _LOOKING_UP or steps[0] in _NAMED):
+                keys = None
+            del steps[0]
+        program.derived[_keys_of, starts] = keys
+    found: list[str] | None = program.derived[_keys_of, starts]
+    return found
+
+
+def _keys_of_hooks(frame: Frame, kind: Kind) -> list[str] | None:
+    """The same for all hooks of the class, which must end in `object.__getattribute__`."""
+    found: list[str] = []
+    for space in kind.namespaces:
+        hook = space.get("__getattribute__", _OBJECT_GETTER)
+        if hook is _OBJECT_GETTER:
+            continue
+        if type(hook) is not FunctionType or hook.__code__.co_freevars != ("__class__",):
+            return None
+        program = program_for(hook.__code__)
+        is_stepped = frame.machine.route_of(hook) is not program  # for a breakpoint, say
+        keys = None if is_stepped or "super" in hook.__globals__ else _keys_of(program)
+        if keys is None:
+            return None
+        found += keys
+    return found
 
 
 def _contents(kind: Kind, owner: Any, names: list[str]) -> list[Any]:
@@ -66,10 +83,14 @@ def _contents(kind: Kind, owner: Any, names: list[str]) -> list[Any]:
 
 def remember(frame: Frame, kind: Kind, owner: Any, name: str, names: list[str]) -> None:
     """The hook has been simulated for `name`, and has read these `names`."""
-    contents, seen = _contents(kind, owner, names), frame.machine.tracked.get(id(owner), ())
+    keys, seen = _keys_of_hooks(frame, kind), frame.machine.tracked.get(id(owner), ())
+    names = [read for read in names if read != "__dict__"]
+    if keys is None or not names or not all(read in seen for read in names):
+        return
+    contents = _contents(kind, owner, names + keys)
     is_plain = all(v is NULL or id(type(v)) in SCALARS or _is_plain_class(v) for v in contents)
-    if names and is_plain and all(read in seen for read in names):
-        kind.repeated_reads[id(owner), name] = names, contents
+    if is_plain and not any(type(v) is str and v == "__dict__" for v in (name, *contents)):
+        kind.repeated_reads[id(owner), name] = names + keys, contents
 
 
 def _is_plain_class(value: Any) -> bool:

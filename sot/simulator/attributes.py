@@ -67,14 +67,12 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     if not machine.inlines(getter):
         return machine.native(frame, getattr, [owner, name])
     is_guarded = machine.writes_directly and id(owner) in machine.tracked
-    if not is_guarded or _is_active(frame, kind.lookup(name), name):
+    if not is_guarded or kind.fallback is not NULL or _is_active(frame, kind.lookup(name), name):
         return _get_or_fall_back(frame, kind, owner, name)
     return _get_and_remember(frame, kind, owner, name)
 
 
 def _get_and_remember(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
-    if not attribute_hooks.only_looks_up(frame, kind):
-        return _get_or_fall_back(frame, kind, owner, name)
     outer, names = kind.hooked_names, list[str]()
     kind.hooked_names = names
     try:

@@ -187,8 +187,15 @@ def test_an_attribute_hook_is_examined_on_every_read():
     assert rules_of(main, Config()) == ["print"]
 
 
-class Aliased:
-    aliases: typing.ClassVar = {}
+HOOKED = """
+class Layered:
+    def __getattribute__(self, name):
+        if super().__getattribute__("__dict__").get("layers") is not None:
+            print(end="")
+        return super().__getattribute__(name)
+
+class Aliased(Layered):
+    aliases = {}
     scale = 2
 
     def __getattribute__(self, name):
@@ -201,22 +208,35 @@ class Aliased:
         print(end="")
         return 3
 
+main = Aliased
+"""
 
-def test_a_hook_that_only_looks_up_is_simulated_again_when_its_table_changes(monkeypatch):
+
+def test_a_hook_that_only_looks_up_is_simulated_again_when_its_table_changes():
     def main(config, aliases):
         first = config.scale + config.scale
         aliases["scale"] = "loud"
         return first + config.scale
 
-    monkeypatch.setattr(Aliased, "aliases", {})
-    assert rules_of(main, Aliased(), Aliased.aliases) == ["print"]
+    cls = compiled(HOOKED)
+    assert rules_of(main, cls(), cls.aliases) == ["print"]
 
 
 def test_a_hook_that_only_looks_up_is_simulated_once():
     def instructions(config):
         return report_of(lambda: [config.scale for _ in range(100)]).instructions
 
-    assert instructions(Aliased()) < instructions(types.SimpleNamespace(scale=2)) + 50
+    assert instructions(compiled(HOOKED)()) < instructions(types.SimpleNamespace(scale=2)) + 150
+
+
+def test_a_hook_is_simulated_again_when_its_object_changes():
+    def main(config, namespace):
+        first = config.scale + config.scale
+        namespace["layers"] = 2
+        return first + config.scale
+
+    config = compiled(HOOKED)()
+    assert rules_of(main, config, vars(config)) == ["print"]
 
 
 def test_a_generator_from_outside_that_c_advances_makes_the_report_incomplete():
