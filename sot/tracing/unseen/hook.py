@@ -7,7 +7,14 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Container
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR, CO_VARARGS, CO_VARKEYWORDS
+from inspect import (
+    CO_ASYNC_GENERATOR,
+    CO_COROUTINE,
+    CO_GENERATOR,
+    CO_OPTIMIZED,
+    CO_VARARGS,
+    CO_VARKEYWORDS,
+)
 from itertools import islice
 from types import CellType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -56,6 +63,8 @@ class Hook:
                     self._install(None)
                     sys.call_tracing(self._run.safely, (self._frame, self._entered, real))
                 finally:
+                    if real.f_code.co_flags & CO_OPTIMIZED:
+                        variables_of(real)  # drops the frame's copy, which adds to their counts
                     self._install(self)
 
     def _entered(self, real: FrameType) -> None:
