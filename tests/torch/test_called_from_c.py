@@ -86,6 +86,8 @@ OTHERS = [
     "(x.sum(),) in [(x.max(),)]",
     "[x.max()].remove(x.min())",
     "x[row]",
+    "class Local(collections.abc.Sized): pass",
+    "class Local(Checked): pass",
     "numbers.send(None)",
     "list(zip([1], numbers))",
 ]

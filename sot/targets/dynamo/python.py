@@ -57,6 +57,7 @@ _UNBUILDABLE = """
     datetime.timedelta statistics.mean statistics.stdev statistics.variance statistics.pstdev
     string.Template.substitute queue.Queue.put queue.Queue.get
 """
+_CLASS_MAKERS = words("type type.__new__ abc.ABCMeta.__new__ enum.EnumType.__new__")
 _RESTARTED = frozenset(
     map(id, (zip, map, filter, enumerate, itertools.combinations_with_replacement))
 )
@@ -199,6 +200,10 @@ def _is_borrowed_accessor(call: Call) -> bool:
 
 def _on_namespace(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
     return bool(args) and type(args[0]) is SimpleNamespace
+
+
+def _is_metaclass(function: Any) -> bool:
+    return is_class(function) and issubclass(function, type)
 
 
 def _builds_class(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -416,8 +421,9 @@ RULES = (
     Rule(
         name="class-statement",
         reason=reasons.UnsupportedOperationBreak,
-        on="type type.__new__",
+        on=lambda callee: callee.name in _CLASS_MAKERS or _is_unknown_c_function(callee),
         screen=_builds_class,
+        when=lambda call: call.callee.name in _CLASS_MAKERS or _is_metaclass(call.function),
         message="torch.compile cannot trace the making of a class",
         help="define the class outside the compiled function",
         before="class Output:\n    scale = 2\n\nreturn x * Output.scale",
