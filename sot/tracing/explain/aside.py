@@ -21,6 +21,7 @@ from sot.targets.events import Call
 from sot.targets.flow import instructions
 from sot.targets.rules import Rule
 from sot.tracing.differences import identities
+from sot.tracing.explain.literals import adopting
 from sot.tracing.explain.overlay import DELETED, AllBut, Tracked
 from sot.tracing.explain.run import SymbolicRun, ends_only_the_path, frame_aside
 from sot.tracing.explain.unknowns import Site, is_unknown
@@ -112,10 +113,10 @@ class _Examiner(_Aside):
         self._told, self.instruments = told, run.instruments
 
     def program_for(self, code: CodeType) -> Program:
-        program = super().program_for(code)
+        program = super(SymbolicRun, self).program_for(code)
         for instrument in self.instruments.values():
             program = instrument.applied_to(program)
-        return program
+        return adopting(program)  # last, since a checkpoint runs the step that follows it
 
     def broke(self, rule: Rule, call: Call) -> None:
         if rule.on:  # a rule of the target's; inference here is too weak to blame an op
@@ -202,7 +203,8 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
     With `keeps`, the compiler goes on from where the path ends, and with what it has written.
     """
     run.differences.is_unknown = is_unknown
-    pending: deque[tuple[dict[Site, int], bool]] = deque([({}, True)])
+    # An instrument would log a light try that fails, and take its sizes to decide the path.
+    pending: deque[tuple[dict[Site, int], bool]] = deque([({}, not run.instruments)])
     flipped: set[Site] = set()
     told: set[Hashable] = set()
     first: _Examiner | None = None
