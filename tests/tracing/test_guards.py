@@ -503,3 +503,15 @@ def test_a_value_that_is_read_after_its_presence_is_guarded():
     for attribute, item in (1, 1), (2, 1), (2, 2):
         traced(types.SimpleNamespace(a=attribute), {"a": item})
     assert traces(traced) == 3
+
+
+def test_a_global_that_the_call_adds_and_native_code_removes_faults_no_guard():
+    space = {}
+
+    def step():
+        space["new"] = 1
+        exec("del new", space)
+        return [*space]
+
+    traced = sot.trace(step)
+    assert traced() == ["__builtins__"] and sot.report(traced).complete

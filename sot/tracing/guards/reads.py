@@ -445,7 +445,8 @@ class Reads:
     def size(self, frame: Frame | None, container: Any, node: Node) -> None:
         if node.length is None:
             base: Any = node.container
-            node.length = base.__len__(container) - len(node.added)
+            added = sum(dict.__contains__(container, key) for key in node.added)
+            node.length = base.__len__(container) - added
             node.size_read = self.read(frame, None, 0)
 
     def whole(self, frame: Frame | None, container: Any, node: Node) -> None:
