@@ -48,7 +48,7 @@ from sot.gpu import GpuStatus, gpu_status
 from sot.reporting.report import Report
 from sot.simulator import pin_builtins as _pin_builtins
 from sot.targets.extending import add_rule, traceable
-from sot.targets.rules import Rule
+from sot.targets.rule import Rule
 from sot.tracing.api import report, trace
 from sot.tracing.explain import explain, spec
 

@@ -8,22 +8,22 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from sot.arrays.callees import identify
 from sot.collect.breakpoints import Breakpoint
 from sot.collect.collector import Collector
 from sot.collect.conditions import Condition
+from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.sites import user_place
 from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase
 from sot.errors.reasons import PsdbBreakReason
+from sot.libraries.callees import identify
+from sot.observers.breakpoints import fire
+from sot.observers.exceptions import ObservedRun
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords
 from sot.simulator.callables import then
 from sot.simulator.native import run_native
 from sot.targets.events import Call
-from sot.targets.rules import Rule
-from sot.tracing.observed import ObservedRun
-from sot.tracing.pausing import fire
-from sot.tracing.run import SPECIAL_ROUTES
-from sot.tracing.sites import user_place
+from sot.targets.rule import Rule
 from sot.tracing.wrappers import parts_of, wrap
 
 __all__ = [

@@ -9,8 +9,8 @@ import pytest
 
 import sot
 from sot.targets import TARGETS, extending, target_named
-from sot.targets.compilation import Compilation
-from sot.targets.rules import Target
+from sot.targets.model import CompilerModel
+from sot.targets.rule import Target
 
 X = np.full(2, 4.0)
 
@@ -35,7 +35,7 @@ def target(monkeypatch):
         name="new",
         compiler="new.compile",
         rules=(),
-        compilation=Compilation,
+        model=CompilerModel,
         recompiling=recompiling,
     )
     monkeypatch.setitem(sys.modules, "new_target", module)

@@ -10,7 +10,7 @@ import click
 
 from sot.cli._delivery import Failure
 from sot.targets import TARGETS, target_named
-from sot.targets.rules import Rule, Target
+from sot.targets.rule import Rule, Target
 
 
 @click.command("rules")

@@ -9,15 +9,15 @@ import click
 from sot.cli import Handover
 from sot.cli._delivery import Delivery, Failure, delivery_options
 from sot.cli._terminal import Terminal
+from sot.cli.runner.choices import Choice, ChoiceError
+from sot.cli.runner.main import NoProgramError, Program
+from sot.cli.runner.session import Session
 from sot.collect.conditions import condition_for
 from sot.numerics.ranges import NARROW
 from sot.records.origins import Process
 from sot.reporting.formats import OF_PROFILES
 from sot.reporting.report import Report
 from sot.targets import TARGETS
-from sot.tracing.program.choices import Choice, ChoiceError
-from sot.tracing.program.main import NoProgramError, Program
-from sot.tracing.program.session import Session
 
 _HOW_TO_CHOOSE = """\
 help: the program called nothing that torch.compile, Module.compile, paddle.jit.to_static or

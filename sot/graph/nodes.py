@@ -71,7 +71,7 @@ class Segment:
     ended_by: Place | None = None
 
 
-class Aside(NamedTuple):
+class ReplayStep(NamedTuple):
     """A step that is not counted as an op but that a replay needs, like taking a loop's row."""
 
     op: Op
@@ -98,7 +98,7 @@ class Graph:
     """Whether there were more ops than are kept. They were still counted and judged."""
     results: list[Value] = field(factory=list)
     """The arrays in what the traced function returned, in order."""
-    asides: list[Aside] = field(factory=list, repr=False)
+    replay_steps: list[ReplayStep] = field(factory=list, repr=False)
     gaps: dict[int, Gap] = field(factory=dict, repr=False)
     """By the index of the segment that was open or came next."""
     earlier: dict[Value, Value | None] = field(factory=dict, repr=False)

@@ -9,7 +9,7 @@ from operator import not_
 from types import CodeType, EllipsisType, GeneratorType, ModuleType
 from typing import Any, Protocol
 
-from sot.graph.nodes import Aside, Gap, Graph, Op, Opaque, Segment, Value
+from sot.graph.nodes import Gap, Graph, Op, Opaque, ReplayStep, Segment, Value
 from sot.records.places import Place
 from sot.simulator.kinds import SCALARS
 
@@ -47,7 +47,7 @@ class Recorder:
         self.graphs = 0
         self.cuts = 0
         """How many breaks there have been."""
-        self.takes_asides = True
+        self.takes_replay_steps = True
         self.arrays, self.describers = arrays, arrays.describers
         self._max_ops = max_ops
         self._open: Segment | None = None
@@ -100,7 +100,7 @@ class Recorder:
 
     def _new_value(self, address: int, metadata: Metadata, old: Value | None) -> Value:
         value = self._values[address] = Value(*metadata)
-        if old is not None and self.takes_asides and not self.graph.truncated:
+        if old is not None and self.takes_replay_steps and not self.graph.truncated:
             self._displaced[address] = value, old
             is_same = old.shape == value.shape and old.dtype == value.dtype
             self.graph.earlier[value] = old if is_same else None
@@ -188,7 +188,7 @@ class Recorder:
     def _keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))
 
-    def aside(
+    def add_replay_step(
         self,
         name: str,
         args: Sequence[Any],
@@ -197,7 +197,7 @@ class Recorder:
         site: tuple[CodeType, int],
     ) -> None:
         """Note a step for export alone. It is not counted, and to rules its results are inputs."""
-        if not self.takes_asides:
+        if not self.takes_replay_steps:
             return
         op = Op(name, self.arguments(args), kwargs and self._keywords(kwargs), *site)
         if not (results or op.inputs):
@@ -209,10 +209,12 @@ class Recorder:
             if id(array) not in given:  # the entry may be that of a dead array
                 self._values.pop(id(array), None)
         op.outputs += filter(None, map(self.value_of, results))
-        self.graph.asides.append(Aside(op, self.segment, len(self._open.ops) if self._open else 0))
-        if len(self.graph.asides) >= self._max_ops:
+        self.graph.replay_steps.append(
+            ReplayStep(op, self.segment, len(self._open.ops) if self._open else 0)
+        )
+        if len(self.graph.replay_steps) >= self._max_ops:
             self.gap("the trace passes max_ops", site)
-            self.takes_asides = False
+            self.takes_replay_steps = False
 
     def gap(self, what: str, site: tuple[CodeType, int], is_direct: bool = True) -> None:
         known = self.graph.gaps.get(self.segment)

@@ -65,7 +65,7 @@ class Replays:
         needed = {value for op in graph.ops for value in self._uses(op)}
         needed.update(map(self.value, graph.results))
         before: dict[tuple[int, int], list[Op]] = defaultdict(list)
-        for op, index, position in reversed(graph.asides):
+        for op, index, position in reversed(graph.replay_steps):
             if index > last:
                 index, position = last, len(self._steps[last])
             makes, may_write = self._makes(op), _may_write(op)

@@ -58,8 +58,8 @@ class _Rows:
 
 
 def _note_row(graph: Recorder, array: Any, index: int, row: Any, site: Site) -> None:
-    if graph.takes_asides:
-        graph.aside("operator.getitem", [array, index], None, graph.results(row), site)
+    if graph.takes_replay_steps:
+        graph.add_replay_step("operator.getitem", [array, index], None, graph.results(row), site)
 
 
 def watching(graph: Recorder, site_of: SiteOf, plain: Route) -> Route:
@@ -89,7 +89,7 @@ def _call_on_arrays(
         result = plain(frame, function, args, kwargs)
         is_data = hasattr(type(frame.machine.kind(type(args[0])).lookup(args[1])), "__set__")
         if is_data and graph.is_array(args[0]):
-            graph.aside("setattr", args, None, args[:1], site)
+            graph.add_replay_step("setattr", args, None, args[:1], site)
         return result
     if function in _BORROWERS:
         graph.gap(f"`{function.__name__}` is given an array", site)

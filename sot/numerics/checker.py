@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from sot.arrays.adapter import ArrayTypes, library_of
-from sot.arrays.callees import Callee
+from sot.libraries.adapter import ArrayTypes, library_of
+from sot.libraries.callees import Callee
+from sot.libraries.values import UnreadableError
 from sot.numerics.elements import Cause, Elements, Mask, fits
-from sot.numerics.libraries import UnreadableError
 from sot.numerics.operands import Operand, Operands, special_constants
 from sot.numerics.ops import ARITHMETIC, BLANKS, COMPARISONS, GRADIENTS, READS, TOTALS, traits_of
 from sot.numerics.origins import Origin, Taint

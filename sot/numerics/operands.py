@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve
 
-from sot.arrays.adapter import ArrayTypes
-from sot.numerics.libraries import Reader, magnitudes, reader_for
+from sot.libraries.adapter import ArrayTypes
+from sot.libraries.values import Reader, magnitudes, reader_for
 from sot.numerics.ranges import FLOAT16_MAX, LARGEST, MASK_VALUES
 from sot.numerics.summary import ArraySummary, summarize
 from sot.simulator.kinds import SCALARS

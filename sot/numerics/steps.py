@@ -9,9 +9,9 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from sot.arrays.callees import Callee
+from sot.libraries.callees import Callee
+from sot.libraries.values import UnreadableError, reader_for
 from sot.numerics.elements import Mask
-from sot.numerics.libraries import UnreadableError, reader_for
 from sot.numerics.operands import Operand, Operands
 from sot.numerics.ops import BIASED, NORMS, SELECTIONS, Traits, traits_of
 from sot.simulator import Frame, Keywords

@@ -66,7 +66,7 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return run_native(frame, getattr, (owner, name))
     if not machine.inlines(getter):
         return machine.native(frame, getattr, [owner, name])
-    is_guarded = machine.writes_directly and id(owner) in machine.tracked
+    is_guarded = machine.is_real and id(owner) in machine.tracked
     if not is_guarded or kind.fallback is not NULL or _is_active(frame, kind.lookup(name), name):
         return _get_or_fall_back(frame, kind, owner, name)
     return _get_and_remember(frame, kind, owner, name)
@@ -150,7 +150,7 @@ def _is_active(frame: Frame, found: Any, name: str) -> bool:
     if found is NULL or id(type(found)) in _PASSIVE:
         return False
     if type(found) is GetSetDescriptorType:
-        return not frame.machine.writes_directly if name == "__dict__" else name != "__class__"
+        return not frame.machine.is_real if name == "__dict__" else name != "__class__"
     return frame.machine.kind(type(found)).lookup("__get__") is not NULL
 
 

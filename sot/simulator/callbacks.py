@@ -143,7 +143,7 @@ def _consumed_later(iterable: Any) -> Any:
         is_of_note = cls is list and id(iterable) in machine.tracked
     else:
         is_of_note = simulated is iterable and machine.kind(cls).lookup("__next__") is NULL
-    if is_of_note and machine.writes_directly:
+    if is_of_note and machine.is_real:
         return reenter(iter, iterable)  # so that the world hears of it
     return simulated
 

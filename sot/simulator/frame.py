@@ -89,7 +89,7 @@ class Frame:
     def set_variable(self, name: str, value: object) -> None:
         """Bind a local by name, if the frame has one and is not over."""
         names = self.program.listing.slot_names[: len(self.locals)]
-        if name in names and self.machine.writes_directly:
+        if name in names and self.machine.is_real:
             slot = names.index(name)
             if slot in self.program.cell_slots and type(self.locals[slot]) is CellType:
                 self.locals[slot].cell_contents = value

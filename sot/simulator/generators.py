@@ -75,7 +75,7 @@ class Suspended:
         if world is self.world:
             return True
         is_closing = self.is_error and type(self.mail[-1]) is GeneratorExit
-        return world.writes_directly and self.world.writes_directly and not is_closing
+        return world.is_real and self.world.is_real and not is_closing
 
     def _resume_on(self, machine: Machine) -> None:
         frame, caller = self.frame, machine.top

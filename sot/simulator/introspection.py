@@ -183,7 +183,7 @@ def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywor
         where = f"to {args[0]} at the recursion depth {frame.depth}"
         problem = f"cannot set the recursion limit {where}: the limit is too low"
         raise raised(RecursionError(problem))
-    if frame.machine.writes_directly:
+    if frame.machine.is_real:
         frame.machine.ensure_room(_HEADROOM)
         run_plain(frame, recursion.set_users_limit, args)
     frame.machine.depth_limit = args[0]

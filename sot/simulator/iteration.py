@@ -68,7 +68,7 @@ def get_iterator(frame: Frame, value: Any) -> Any:
     if method is not None:
         iterator = frame.machine.invoke(frame, method, [value])
         iterator = run_native(frame, iter, [Returning(iterator)])
-        if frame.machine.writes_directly or python_method(frame, iterator, "__next__"):
+        if frame.machine.is_real or python_method(frame, iterator, "__next__"):
             return iterator
         value = iterator  # advancing it is a write, for a world that pretends to prevent
     elif _is_indexed(frame, value):

@@ -56,7 +56,7 @@ class Machine:
     def __init__(self, world: World, budget: int = UNLIMITED) -> None:
         self.world = world
         self.tracked = world.tracked
-        self.writes_directly = world.writes_directly
+        self.is_real = world.is_real
         self.budget = self.remaining = budget
         self.simulating = True
         self.top: Frame | None = None
@@ -177,7 +177,7 @@ class Machine:
         elif (route := self.routes.get(id(function))) is None:
             if (descriptor := descriptor_of(frame, function)) is not None:
                 is_kept = sys.getrefcount(function) > _ONLY_OURS
-                if is_kept and self.writes_directly and counts_references(descriptor):
+                if is_kept and self.is_real and counts_references(descriptor):
                     self.world.let_go(frame, function.__self__)
                     return run_counted(frame, function, args, kwargs)
                 args.insert(0, function.__self__)

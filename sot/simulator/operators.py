@@ -132,7 +132,7 @@ def _compare_sequences(frame: Frame, function: Any, left: Any, right: Any) -> An
     machine = frame.machine
     if type(left) is list:  # the world hears what is read, and one that pretends has other items
         copies = [machine.native(frame, list.copy, [side]) for side in (left, right)]
-        left, right = (left, right) if machine.writes_directly else copies
+        left, right = (left, right) if machine.is_real else copies
     by_equality = function is operator.eq or function is operator.ne
     if not (by_equality and type(left) is list and len(left) != len(right)):
         for index, (a, b) in enumerate(zip(left, right, strict=False)):
@@ -189,7 +189,7 @@ class Returning:
 
 def checked(frame: Frame, builtin: Any, answer: Returning) -> Any:
     # A world that pretends may have put a stand-in there.
-    route = run_native if frame.machine.writes_directly else frame.machine.native
+    route = run_native if frame.machine.is_real else frame.machine.native
     return route(frame, builtin, [answer])
 
 

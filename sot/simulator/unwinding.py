@@ -40,7 +40,7 @@ def _answers_a_probe(innermost: Frame) -> bool:
 def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     """Move to the handler of `thrown` and return its frame; None if the entry frame is left."""
     machine, error = frame.machine, thrown.error
-    if not machine.writes_directly and is_interrupt(error):
+    if not machine.is_real and is_interrupt(error):
         machine.fatal = error  # it is for the real program, and not for this pretence of it
     # The id alone could be that of an earlier exception, which native code swallowed.
     seen = strip_scaffolding(error) and machine.unwinding == id(error)

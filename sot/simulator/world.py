@@ -91,7 +91,7 @@ class World:
 
     context: Any = None
     """The `Frame.context` of the outermost frame."""
-    writes_directly = True
+    is_real = True
     """Whether objects that are not `tracked` may be written with no call through `route`."""
 
     def __init__(self) -> None:

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from sot.targets.rules import Target
+from sot.targets.rule import Target
 
 TARGETS = {"dynamo": "sot.targets.dynamo", "jax": "sot.targets.jax", "paddle": "sot.targets.paddle"}
 """The module with the `TARGET` of each name."""

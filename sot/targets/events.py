@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from attrs import define
 
-from sot.arrays.adapter import ArrayTypes
-from sot.arrays.callees import Callee
 from sot.decode import flow
 from sot.graph import Value
 from sot.graph.places import Site
 from sot.graph.recorder import Recorder
+from sot.libraries.adapter import ArrayTypes
+from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
-from sot.targets.flow import is_plain_assertion, operations_at
+from sot.targets.syntax import is_plain_assertion, operations_at
 
 
 @define
@@ -28,8 +28,8 @@ class Call:
     frame: Frame
     arrays: ArrayTypes
     graph: Recorder
-    compilation: Any = None
-    """The target's `Compilation` for this run."""
+    model: Any = None
+    """The target's `CompilerModel` for this run."""
     scalar: Any = None
     """If a Python number among the arguments is one that the compiler traces, its `Traced`."""
     site: Site | None = None

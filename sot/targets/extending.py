@@ -6,7 +6,7 @@ from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from sot.targets import target_named
-from sot.targets.rules import Rule
+from sot.targets.rule import Rule
 
 _F = TypeVar("_F")
 

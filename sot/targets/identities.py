@@ -6,7 +6,7 @@ from contextlib import _GeneratorContextManager
 from types import FunctionType, GeneratorType
 from typing import Any
 
-from sot.arrays.adapter import module_of
+from sot.libraries.adapter import module_of
 from sot.simulator.kinds import Kind, mro_of
 
 class_name = vars(type)["__name__"].__get__

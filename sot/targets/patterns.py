@@ -7,16 +7,16 @@ from typing import Any
 
 from sot.graph import Op, Value
 from sot.simulator import Keywords
-from sot.targets import flow
-from sot.targets.compilation import Compilation
+from sot.targets import syntax
 from sot.targets.events import Call
+from sot.targets.model import CompilerModel
 
 _MAX_ANCESTORS = 64
 
 
-def on_array(compilation: Compilation, args: list[Any], kwargs: Keywords) -> bool:
+def on_array(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     """A screen: the first argument is an array."""
-    return bool(args) and compilation.host.arrays.adapter_of(args[0]) is not None
+    return bool(args) and model.host.arrays.adapter_of(args[0]) is not None
 
 
 def reads_contents(call: Call) -> bool:
@@ -28,12 +28,12 @@ def guards_an_error(call: Call) -> bool:
     """For a branch: one arm does nothing but raise."""
     return any(
         arm[-1][0] == "RAISE" and not any(op.startswith("STORE") for op, _, _ in arm)
-        for arm in flow.arms(call.frame)
+        for arm in syntax.arms(call.frame)
     )
 
 
 def decides_a_loop(call: Call) -> bool:
-    return flow.decides_a_loop(call.frame)
+    return syntax.decides_a_loop(call.frame)
 
 
 def index_parts(call: Call) -> tuple[Any, ...]:

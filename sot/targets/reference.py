@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sot.targets import TARGETS, target_named
-from sot.targets.rules import Rule, Target
+from sot.targets.rule import Rule, Target
 
 _OPENING = """# Rules
 

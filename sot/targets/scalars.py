@@ -6,12 +6,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from sot.arrays.callees import identify
 from sot.graph.places import Site
+from sot.libraries.callees import identify
 from sot.simulator import Frame
 from sot.simulator.marks import Mark
-from sot.targets.compilation import Compilation
-from sot.targets.rules import Rule
+from sot.targets.model import CompilerModel
+from sot.targets.rule import Rule
 
 _NUMERIC_BUILTINS = frozenset(("abs", "bool", "divmod", "float", "int", "max", "min", "round"))
 
@@ -19,21 +19,21 @@ _NUMERIC_BUILTINS = frozenset(("abs", "bool", "divmod", "float", "int", "max", "
 class Traced(Mark):
     """The mark of such a number, and of what is computed from it until the graph ends."""
 
-    def __init__(self, compilation: Compilation, rules: Sequence[Rule], origin: Site) -> None:
-        self.compilation, self.rules, self.origin = compilation, rules, origin
-        self._cuts = compilation.host.graph.cuts
+    def __init__(self, model: CompilerModel, rules: Sequence[Rule], origin: Site) -> None:
+        self.model, self.rules, self.origin = model, rules, origin
+        self._cuts = model.host.graph.cuts
         self.settled = False
         """Whether the code has told the compiler enough of the number to decide branches."""
 
     @property
     def is_live(self) -> bool:
         """After a break the compiler gets the real number."""
-        return self._cuts == self.compilation.host.graph.cuts
+        return self._cuts == self.model.host.graph.cuts
 
     def derive(
         self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
     ) -> Mark | None:
-        return self.compilation.host.safely(frame, self._used, frame, function, list(args))
+        return self.model.host.safely(frame, self._used, frame, function, list(args))
 
     def branch(self, frame: Frame, op: str, targets: Sequence[Any], taken: int) -> None:
         if op != "BRANCH_ON_NONE":
@@ -43,9 +43,9 @@ class Traced(Mark):
         if not self.is_live or function is operator.is_ or function is operator.is_not:
             return None
         callee = identify(function)
-        call = self.compilation.event(callee, function, args, None, frame)
+        call = self.model.event(callee, function, args, None, frame)
         call.scalar = self
-        if self.compilation.host.judge(self.rules, call) or call.has_array(args):
+        if self.model.host.judge(self.rules, call) or call.has_array(args):
             return None
         numeric = callee.module in ("operator", "math") or callee.name in _NUMERIC_BUILTINS
         return self if numeric and function is not operator.getitem else None

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, Unpack, overload
 
-from sot.arrays.adapter import adapters_in_use
 from sot.collect.collector import PROCESS
+from sot.engine.options import Options, TraceOptions, as_compiled, parse_options
+from sot.libraries.adapter import adapters_in_use
 from sot.reporting.report import Report
-from sot.tracing.options import Options, TraceOptions, as_compiled, parse_options
 from sot.tracing.tracer import Tracer
 from sot.tracing.wrappers import parts_of, wrap
 

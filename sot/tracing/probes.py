@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from sot.observers.exceptions import ObservedRun
 from sot.reporting.report import TABLES
 from sot.simulator.native import run_native
-from sot.tracing.observed import ObservedRun
 
 if TYPE_CHECKING:
+    from sot.engine.options import Options
     from sot.simulator import Frame, Keywords
-    from sot.tracing.options import Options
 
 
 @cache
@@ -20,11 +20,11 @@ def probed(base: Any, numerics: bool, profile: bool) -> Any:
     """The class of run that adds these to `base`."""
     bases: list[type] = [base]
     if numerics:
-        from sot.tracing.checked import CheckedRun
+        from sot.observers.values import CheckedRun
 
         bases = [CheckedRun] if base is ObservedRun else [CheckedRun, base]
     if profile:
-        from sot.tracing.timed import TimedRun
+        from sot.observers.times import TimedRun
 
         bases.append(TimedRun)
     return type(base.__name__, tuple(bases), {})

@@ -7,9 +7,10 @@ from collections.abc import Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
-from sot.arrays.capturing import QUESTIONS
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
+from sot.engine.options import Options
+from sot.engine.run import SPECIAL_ROUTES
 from sot.errors.exceptions import (
     BreakGraphError,
     FallbackError,
@@ -17,6 +18,12 @@ from sot.errors.exceptions import (
     SotErrorBase,
     inner_error,
 )
+from sot.libraries.capturing import QUESTIONS
+from sot.observers.exceptions import ObservedRun
+from sot.observers.guards.check import GONE
+from sot.observers.guards.names import definition_place
+from sot.observers.guards.observer import GuardedRun
+from sot.observers.guards.variants import MAX_TRACES, Variants
 from sot.records.coverage import Fallback
 from sot.records.places import at
 from sot.reporting.report import Report
@@ -24,13 +31,6 @@ from sot.simulator import Frame, Keywords, this_thread
 from sot.simulator.callables import then
 from sot.simulator.iteration import reenter
 from sot.simulator.thrown import is_asynchronous, own, raised
-from sot.tracing.guards.check import GONE
-from sot.tracing.guards.names import definition_place
-from sot.tracing.guards.run import GuardedRun
-from sot.tracing.guards.variants import MAX_TRACES, Variants
-from sot.tracing.observed import ObservedRun
-from sot.tracing.options import Options
-from sot.tracing.run import SPECIAL_ROUTES
 
 _R = TypeVar("_R", bound=ObservedRun)
 _ONE_CALL = Report(calls=1, traces=1)
@@ -60,7 +60,7 @@ class Tracer:
                 return function(*args, **kwargs)
         machine = this_thread.machine
         # Under `explain`, only code that really runs gets here: a finalizer, or a first import.
-        if machine is not None and machine.top and machine.simulating and machine.writes_directly:
+        if machine is not None and machine.top and machine.simulating and machine.is_real:
             return reenter(self.call, function, args, kwargs)
         variants, collector = self._variants, self.collector
         if variants.generation != collector.generation:

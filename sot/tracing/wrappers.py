@@ -9,12 +9,12 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from sot.arrays.adapter import adapters_in_use
+from sot.engine.options import Options
+from sot.engine.run import SPECIAL_ROUTES
+from sot.libraries.adapter import adapters_in_use
+from sot.observers.exceptions import ObservedRun
 from sot.simulator import Frame, Keywords
 from sot.simulator.mirror import strip_scaffolding
-from sot.tracing.observed import ObservedRun
-from sot.tracing.options import Options
-from sot.tracing.run import SPECIAL_ROUTES
 from sot.tracing.tracer import Tracer
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

@@ -143,7 +143,7 @@ def test_the_results_are_the_last_outputs_wherever_they_are_held():
 
 def test_rows_are_not_counted_as_ops_and_only_max_ops_of_them_are_kept():
     _, graph = graph_of(lambda x: x + len([row for row in x]), np.ones((50, 2)), max_ops=5)  # noqa: C416
-    assert len(graph.ops) == 1 and len(graph.asides) == 5
+    assert len(graph.ops) == 1 and len(graph.replay_steps) == 5
     with pytest.raises(sot.ExportError, match="max_ops"):
         to_python(graph, 0)
 
@@ -151,4 +151,4 @@ def test_rows_are_not_counted_as_ops_and_only_max_ops_of_them_are_kept():
 def test_an_iterator_over_rows_outlives_the_call():
     (plain, paired), graph = graph_of(lambda x: (iter(x), zip(x * 2, strict=True)), X)
     assert type(plain) is type(iter(X))
-    assert [row.tolist() for (row,) in paired] == (X * 2).tolist() and not graph.asides
+    assert [row.tolist() for (row,) in paired] == (X * 2).tolist() and not graph.replay_steps

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import pytest
 
 import sot
-from sot.numerics.libraries.jax import READER
-from sot.tracing import timed
+from sot.libraries.jax.values import READER
+from sot.observers import times
 
 clock = [0]
 
@@ -38,7 +38,7 @@ TRANSFORMS = {
 def test_a_transform_is_charged_the_wait_for_its_results_and_not_its_simulated_body(
     name, monkeypatch
 ):
-    monkeypatch.setattr(timed, "perf_counter_ns", lambda: clock[0])
+    monkeypatch.setattr(times, "perf_counter_ns", lambda: clock[0])
     monkeypatch.setattr(READER, "wait", wait)
     traced = sot.trace(TRANSFORMS[name], profile=True)
     traced(Model({"w": jnp.ones(2)}))

@@ -6,7 +6,7 @@ import pytest
 from attrs import evolve
 
 import sot
-from sot.tracing import timed
+from sot.observers import times
 
 clock = [0]
 
@@ -37,7 +37,7 @@ def step(x):
 
 @pytest.fixture
 def report(monkeypatch):
-    monkeypatch.setattr(timed, "perf_counter_ns", lambda: clock[0])
+    monkeypatch.setattr(times, "perf_counter_ns", lambda: clock[0])
     traced = sot.trace(step, profile=True)
     for _ in range(2):
         traced(np.array([Slow()]))
@@ -149,7 +149,7 @@ def test_an_op_that_calls_back_is_charged_its_own_time_alone(monkeypatch):
             clock[0] += 10**9
             yield (x * 3).sum()
 
-    monkeypatch.setattr(timed, "perf_counter_ns", lambda: clock[0])
+    monkeypatch.setattr(times, "perf_counter_ns", lambda: clock[0])
     traced = sot.trace(lambda x: np.fromiter(items(x), bool), profile=True)
     traced(np.array([Slow()]))
     totals = dict(rows(sot.report(traced), "by_op_type", "op", "total_ms"))

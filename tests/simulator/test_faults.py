@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import sot
-from sot.arrays.adapter import adapter_for
 from sot.decode import translate, versions
+from sot.libraries.adapter import adapter_for
 from sot.simulator.program import HANDLERS
 from sot.targets import target_named
 from tests.simulator.differential import compiled

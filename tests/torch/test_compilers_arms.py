@@ -516,6 +516,6 @@ def test_arms_that_only_move_flags_load_no_dry_run():
         hooked.register_forward_hook(lambda *call: None)
         sot.trace(hooked)(torch.ones(3))
         assert sot.report().clean
-        assert not {"sot.tracing.explain.run", "torch._dynamo"} & set(sys.modules)
+        assert not {"sot.symbolic.executor", "torch._dynamo"} & set(sys.modules)
     """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

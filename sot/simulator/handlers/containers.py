@@ -63,7 +63,7 @@ def build_slice(frame: Frame, stack: Stack, count: int) -> None:
 def build_string(frame: Frame, stack: Stack, count: int) -> None:
     """(pieces -- text)"""
     pieces = take(stack, count)
-    if frame.machine.writes_directly or all(type(piece) is str for piece in pieces):
+    if frame.machine.is_real or all(type(piece) is str for piece in pieces):
         stack.append("".join(pieces))
     else:
         stack.append(frame.machine.native(frame, str.join, ["", pieces]))

@@ -34,7 +34,7 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
     if kind is not None and name in kind.stored_names:
         seen = machine.tracked.get(id(owner))
         if seen is not None and name not in seen:
-            if not machine.writes_directly:  # the attribute may have been deleted
+            if not machine.is_real:  # the attribute may have been deleted
                 return push(stack, attributes.get_attribute(frame, owner, name))
             value = machine.world.read_attribute(frame, owner, name)
             if value is not NULL:
@@ -66,10 +66,7 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
     elif (
         kind is not None
         and name in kind.computed_names
-        and (
-            (seen := machine.tracked.get(id(owner))) is None
-            or (machine.writes_directly and name in seen)
-        )
+        and ((seen := machine.tracked.get(id(owner))) is None or (machine.is_real and name in seen))
     ):
         begun = machine.world.read_computed(frame, kind.computed_names[name], owner)
     else:
@@ -109,7 +106,7 @@ def store_attr(frame: Frame, stack: Stack, name: str) -> None:
     owner, machine = stack.pop(), frame.machine
     kind = machine.kinds.get(id(type(owner)))
     plain = kind is not None and name in kind.settable_names
-    if plain and machine.writes_directly and id(owner) not in machine.tracked:
+    if plain and machine.is_real and id(owner) not in machine.tracked:
         run_plain(frame, setattr, (owner, name, stack.pop()))
     else:
         attributes.change_attribute(frame, owner, name, stack.pop())
@@ -224,7 +221,7 @@ def _is_plain_read(frame: Frame, container: Any, key: Any) -> bool:
     if kind is None or not kind.is_builtin or not issubclass(kind.cls, tuple):
         return False
     parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
-    untracked = machine.writes_directly and id(container) not in machine.tracked
+    untracked = machine.is_real and id(container) not in machine.tracked
     return untracked and _INDICES.issuperset(map(id, map(type, parts)))
 
 
@@ -236,7 +233,7 @@ def store_subscr(frame: Frame, stack: Stack, _: Any) -> None:
     if (
         (type(container) is dict or type(container) is list)
         and id(type(key)) in SCALARS
-        and machine.writes_directly
+        and machine.is_real
         and id(container) not in machine.tracked
     ):
         run_plain(frame, operator.setitem, args)

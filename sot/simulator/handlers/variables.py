@@ -119,7 +119,7 @@ def load_deref(frame: Frame, stack: Stack, slot: int) -> None:
 def store_deref(frame: Frame, stack: Stack, slot: int) -> None:
     """(value -- )"""
     cell, machine = frame.locals[slot], frame.machine
-    if machine.writes_directly and id(cell) not in machine.tracked:
+    if machine.is_real and id(cell) not in machine.tracked:
         cell.cell_contents = stack.pop()
     else:
         machine.native(frame, setattr, [cell, "cell_contents", stack.pop()])

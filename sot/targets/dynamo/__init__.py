@@ -2,7 +2,9 @@
 
 from functools import cache
 
-from sot.targets.dynamo import (
+from sot.targets.dynamo.model import Dynamo
+from sot.targets.dynamo.recompiles import RECOMPILING
+from sot.targets.dynamo.rules import (
     branches,
     containers,
     models,
@@ -16,9 +18,7 @@ from sot.targets.dynamo import (
     torch_api,
     training,
 )
-from sot.targets.dynamo.compilation import Dynamo
-from sot.targets.dynamo.recompiles import RECOMPILING
-from sot.targets.rules import Target
+from sot.targets.rule import Target
 
 _QUESTIONS = (
     "torch.compiler.is_compiling",
@@ -44,7 +44,7 @@ TARGET = Target(
     name="dynamo",
     compiler="torch.compile",
     rules=tuple(numpy_advice.added(rule) for table in _TABLES for rule in table.RULES),
-    compilation=Dynamo,
+    model=Dynamo,
     recompiling=RECOMPILING,
     answers=dict.fromkeys(_QUESTIONS, True),
     calls_natively=(isinstance, format, str.format, type(cache(len))),

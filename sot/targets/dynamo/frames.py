@@ -11,12 +11,12 @@ from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from sot.arrays.adapter import ArrayTypes, library_of, module_of
 from sot.decode import NULL
+from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
-from sot.targets import flow
-from sot.targets.compilation import Cost
+from sot.targets import syntax
 from sot.targets.identities import is_instance, manager_name, own_attributes
+from sot.targets.model import Cost
 
 _RESUMABLE = frozenset(
     ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
@@ -130,12 +130,12 @@ def starts_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
 
 
 def resumes_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
-    values = [*frame.stack, *flow.live_values(frame)]
+    values = [*frame.stack, *syntax.live_values(frame)]
     return names_a_library(frame) or holds_tensor(arrays, values)
 
 
 def _loop_is_ahead(frame: Frame) -> bool:
-    outline, here = flow.outline(frame), frame.at
+    outline, here = syntax.outline(frame), frame.at
     end = outline.next_return(here)
     return any(target < here < at < end for target, at in outline.loops)
 
@@ -149,16 +149,16 @@ def _is_native_manager(manager: Any) -> bool:
 
 def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:
     """Why Dynamo cannot resume `frame` after its current instruction; None if it can."""
-    ops = flow.operations_at(frame)
+    ops = syntax.operations_at(frame)
     if in_generator and "BEFORE_WITH" not in ops:
         return Loss("inside a generator", True)
     if not resumable or not (
         _RESUMABLE.intersection(ops)
         or frame.program.listing.opname(frame.at) == "COMPARE_OP"
-        or (callee is None and flow.branch(frame))
+        or (callee is None and syntax.branch(frame))
     ):
         return Loss("not at a point where a graph can resume", False)
-    for manager in flow.blocks_around(frame):
+    for manager in syntax.blocks_around(frame):
         if manager is NULL:
             return Loss("inside a `try`", True)
         if not _is_native_manager(manager):

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from sot.records.breaks import Compiler
-from sot.targets.rules import Release, words
+from sot.targets.rule import Release, words
 
 CHECKED: tuple[Release, ...] = ((2, 13), (2, 14))
 """The releases against which the rules were checked."""

@@ -8,15 +8,15 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
-from sot.arrays.adapter import module_of
-from sot.arrays.callees import Callee
 from sot.graph import Op, Value
+from sot.libraries.adapter import module_of
+from sot.libraries.callees import Callee
 from sot.simulator import Keywords
-from sot.targets.compilation import Compilation
 from sot.targets.events import Call
 from sot.targets.identities import is_instance
+from sot.targets.model import CompilerModel
 from sot.targets.patterns import has_dtype
-from sot.targets.rules import words
+from sot.targets.rule import words
 
 _MAX_DEPTH = 12
 _CONVERSIONS = frozenset(words("to long cpu contiguous type", "torch.Tensor."))
@@ -42,13 +42,13 @@ def is_op(callee: Callee) -> bool:
     return adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module))
 
 
-def unusual(compilation: Any, args: list[Any], kwargs: Keywords) -> bool:
+def unusual(model: Any, args: list[Any], kwargs: Keywords) -> bool:
     """The screen of the rules that are on every op."""
-    if compilation.is_wary:
+    if model.is_wary:
         return True
     if kwargs and (type(kwargs.get("dtype")) is type or not _TELLING_KEYWORDS.isdisjoint(kwargs)):
         return True
-    graph = compilation.host.graph
+    graph = model.host.graph
     return not graph.is_routine([*args, *kwargs.values()] if kwargs else args, _is_plain_weight)
 
 
@@ -63,7 +63,7 @@ def _is_plain_weight(array: Any) -> bool:
     )
 
 
-def has_keywords(compilation: Compilation, args: list[Any], kwargs: Keywords) -> bool:
+def has_keywords(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     return bool(kwargs)
 
 
@@ -82,7 +82,7 @@ def is_input(call: Call, value: Value) -> bool:
     op = value.op
     if op is None:
         is_numpy_scalar = value.shape == () and module_of(type(value.dtype)).startswith("numpy")
-        return not (is_numpy_scalar and call.compilation.numpy_loop_at == call.graph.cuts)
+        return not (is_numpy_scalar and call.model.numpy_loop_at == call.graph.cuts)
     return value.segment < call.graph.segment or (op.eager and op.code is not call.frame.code)
 
 

@@ -1,15 +1,15 @@
 """The errors that `jax.jit` raises while it traces, and the effects that it runs only once."""
 
-from sot.targets.jax import arrays, effects, python
-from sot.targets.jax.compilation import Jit
+from sot.targets.jax.model import Jit
 from sot.targets.jax.recompiles import policy
-from sot.targets.rules import Target
+from sot.targets.jax.rules import arrays, effects, python
+from sot.targets.rule import Target
 
 TARGET = Target(
     name="jax",
     compiler="jax.jit",
     rules=(*python.RULES, *arrays.RULES, *effects.RULES),
-    compilation=Jit,
+    model=Jit,
     recompiling=policy(),
     imports={
         "jax": "import jax",

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from sot.arrays.jax import is_array
-from sot.arrays.jax_functions import parameter_names
-from sot.arrays.standins.jax import stand_in_for
 from sot.decode import NULL
 from sot.errors.texts import attribute, keyword, label
+from sot.libraries.jax.adapter import is_array
+from sot.libraries.jax.functions import parameter_names
+from sot.libraries.jax.standins import stand_in_for
 from sot.simulator.kinds import Kind
 from sot.simulator.thrown import own
 from sot.targets.identities import field_names, own_attributes
 from sot.targets.jax.numbers import ANY, Number, Operand, is_number, parts_of
 
 if TYPE_CHECKING:
-    from sot.targets.jax.compilation import Jit
+    from sot.targets.jax.model import Jit
 
 
 def is_traceable(leaf: Any) -> bool:

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import jax
 from jax import lax
 
-from sot.arrays import jax_functions as functions
-from sot.arrays.adapter import module_of
-from sot.arrays.callees import Callee, identify
-from sot.arrays.jax import ADAPTER, Jitted, is_array, static_arguments
-from sot.arrays.standins import jax as standins
 from sot.errors.exceptions import FallbackError
+from sot.libraries.adapter import module_of
+from sot.libraries.callees import Callee, identify
+from sot.libraries.jax import functions as functions
+from sot.libraries.jax import standins as standins
+from sot.libraries.jax.adapter import ADAPTER, Jitted, is_array, static_arguments
 from sot.simulator import Frame, Keywords, Route, Thrown, this_thread
 from sot.simulator.native import run_native, run_plain
-from sot.targets.jax import arrays as rules
 from sot.targets.jax.numbers import Marked, Operand, Sources, begin_marked, joined, parts_of
 from sot.targets.jax.pytrees import Pytrees
+from sot.targets.jax.rules import arrays as rules
 from sot.targets.jax.tracers import tracers_in
 
 if TYPE_CHECKING:
-    from sot.targets.jax.compilation import Jit
+    from sot.targets.jax.model import Jit
 
 _METADATA = frozenset(
     """
@@ -90,7 +90,7 @@ class Calls:
     def for_jax(self, frame: Frame, tree: Any) -> Any:
         """`tree` as the simulated code sees it, for JAX to flatten."""
         tree = cast(Any, frame.machine.world).contents(tree)
-        if not frame.machine.writes_directly:
+        if not frame.machine.is_real:
             self._pytrees.vet(frame, tree)
         return tree
 
@@ -116,7 +116,7 @@ class Calls:
                 functions.CALL_BODIES[id(function)], self.body, args, kwargs
             )
             return self._plumbing(frame, function, args, kwargs)
-        if function is _JIT and frame.machine.writes_directly:
+        if function is _JIT and frame.machine.is_real:
             args, kwargs = functions.changed({0: "fun"}, self.traced_body, args, kwargs)
         if function is _JIT or id(function) in functions.MAKERS:
             return run_native(frame, function, args, kwargs)
@@ -134,14 +134,14 @@ class Calls:
     def _member(self, frame: Frame, name: str, function: Any, args: Any, kwargs: Keywords) -> Any:
         if name in _METADATA:
             return run_plain(frame, function, args, kwargs)
-        if not frame.machine.writes_directly:
+        if not frame.machine.is_real:
             name, args = ("copy", args[:1]) if name == "__deepcopy__" else (name, args)
             function = functions.member(name)
         return self._op(frame, f"jax.Array.{name}", function, args, kwargs)
 
     def _native_method(self, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
         owner = getattr(function, "__self__", args[0] if args else None)
-        if frame.machine.writes_directly or not is_array(owner):
+        if frame.machine.is_real or not is_array(owner):
             return self._plumbing(frame, function, args, kwargs)
         return owner if function.__name__ == "block_until_ready" else None
 
@@ -151,11 +151,11 @@ class Calls:
         if args and type(args[0]) is functions.Update and not last.startswith("_"):
             args = [args[0].array, args[0].index, *args[1:]]
             return self._op(frame, f"jax.Array.at.{last}", functions.update(last), args, kwargs)
-        if last == "<genexpr>" and not frame.machine.writes_directly:
+        if last == "<genexpr>" and not frame.machine.is_real:
             return frame.machine.inline(frame, function, args, kwargs)
         if inspect.isgeneratorfunction(function):  # the body of a context manager
             self.jit.may_fold |= last == "ensure_compile_time_eval"
-            if not frame.machine.writes_directly:
+            if not frame.machine.is_real:
                 return _in_place_of_context(frame, last)
         elif last in _DEFINITIONS or (name.startswith(_PLUMBING) and "register" not in last):
             if last in ("all", "tree_all") and args:
@@ -190,7 +190,7 @@ class Calls:
     def _plumbing(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """For what only moves values about, and so may really run under `explain` too."""
         world: Any = frame.machine.world
-        if not frame.machine.writes_directly:
+        if not frame.machine.is_real:
             names = functions.parameter_names(function) if type(function) is FunctionType else []
             test = {names.index("is_leaf") if "is_leaf" in names else -1: "is_leaf"}
             args = [world.protected(frame, value) for value in args]
@@ -267,7 +267,7 @@ class Calls:
     def _needs_its_rule_called(self, frame: Frame, function: Any) -> bool:
         """Not again from within the rule, which usually calls the function for its value."""
         is_custom = type(function) in functions.CUSTOM and id(function) not in self._in_rules
-        return is_custom and bool(self._reversing) and not frame.machine.writes_directly
+        return is_custom and bool(self._reversing) and not frame.machine.is_real
 
     def _jitted(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         world: Any = frame.machine.world
@@ -276,7 +276,7 @@ class Calls:
         static |= {-index: name for index, name in enumerate(names, 1)}
         args, kwargs = self._static(frame, function, static, args, kwargs)
         inner = function.__wrapped__
-        if not frame.machine.writes_directly:
+        if not frame.machine.is_real:
             function = _JIT(self.body(inner), static_argnums=numbers, static_argnames=names)
         try:
             return self._transform(frame, "jax.jit", function, args, kwargs)
@@ -294,7 +294,7 @@ class Calls:
         self._hand_over(frame, args, kwargs, traces=True)
         self._reversing += [frame] * reverses
         try:
-            if frame.machine.writes_directly:
+            if frame.machine.is_real:
                 result = world.perform_op(_named(name), False, frame, function, args, kwargs)
             else:
                 given = self.for_jax(frame, (args, kwargs or {}))
@@ -329,7 +329,7 @@ class Calls:
         machine = frame.machine
         handed = self._handed[-1] if self._handed else _Handed([], (), False)
         numbers, sources, traces, outer = handed
-        converts = traces and not machine.writes_directly
+        converts = traces and not machine.is_real
         given = args, kwargs
         if converts:
             args, kwargs = standins.as_stand_ins(given)
@@ -351,7 +351,7 @@ def _body(function: Any) -> Any:
     @functools.wraps(function, updated=())
     def body(*args: Any, **kwargs: Any) -> Any:
         machine = this_thread.machine
-        calls = getattr(getattr(machine and machine.world, "compilation", None), "calls", None)
+        calls = getattr(getattr(machine and machine.world, "model", None), "calls", None)
         if machine is None or machine.top is None or type(calls) is not Calls:
             return function(*args, **kwargs)
         try:

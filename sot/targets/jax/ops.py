@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from sot.arrays.adapter import library_of
-from sot.arrays.callees import Callee, identify
-from sot.arrays.jax_functions import member
-from sot.arrays.standins.jax import STANDINS, StandIn, example_of
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee, identify
+from sot.libraries.jax.functions import member
+from sot.libraries.jax.standins import STANDINS, StandIn, example_of
 from sot.simulator import Frame, Keywords, Route
-from sot.targets import flow
+from sot.targets import syntax
 from sot.targets.identities import manager_name
-from sot.targets.jax import arrays, python
 from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
+from sot.targets.jax.rules import arrays, python
 from sot.targets.jax.tracers import Tracer, View, tracers_in
 
 if TYPE_CHECKING:
-    from sot.targets.jax.compilation import Jit
+    from sot.targets.jax.model import Jit
 
 _ARRAY_BUILTINS = ("abs", "divmod", "pow", "round", "sum", "dict.get", "dict.pop")
 _METHODS = ("jax.Array.", "numpy.ndarray.", "numpy.generic.")
@@ -69,13 +69,13 @@ class Ops:
                 passes = isinstance(example_of(args[0]), classes)
                 if passes and not traced and world.safely(frame, self._is_demanded, frame, view):
                     return True  # as in the plain call, so that the rest is examined
-                if frame.machine.writes_directly and traced != passes:
+                if frame.machine.is_real and traced != passes:
                     return world.ask(traced, frame, function, args, kwargs)
         return route(frame, function, args, kwargs)
 
     def _is_demanded(self, frame: Frame, view: View) -> bool:
         """Report a check of a tracer's type that raises when it fails."""
-        at = flow.raise_after(frame, False)
+        at = syntax.raise_after(frame, False)
         if at is None or library_of(frame.code.co_filename):
             return False
         site = frame.code, at
@@ -102,7 +102,7 @@ class Ops:
             need = safely(frame, self._need, callee, function, view)
         if need and need != "other":
             self._found(need, frame, callee, view)
-        if doing and doing.broke and not frame.machine.writes_directly:
+        if doing and doing.broke and not frame.machine.is_real:
             if function is operator.setitem and jit.host.arrays.adapter_of(args[0]):
                 return None
             args = _with_known_key(view, args)
@@ -164,7 +164,7 @@ def _is_plain_class(cls: Any) -> bool:
 
 
 def _is_folding(frame: Frame) -> bool:
-    managers = (manager for caller in frame.callers() for manager in flow.blocks_around(caller))
+    managers = (manager for caller in frame.callers() for manager in syntax.blocks_around(caller))
     names = map(manager_name, managers)
     return any(
         name == "ensure_compile_time_eval" and home.startswith("jax.") for home, name in names

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from sot.arrays import jax_functions
-from sot.arrays.jax import Jitted, is_array
-from sot.arrays.standins.jax import StandIn, abstract_type, struct
+from sot.libraries.jax import functions
+from sot.libraries.jax.adapter import Jitted, is_array
+from sot.libraries.jax.standins import StandIn, abstract_type, struct
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.thrown import own
-from sot.targets.jax.arrays import SIZED_BY_DATA
+from sot.targets.jax.rules.arrays import SIZED_BY_DATA
 from sot.targets.jax.tracers import Tracer, View
 
 Need = Literal["", "mask", "slice", "shape", "integer", "truth", "other"]
@@ -43,9 +43,9 @@ def _rebuilt(value: Any, change: Any) -> Any:
 def _is_constant(value: Any) -> bool:
     if id(type(value)) in SCALARS or type(value) is EllipsisType or is_class(value):
         return True
-    is_function = jax_functions.is_own(value) or type(value) in (Jitted, jax.numpy.ufunc)
+    is_function = functions.is_own(value) or type(value) in (Jitted, jax.numpy.ufunc)
     if is_function:
-        return not jax_functions.wraps_users_code(value)
+        return not functions.wraps_users_code(value)
     return issubclass(type(value), np.dtype | Enum | range) or type(value) in GRIDS
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax._src.tree_util import _registry
 
-from sot.arrays.adapter import module_of
+from sot.libraries.adapter import module_of
 from sot.simulator import Frame
 from sot.simulator.thrown import ignoring
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from sot.arrays.adapter import ArrayTypes
+from sot.libraries.adapter import ArrayTypes
 from sot.targets.jax.numbers import Heap, Number, Sources
 
 _MAX_NESTING, _MAX_ITEMS = 4, 4096

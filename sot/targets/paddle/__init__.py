@@ -4,10 +4,10 @@ SOT works from a list of what it allows, and judges each instruction of the code
 simulates. So these rules are on the events of `statements.py`, not on the callees of routes.
 """
 
-from sot.targets.paddle import language, numpy_api, paddle_api, python, tensors, whole_frames
-from sot.targets.paddle.compilation import PaddleSot
+from sot.targets.paddle.model import PaddleSot
 from sot.targets.paddle.recompiles import RECOMPILING
-from sot.targets.rules import Target
+from sot.targets.paddle.rules import language, numpy_api, paddle_api, python, tensors, whole_frames
+from sot.targets.rule import Target
 
 _QUESTIONS = ("paddle.jit.sot.psdb.in_sot", "paddle.base.dygraph.base.in_sot_simulation_mode")
 _TABLES = (whole_frames, tensors, numpy_api, paddle_api, language, python)
@@ -16,7 +16,7 @@ TARGET = Target(
     name="paddle",
     compiler="Paddle SOT",
     rules=tuple(rule for table in _TABLES for rule in table.RULES),
-    compilation=PaddleSot,
+    model=PaddleSot,
     recompiling=RECOMPILING,
     answers=dict.fromkeys(_QUESTIONS, True),
     imports={

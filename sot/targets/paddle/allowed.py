@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from types import GeneratorType
 
-from sot.arrays.adapter import module_of
+from sot.libraries.adapter import module_of
 from sot.simulator.kinds import is_class, mro_of
 from sot.targets.events import Call
 from sot.targets.paddle.values import (
@@ -18,7 +18,7 @@ from sot.targets.paddle.values import (
     kind_of,
     kinds,
 )
-from sot.targets.rules import under, words
+from sot.targets.rule import under, words
 
 Form = Callable[[Call], bool]
 _KEYS = frozenset(("constant", "dtype", "unknown"))

@@ -14,15 +14,15 @@ from itertools import islice
 from types import CodeType
 from typing import Any
 
-from sot.arrays.adapter import library_of, module_of
 from sot.decode.outline import jump_targets
 from sot.graph.places import Site
+from sot.libraries.adapter import library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.kinds import Kind, is_class
-from sot.targets import flow
-from sot.targets.compilation import Cost
+from sot.targets import syntax
 from sot.targets.identities import own_attributes
-from sot.targets.rules import Rule
+from sot.targets.model import Cost
+from sot.targets.rule import Rule
 
 _INLINED = ("nn.layer.", "vision.", "distribution.", "utils.layers_utils.")
 _MODELLED = ("nn.layer.layers.", "nn.layer.container.")
@@ -125,7 +125,7 @@ def is_property(frame: Frame, caller: Frame) -> bool:
     """Or a `__getattr__`: SOT reads an attribute for real, and does not simulate what runs."""
     if frame.program.positional != 1 and frame.code.co_name != "__getattr__":
         return False
-    return any(op in ("LOAD_ATTR", "LOAD_METHOD") for op in flow.operations_at(caller))
+    return any(op in ("LOAD_ATTR", "LOAD_METHOD") for op in syntax.operations_at(caller))
 
 
 def has_cells(code: CodeType) -> bool:
@@ -134,17 +134,17 @@ def has_cells(code: CodeType) -> bool:
 
 def loop_ahead(frame: Frame) -> tuple[int, int] | None:
     """The start and end of the `for` whose iterable the current instruction takes."""
-    _, (op, end, start) = islice(flow.outline(frame).starting(frame.at), 2)
+    _, (op, end, start) = islice(syntax.outline(frame).starting(frame.at), 2)
     return (start, end) if op == "FOR_ITER" else None
 
 
 def is_in_loop(frame: Frame) -> bool:
     """The test of a `while` that decides on array data is not in it: there SOT resumes."""
-    here, code, listing = frame.at, flow.instructions(frame), frame.program.listing
-    if not flow.outline(frame).loops and not flow.outline(frame).has_for:
+    here, code, listing = frame.at, syntax.instructions(frame), frame.program.listing
+    if not syntax.outline(frame).loops and not syntax.outline(frame).has_for:
         return False
     # CPython compiles the test of a `while` twice, and the first copy is before the loop.
-    branch = flow.branch(frame)
+    branch = syntax.branch(frame)
     if branch is not None:
         copies = (at for op, _, at in code if op == branch[0])
         here = next(at for at in copies if listing.span(at) == listing.span(branch[2]))
@@ -153,7 +153,7 @@ def is_in_loop(frame: Frame) -> bool:
             return True
         if here <= at and any(target <= here for target in jump_targets(op, arg)):
             return True
-    return "GET_ITER" in flow.operations_at(frame) and loop_ahead(frame) is not None
+    return "GET_ITER" in syntax.operations_at(frame) and loop_ahead(frame) is not None
 
 
 def why_abandoned(frame: Frame) -> str | None:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from sot.arrays.callees import Callee
 from sot.graph import Op, Value
+from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.marks import Holding, Mark, marked
-from sot.targets.compilation import Compilation
+from sot.targets.model import CompilerModel
 from sot.targets.patterns import has_dtype
-from sot.targets.rules import Rule, words
+from sot.targets.rule import Rule, words
 from sot.targets.scalars import Traced
 
 # Even of constants, `linspace` and `logspace` have no known length.
@@ -94,8 +94,8 @@ def _inherited(name: str, source: Value, axes: list[int], result: Value) -> list
 
 
 class UnknownSizes:
-    def __init__(self, compilation: Compilation, rules: Sequence[Rule]) -> None:
-        self._compilation, self._rules = compilation, rules
+    def __init__(self, model: CompilerModel, rules: Sequence[Rule]) -> None:
+        self._compilation, self._rules = model, rules
         self._axes: dict[Value, list[int]] = {}
 
     def clear(self) -> None:

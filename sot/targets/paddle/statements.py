@@ -19,10 +19,10 @@ from sot.decode import NULL
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import SCALARS, Kind, is_class
 from sot.simulator.program import Blocks, Program, Stack, Step, program_for
-from sot.targets.compilation import Compilation
+from sot.targets.model import CompilerModel
 
 
-class Listener(Compilation):
+class Listener(CompilerModel):
     """A compilation that these steps report to."""
 
 
@@ -152,7 +152,7 @@ def _step(frame: Frame, stack: Stack, event: tuple[Teller, Any]) -> None:
     """( -- )"""
     machine = frame.machine
     machine.remaining += 1  # this step is no instruction of the user's
-    sot = getattr(machine.world, "compilation", None)
+    sot = getattr(machine.world, "model", None)
     if isinstance(sot, Listener):  # a generator may be resumed by any run
         sot.host.safely(frame, event[0], sot, frame, stack, event[1])
 

@@ -9,8 +9,8 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from sot.arrays.adapter import library_of, module_of
 from sot.decode import NULL
+from sot.libraries.adapter import library_of, module_of
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.targets.events import Call
 from sot.targets.identities import class_name, own_attributes
@@ -94,9 +94,9 @@ def first_is_not(*allowed: str) -> Callable[[Call], bool]:
 
 
 def holds_tensor(call: Call, value: Any) -> bool:
-    value = call.compilation.host.contents(value)
+    value = call.model.host.contents(value)
     if kind_of(value) == "record":
-        value = call.compilation.host.contents(own_attributes(value))
+        value = call.model.host.contents(own_attributes(value))
     parts = list(value.values()) if type(value) is dict else value
     return any(call.library(array) == "paddle" for array in call.arrays_in(parts, 3))
 
@@ -117,7 +117,7 @@ def can_iterate(call: Call, value: Any) -> bool:
     kind = kind_of(value)
     if kind in CONTAINERS or kind in ("view", "tensor", "layers"):
         return True
-    if call.compilation.has_made(value):
+    if call.model.has_made(value):
         return True
     in_python = has_own(call, value, "__iter__") or has_own(call, value, "__getitem__")
     return in_python and special_method(call, value, "__next__") is None

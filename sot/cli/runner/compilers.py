@@ -1,0 +1,195 @@
+"""Putting the tracer where a program asks for a compiler.
+
+Each real entry point is still called, because none compiles before its result is. So it checks
+its options, and the program gets the objects that it expects: `_orig_mod`, checkpoint keys and
+`paddle.jit.save` are as they would be.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from sot.cli.runner.imports import after_import
+from sot.engine.options import Options
+from sot.engine.run import SPECIAL_ROUTES, Run
+from sot.simulator import Frame, Keywords
+from sot.simulator.callables import then
+from sot.simulator.mirror import run_mirrored, strip_scaffolding
+from sot.simulator.native import run_native
+from sot.tracing.api import trace
+from sot.tracing.wrappers import as_function
+
+Trace = Callable[..., Any]
+_SHARED_OPTIONS = ("fullgraph", "dynamic", "recompile_limit", "static_argnums", "static_argnames")
+# Elsewhere in torch (`cond`, `flex_attention`) compiling is how an op works.
+_COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
+
+
+def replace_compilers(options: dict[str, Any]) -> None:
+    """From now on, compiling means tracing with `options`."""
+
+    def traced(target: str, function: Any, /, **given: Any) -> Any:
+        known = attrs.fields_dict(Options).keys() & _SHARED_OPTIONS
+        shared = {name: given[name] for name in known if given.get(name) is not None}
+        return trace(function, **{**options, **shared, "target": target})
+
+    after_import("torch", functools.partial(_replace_torch, functools.partial(traced, "dynamo")))
+    after_import("paddle", functools.partial(_replace_paddle, functools.partial(traced, "paddle")))
+    after_import("jax", functools.partial(_replace_jax, functools.partial(traced, "jax")))
+
+
+def _called_within(package: str) -> bool:
+    caller = str(sys._getframe(2).f_globals.get("__name__"))
+    return caller.partition(".")[0] == package and caller not in _COMPILES_FOR_USERS
+
+
+def _natively(function: Callable[..., Any]) -> None:
+    """Traced code may compile things too, and that is no part of its graph."""
+    SPECIAL_ROUTES[id(function.__code__)] = lambda run, *call: run_mirrored(*call)
+
+
+class _Context:
+    """A compiled model's `dynamo_ctx`, with which Lightning compiles the model's own methods."""
+
+    def __init__(self, real: Any, compile: Trace) -> None:
+        self._real, self._compile = real, compile
+
+    def __call__(self, function: Any) -> Any:
+        return self._compile(function)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __reduce__(self) -> Any:
+        return self._real.__reduce__()
+
+
+def _replace_torch(traced: Trace, torch: Any) -> None:
+    real = torch.compile
+
+    def instead(model: Any, options: dict[str, Any]) -> Any:
+        if options.get("disable") or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+            return real(model, **options)
+        if isinstance(model, type):
+            model.__call__ = traced(model.__call__, **options)  # type: ignore[method-assign]
+            return model
+        compiled = real(model, **options)
+        if compiled is model:  # as within `torch.export`
+            return model
+        if not isinstance(compiled, torch.nn.Module):
+            return as_function(traced(model, **options))
+        original = compiled._orig_mod
+        compiled.forward = traced(original.__call__, **options)
+        compiled.dynamo_ctx = _Context(compiled.dynamo_ctx, lambda part: instead(part, options))
+        vars(compiled)["__deepcopy__"] = lambda memo: instead(
+            copy.deepcopy(original, memo), options
+        )
+        return compiled
+
+    @functools.wraps(real)
+    def compile(model: Any = None, **options: Any) -> Any:
+        if _called_within("torch"):
+            return real(model, **options)
+        if model is None:
+            return functools.partial(compile, **options)
+        return instead(model, options)
+
+    _natively(compile)
+    torch.compile = compile
+
+
+def _replace_paddle(traced: Trace, paddle: Any) -> None:
+    translator = paddle.jit.dy2static.program_translator
+    known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+    def perform_call(static: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if static not in known:
+            fullgraph = isinstance(static, translator.ASTStaticFunction)
+            known[static] = traced(static._dygraph_function, fullgraph=fullgraph)
+        # `paddle.jit.save` takes its input spec from the latest call.
+        spec = static._function_spec
+        static.last_call_input_spec = spec.args_to_input_spec(
+            *spec.unified_args_and_kwargs(args, kwargs)
+        )[0]
+        owner = () if static.class_instance is None else (static.class_instance,)
+        try:
+            return known[static](*owner, *args, **kwargs)
+        except BaseException as error:
+            strip_scaffolding(error)
+            raise
+
+    def within_a_trace(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+        return frame.machine.call(frame, args[0].dygraph_function, args[1:], kwargs)
+
+    SPECIAL_ROUTES[id(perform_call.__code__)] = within_a_trace
+    program_for = translator.ASTStaticFunction.concrete_program_specify_input_spec
+
+    def saved_program(static: Any, input_spec: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """With `full_graph`, the latest call would have left a program to save."""
+        if input_spec is None and static._function_spec.input_spec is None:
+            input_spec = getattr(static, "last_call_input_spec", None)
+        return program_for(static, input_spec, *args, **kwargs)
+
+    translator.ASTStaticFunction.concrete_program_specify_input_spec = saved_program
+    translator.SymbolicStaticFunction._perform_call = perform_call
+    translator.ASTStaticFunction._perform_call = perform_call
+
+
+def _replace_jax(traced: Trace, jax: Any) -> None:
+    import numpy as np
+
+    real = jax.jit
+
+    def as_arrays(tree: Any) -> Any:
+        """Jitted code and its callers may count on what only a JAX array has, like `.at`."""
+        kinds = (np.ndarray, np.generic, int, float, complex)
+        return jax.tree.map(lambda x: jax.numpy.asarray(x) if isinstance(x, kinds) else x, tree)
+
+    @functools.wraps(real)
+    def jit(fun: Any = None, /, **options: Any) -> Any:
+        if _called_within("jax"):
+            return real(**options) if fun is None else real(fun, **options)
+        if fun is None:
+            return functools.partial(jit, **options)
+        jitted = real(fun, **options)
+        numbers, names = jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
+        inner = traced(fun, static_argnums=numbers or None, static_argnames=names or None)
+
+        def converted(*args: Any, **kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+            static = {number + len(args) * (number < 0) for number in numbers}
+            given = [arg if at in static else as_arrays(arg) for at, arg in enumerate(args)]
+            return given, {k: v if k in names else as_arrays(v) for k, v in kwargs.items()}
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given, named = converted(*args, **kwargs)
+            try:
+                return as_arrays(inner(*given, **named))
+            except BaseException as error:
+                strip_scaffolding(error)
+                raise
+
+        for name in ("lower", "trace", "eval_shape", "clear_cache", "_cache_size"):
+            setattr(call, name, getattr(jitted, name))
+        vars(call)["_sot_parts"] = converted, inner, as_arrays
+        SPECIAL_ROUTES[id(call.__code__)] = _call_traced
+        return functools.update_wrapper(call, fun, updated=())
+
+    _natively(jit)
+    jax.jit = jit
+
+
+def _call_traced(run: Run, frame: Frame, call: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """The route of a jitted function that another one calls."""
+    converted, inner, as_arrays = call._sot_parts
+    if not frame.machine.is_real:
+        return frame.machine.call(frame, inner, args, kwargs)
+    begun = frame.machine.call(frame, inner, *run_native(frame, converted, args, kwargs))
+    return then(begun, lambda result, error: as_arrays(result) if error is None else result)

@@ -1,0 +1,167 @@
+"""Hearing of the Python functions that one native call enters, and examining them."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Container
+from inspect import (
+    CO_ASYNC_GENERATOR,
+    CO_COROUTINE,
+    CO_GENERATOR,
+    CO_OPTIMIZED,
+    CO_VARARGS,
+    CO_VARKEYWORDS,
+)
+from itertools import islice
+from types import CellType, FrameType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.decode import NULL
+from sot.engine.callbacks.records import plain_reads
+from sot.engine.callbacks.screen import is_special, methods_of
+from sot.errors.exceptions import FallbackError
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee
+from sot.simulator import Frame, Keywords, this_thread
+from sot.simulator.callables import simulates
+from sot.simulator.frame import cell_contents
+from sot.simulator.kinds import is_class
+from sot.simulator.native import run_plain
+from sot.simulator.operators import truth
+from sot.simulator.stubs import SCAFFOLD, has_marker, is_scaffold, variables_of
+from sot.targets.rule import words
+
+if TYPE_CHECKING:
+    from sot.engine.run import Run
+
+_COMPARISONS = frozenset(f"__{name}__" for name in words("eq ne lt le gt ge contains"))
+_ATTRIBUTE_HOOKS = ("__getattribute__", "__getattr__")
+_TESTED = object()
+_RESUMED = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
+_NOT_TRACED = ("warnings", "_py_warnings", "importlib", "_frozen_importlib")
+_CONVERSION = Callee("sot.conversion", "sot", "sot", None, True)
+"""Rules know by this name that an op has an object of the user's turn itself into an operand."""
+
+
+class Hook:
+    """Serves as a profile function or as a trace function."""
+
+    def __init__(
+        self, run: Run, frame: Frame, names: Container[str] | None, install: Callable[[Any], None]
+    ) -> None:
+        self._run, self._frame, self._names, self._install = run, frame, names, install
+        self._top = frame.machine.top
+
+    def __call__(self, real: FrameType, event: str, _: object) -> None:
+        if event == "call" and library_of(real.f_code.co_filename) is None:
+            machine = self._frame.machine
+            if this_thread.machine is machine and machine.top is self._top and _is_outermost(real):
+                try:  # a dry run may need a hook of its own
+                    self._install(None)
+                    sys.call_tracing(self._run.safely, (self._frame, self._entered, real))
+                finally:
+                    if real.f_code.co_flags & CO_OPTIMIZED:
+                        variables_of(real)  # drops the frame's copy, which adds to their counts
+                    self._install(self)
+
+    def _entered(self, real: FrameType) -> None:
+        run, frame, code = self._run, self._frame, real.f_code
+        args, kwargs = ([], {}) if code.co_flags & _RESUMED else _arguments(real)
+        name, function = _function_of(real, args)
+        if self._names is not None and name not in self._names:
+            return
+        if name in _ATTRIBUTE_HOOKS and is_special(args[-1] if args else None):
+            return  # CPython is only looking for a method of some protocol
+        if code.co_flags & _RESUMED:
+            why = f"`{code.co_qualname}` was begun outside the traced call, and goes on natively"
+            run.fell_back(frame, function, FallbackError(why))
+            return
+        converts = self._names and name != "__torch_function__"
+        if converts and args and not run.arrays.adapter_of(args[0]):
+            call = run.model.event(_CONVERSION, function, args, kwargs, frame)
+            if run.judge(run.target.rules_for(_CONVERSION), call):
+                return
+        # Instruments learn what a changing value decides only from simulated steps.
+        reads = None if kwargs or run.instruments else plain_reads(frame, function, args)
+        # The method too, so that its closure is guarded.
+        for owner, attribute in [(owner, name) for owner in args[:1]] + (reads or []):
+            if attribute not in run.tracked.get(id(owner), (attribute,)):
+                run.read_attribute(frame, owner, attribute)
+        if reads is not None:
+            return
+        if name in _COMPARISONS:
+            run.examine(frame, _TESTED, [function, *args], kwargs)
+        else:
+            run.examine(frame, function, args, kwargs)
+
+
+@simulates(_TESTED)
+def _call_and_test(frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> bool:
+    """C goes on to test the truth of a comparison, which may be an array."""
+    result = frame.machine.invoke(frame, args[0], args[1:], kwargs)
+    return result is not NotImplemented and truth(frame, result)
+
+
+def _is_outermost(real: FrameType) -> bool:
+    """Whether the native call itself has led here, through no other code of the user's."""
+    caller: FrameType | None = real
+    while caller is not None and not is_scaffold(caller):
+        is_users = caller is not real and library_of(caller.f_code.co_filename) is None
+        if is_users or _comes_unasked(caller):
+            return False
+        caller = caller.f_back
+    if caller is None or caller is real:
+        return False
+    # Any other frame of ours has called it for the simulator's own ends.
+    return caller.f_code is run_plain.__code__ or has_marker(caller.f_code, SCAFFOLD)
+
+
+def _comes_unasked(real: FrameType) -> bool:
+    """For an import, a warning, a finalizer, a signal handler or a hook of the collector."""
+    code, module = real.f_code, dict.get(real.f_globals, "__name__")
+    if code.co_name == "__del__" or (type(module) is str and module.split(".")[0] in _NOT_TRACED):
+        return True
+    if any(type(hook) is FunctionType and hook.__code__ is code for hook in gc.callbacks):
+        return True
+    return not code.co_flags & _RESUMED and any(
+        (type(value) is FrameType and value is real.f_back)
+        or (issubclass(type(value), weakref.ref) and weakref.ref.__call__(value) is None)
+        for value in _arguments(real)[0][-1:]
+    )
+
+
+def _arguments(real: FrameType) -> tuple[list[Any], dict[str, Any]]:
+    """Those of a frame that has just begun."""
+    code, variables = real.f_code, variables_of(real)
+    names = iter(code.co_varnames)
+    args = [variables.get(name) for name in islice(names, code.co_argcount)]
+    kwargs = {name: variables.get(name) for name in islice(names, code.co_kwonlyargcount)}
+    if code.co_flags & CO_VARARGS and type(rest := variables.get(next(names))) is tuple:
+        args += rest
+    if code.co_flags & CO_VARKEYWORDS and type(named := variables.get(next(names))) is dict:
+        kwargs |= named
+    return args, kwargs
+
+
+def _function_of(real: FrameType, args: list[Any]) -> tuple[str, FunctionType]:
+    """A frame does not tell its function, so it is looked for as a method, or else made anew."""
+    code = real.f_code
+    for owner in args[:1]:
+        for cls in (type(owner), owner) if is_class(owner) else (type(owner),):
+            for name, function in methods_of(cls):
+                if function.__code__ is code and (not code.co_freevars or _closes(function, real)):
+                    return name, function
+    variables = variables_of(real)
+    cells = (CellType(variables[n]) if n in variables else CellType() for n in code.co_freevars)
+    return code.co_name, FunctionType(code, real.f_globals, closure=tuple(cells))
+
+
+def _closes(function: FunctionType, real: FrameType) -> bool:
+    """Whether the frame has this function's closure: a decorator uses one code for many."""
+    variables, cells = variables_of(real), function.__closure__ or ()
+    names = real.f_code.co_freevars
+    seen = (variables.get(name, NULL) for name in names)
+    return all(map(operator.is_, map(cell_contents, cells), seen))

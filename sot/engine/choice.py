@@ -1,0 +1,56 @@
+"""Which compiler a call is meant for, when the user has not said."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from sot.libraries.adapter import ArrayTypes, adapter_for, adapters_in_use
+from sot.simulator import Keywords
+from sot.simulator.kinds import Kind
+
+_MAX_ITEMS, _MAX_NESTING = 16, 4
+
+
+def target_for(
+    arrays: ArrayTypes, function: Any, args: Iterable[Any], kwargs: Keywords
+) -> str | None:
+    """The target of the first model or array in a call that has one; else that of its code."""
+    models = [(a.model_type, a.target) for a in adapters_in_use() if a.model_type and a.target]
+    level: list[Any] = [function.__self__ if type(function) is MethodType else function, *args]
+    level += kwargs.values() if kwargs else ()
+    for _ in range(_MAX_NESTING):
+        nested: list[Any] = []
+        for value in level:
+            adapter = arrays.adapter_of(value)
+            if adapter is not None and adapter.target is not None:
+                return adapter.target
+            for model_type, target in models:
+                if issubclass(type(value), model_type):
+                    return target
+            if type(value) is tuple or type(value) is list:
+                nested += value[:_MAX_ITEMS]
+            elif issubclass(type(value), tuple):
+                nested += islice(tuple.__iter__(value), _MAX_ITEMS)
+            elif hasattr(type(value), "__dataclass_fields__"):
+                nested += islice(
+                    (Kind(type(value)).instance_dict(value) or {}).values(), _MAX_ITEMS
+                )
+            elif type(value) is dict:
+                nested += (item for item, _ in zip(value.values(), range(_MAX_ITEMS), strict=False))
+        level = nested
+    return _named_by(function)
+
+
+def _named_by(function: Any) -> str | None:
+    """The target of the library that a function's own code uses, if there is just one."""
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is not FunctionType:
+        return None
+    used = (dict.get(function.__globals__, name) for name in function.__code__.co_names)
+    names = (vars(value).get("__name__", "") for value in used if type(value) is ModuleType)
+    adapters = (adapter_for(name.partition(".")[0]) for name in names)
+    targets = {adapter.target for adapter in adapters if adapter and adapter.target}
+    return targets.pop() if len(targets) == 1 else None

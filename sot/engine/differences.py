@@ -1,0 +1,129 @@
+"""What would be different under the compiler: values in a frame, and the contents of objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from sot.decode import NULL
+from sot.libraries.adapter import ArrayTypes
+from sot.simulator.frame import cell_contents
+from sot.simulator.kinds import SCALARS, Kind, is_class
+
+CELL = "cell_contents"
+_MAX_NESTING = 5
+_BUILT_IN = ("builtins", "collections")
+
+
+class Differences:
+    """The writes that the compiler's arms would have made. The user's objects stay as they are."""
+
+    def __init__(self, arrays: ArrayTypes) -> None:
+        self.named: dict[str, dict[int, tuple[Any, Any]]] = {}
+        """By name, each holder and its value. A holder is a namespace, or an object with none."""
+        self.containers: dict[int, tuple[Any, Any]] = {}
+        """Each container, and a copy with its other contents."""
+        self.own: dict[int, Any] = {}
+        """The containers that no real code has got hold of."""
+        self.is_unknown: Callable[[object], bool] = lambda value: False
+        """Whether a dry run has put this in place of a value that depends on array data."""
+        self._arrays = arrays
+
+    def clear(self) -> None:
+        for table in (self.named, self.containers, self.own):
+            table.clear()
+
+    def adopt(self, made: Any) -> Any:
+        self.own[id(made)] = made
+        return made
+
+    def write(self, holder: object, name: str, value: object) -> None:
+        self.named.setdefault(name, {})[id(holder)] = holder, value
+
+    def holds(self, holder: object, name: str) -> bool:
+        return id(holder) in self.named.get(name, ())
+
+    def read(self, holder: object, name: str, real: Any) -> Any:
+        return self.named[name][id(holder)][1] if self.holds(holder, name) else real
+
+    def restore(self, holder: Any, before: Any, is_named: bool) -> None:
+        """Eager-only code may have changed `holder`, which for the compiler stays as `before`."""
+        if not is_named:
+            if identities(holder) != identities(before):
+                self.containers.setdefault(id(holder), (holder, before))
+            return
+        for name, old in before.items():
+            now = cell_contents(holder) if type(holder) is CellType else dict.get(holder, name, old)
+            if old is not now and old is not NULL and not self.holds(holder, name):
+                self.write(holder, name, old)
+
+    def concern(self, code: CodeType) -> bool:
+        """Whether `code` may read any of this."""
+        named = self.named.keys()
+        return bool(
+            self.containers
+            or not named.isdisjoint(code.co_names)
+            or not named.isdisjoint(text for text in code.co_consts if type(text) is str)
+            or (CELL in named and (code.co_freevars or code.co_cellvars))
+        )
+
+    def drop_settled(self) -> None:
+        """Forget the containers that the real run has changed in the same way."""
+        for key, (real, compiled) in list(self.containers.items()):
+            if self.alike(real, compiled):
+                del self.containers[key]
+
+    def alike(self, real: Any, compiled: Any, nesting: int = _MAX_NESTING) -> bool:
+        """Whether code takes the same path for both. Runs nothing of the user's."""
+        if real is compiled:
+            return True
+        cls = type(real)
+        adapter = self._arrays.adapter_of(real)
+        if adapter is not None:
+            is_array = self._arrays.adapter_of(compiled) is adapter
+            return is_array and adapter.describe(real)[:2] == adapter.describe(compiled)[:2]
+        if self.is_unknown(compiled):
+            return cls in (bool, int, float)
+        if cls is not type(compiled) or not nesting:
+            return False
+        if id(cls) in SCALARS or id(cls) in self._arrays.constants or cls is range:
+            return bool(real == compiled)
+        parts, others = _parts(real), _parts(compiled)
+        return parts is not None and others is not None and self.all_alike(parts, others, nesting)
+
+    def all_alike(self, real: list[Any], compiled: list[Any], nesting: int = _MAX_NESTING) -> bool:
+        pairs = zip(real, compiled, strict=False)
+        return len(real) == len(compiled) and all(self.alike(*p, nesting - 1) for p in pairs)
+
+
+def identities(container: Any) -> list[int]:
+    """Those of all that a container holds, got with no code of a subclass."""
+    base: Any = next(base for base in type(container).__mro__ if base.__module__ in _BUILT_IN)
+    values = dict.values(container) if issubclass(base, dict) else ()
+    return [*map(id, base.__iter__(container)), *map(id, values)]
+
+
+def _parts(value: Any) -> list[Any] | None:
+    """All that tells `value` from others of its class; None if that cannot be seen."""
+    cls = type(value)
+    if cls is MethodType:
+        return [value.__func__, value.__self__]
+    if cls is BuiltinFunctionType:
+        return [value.__name__, value.__self__]
+    if cls is FunctionType:
+        return [id(value.__code__), value.__defaults__, value.__kwdefaults__, value.__closure__]
+    if cls is CellType:
+        return [cell_contents(value)]
+    if cls is slice:
+        return [value.start, value.stop, value.step]
+    if is_class(value) or issubclass(cls, ModuleType):
+        return None
+    items: Iterable[Any] | None = None
+    if issubclass(cls, dict):
+        items = [*dict.keys(value), *dict.values(value)]
+    elif issubclass(cls, tuple | list):
+        items = (tuple if issubclass(cls, tuple) else list).__iter__(value)
+    kind = Kind(cls)
+    state = None if kind.is_builtin else kind.instance_dict(value)
+    return None if items is None and state is None else [*(items or ()), state]

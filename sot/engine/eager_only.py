@@ -1,0 +1,592 @@
+"""Code that only an eager run reaches, and code that only the compiler does.
+
+Real code is told that it is not being compiled. The answer is marked with the one that the
+compiler would give. When an instruction uses a marked value, a ghost of the frame takes that step
+with the other one, and goes on until the real frame comes to where it is. What the real frame does
+meanwhile is eager-only. Whatever differs between the two when they meet is marked in turn.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterator
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from sot.decode import NULL, flow
+from sot.decode.translate import ENDS_BLOCK
+from sot.engine.differences import CELL
+from sot.engine.foresight import (
+    CALLS,
+    ENDS,
+    MOVES,
+    TESTS,
+    Ghost,
+    Invocation,
+    Stop,
+    foresee,
+    holder_of,
+    invocation,
+    operands,
+    plain,
+)
+from sot.engine.sites import user_place
+from sot.graph.places import place_at
+from sot.simulator import Frame, Keywords, enter
+from sot.simulator.callables import then
+from sot.simulator.frame import cell_contents
+from sot.simulator.instrument import OP_OF
+from sot.simulator.kinds import is_class
+from sot.simulator.marks import Holding, Mark, marked, steps_ahead, watch
+from sot.simulator.program import Blocks, Program, Stack, Step
+from sot.targets.syntax import instructions
+
+if TYPE_CHECKING:
+    from sot.engine.run import Run
+
+_ONLY_EAGER_RAISES = "the eager arm raised, so what follows the compiler's arm was not examined"
+_JUMPS = (*flow.BRANCHES, "JUMP", "FOR_ITER", "SEND")
+_MAY_WRITE = (*CALLS, "STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "BINARY")
+_MAX_ITEMS, _SHORT_ENDING = 1000, 8
+_PREPARE_A_CALL = MOVES | {*TESTS, "IS_OP", "BRANCH_ON_NONE", "BUILD_TUPLE", "BUILD_MAP"}
+_PREPARE_A_CALL |= {"DICT_MERGE", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
+
+
+class WhenCompiled(Mark):
+    """The value that this one would be under the compiler."""
+
+    def __init__(self, run: Run, value: Any) -> None:
+        self.run, self.value = run, value
+
+    def placed(self, frame: Frame) -> None:
+        _follower(frame, self.run)
+
+    def item(self, key: Any) -> Mark | None:
+        value, cls = self.value, type(self.value)
+        if (cls is dict and key in value) or (cls in (tuple, list) and key in range(len(value))):
+            return WhenCompiled(self.run, value[key])
+        return None
+
+
+def answer(run: Run, frame: Frame, real: Any, compiled: Any) -> Any:
+    """For a route to return: the true answer, marked with the compiler's."""
+    return marked(frame, real, WhenCompiled(run, compiled))
+
+
+def _is_ours(mark: Mark | None) -> bool:
+    if type(mark) is Holding:
+        return any(map(_is_ours, mark.marks.values()))
+    return type(mark) is WhenCompiled
+
+
+def _follower(frame: Frame, run: Run) -> _Follower:
+    state = watch(frame)
+    if not isinstance(state.before_step, _Follower) or state.before_step.run is not run:
+        state.before_step = follower = _Follower(run, frame.at)
+        state.is_idle = lambda: follower.is_idle
+        follower.reads_differences = run.differences.concern(frame.code)
+    return state.before_step
+
+
+def _begin_following(frame: Frame, stack: Stack, _: Any) -> None:
+    frame.machine.remaining += 1  # this step is no instruction of the user's
+    _follower(frame, frame.machine.world)  # type: ignore[arg-type]
+
+
+class _Followed(Blocks):
+    def __init__(self, plain: Blocks) -> None:
+        super().__init__(plain.listing)
+        self._plain = plain
+
+    def __missing__(self, start: int) -> list[Step]:
+        return self._plain[start] if start else [(_begin_following, None, 0), *self._plain[0]]
+
+
+def followed(program: Program) -> Program:
+    """A copy of `program` whose frames look out for `Differences`."""
+    twin = copy.copy(program)
+    twin.blocks = _Followed(program.blocks)
+    return twin
+
+
+class _Follower:
+    """Keeps a frame's ghost level with it."""
+
+    def __init__(self, run: Run, frame_at: int) -> None:
+        self.run, self.differences = run, run.differences
+        self.reads_differences = False
+        self.returned: Any = NULL
+        """The frame's result under the compiler."""
+        self._ghost: Ghost | None = None
+        self._is_stuck = False
+        """Whether the ghost is at a step that needs a dry run."""
+        self._is_apart = False
+        """Whether the real frame is in an eager-only stretch, even if the ghost is lost."""
+        self._fork = 0
+        self._at, self._is_early = frame_at, False
+        """The latest instruction, and whether the next has been dealt with already."""
+        self._ahead: frozenset[Hashable] | None = None
+        """Where the real frame can still get to; None if it has jumped since this was found."""
+        self._forked_to = 0
+        self._makes_ghosts_call = self._hears_of_errors = False
+        self._awaited: tuple[int, Any] | None = None
+        """The id of a function's code, and the result of the ghost's call once it is made."""
+        self._contents: list[tuple[Any, Any, bool]] = []
+        """What the real step may write to, a copy from before it, and whether it has attributes."""
+        self._new_cell: tuple[int, Any] | None = None
+        self._handed: tuple[Any] | None = None
+        """A marked result that is on its way here through native code."""
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._is_apart or self.reads_differences or self._new_cell or self._handed)
+
+    def __call__(self, frame: Frame, step: Step) -> None:
+        """Acts once for each instruction, ahead of the steps that others have put before it."""
+        if frame.machine.world is not self.run:
+            return
+        if step[0] in OP_OF:
+            is_done, self._is_early, self._at = self._is_early, False, step[2]
+            if not is_done:
+                self.run.safely(frame, self._before, frame, OP_OF[step[0]], step)
+        elif not self._is_early and step[2] != self._at:
+            coming = plain(steps_ahead(frame))[:1]
+            if coming and coming[0][2] == step[2]:
+                self._is_early = True
+                self.run.safely(frame, self._before, frame, OP_OF[coming[0][0]], coming[0])
+
+    def _before(self, frame: Frame, op: str, step: Step) -> None:
+        if self._is_apart and not self._meets(frame, op, step):
+            return
+        context, arg = frame.context, step[1]
+        if context.eager_only or not context.is_judged:
+            return
+        if self._new_cell is not None:
+            (slot, value), self._new_cell = self._new_cell, None
+            self.differences.write(frame.locals[slot], CELL, value)
+            self._spread(frame)
+        if self._handed is not None:
+            (value,), self._handed = self._handed, None
+            if not frame.stack or frame.stack[-1] is not value:
+                self._give_up(frame, "a value that differs goes through native code here")
+        if op == "MAKE_CELL" and _is_ours(frame.watch.get(~arg, frame.locals[arg])):
+            self._new_cell = arg, self._compiled(frame, ~arg, frame.locals[arg])
+            frame.watch.put(~arg, None, None)
+        elif op in ENDS:
+            self._hand_over(frame, op)
+        elif op not in MOVES and self._differs(frame, op, arg):
+            self._fork_at(frame, op, step)
+
+    def _compiled(self, frame: Frame, slot: int, value: Any) -> Any:
+        return self._unmarked(value, frame.watch.get(slot, value))
+
+    def _unmarked(self, value: Any, mark: Mark | None) -> Any:
+        if type(mark) is WhenCompiled:
+            return value if self.differences.alike(value, mark.value) else mark.value
+        if not _is_ours(mark) or mark is None or type(value) not in (tuple, list, dict):
+            return value
+        pairs = value.items() if type(value) is dict else enumerate(value)
+        items = {key: self._unmarked(item, mark.item(key)) for key, item in pairs}
+        if all(item is value[key] for key, item in items.items()):
+            return value
+        return self.differences.adopt(items if type(value) is dict else type(value)(items.values()))
+
+    def _differs(self, frame: Frame, op: str, arg: Any) -> bool:
+        """Whether the step could go otherwise under the compiler, and marks alone won't do."""
+        used, differences = operands(op, arg, frame.stack), self.differences
+        base = len(frame.stack) - len(used)
+        compiled = [self._compiled(frame, slot, v) for slot, v in enumerate(used, base)]
+        differs = any(one is not other for one, other in zip(used, compiled, strict=True))
+        if self.reads_differences and not differs:
+            differs = self._touches(frame, op, arg, used)
+        if not differs or op not in CALLS:
+            return differs
+        real, other = invocation(op, arg, used), invocation(op, arg, compiled)
+        return not (
+            real
+            and other
+            and real.function is other.function
+            and (len(real.args), real.kwargs.keys()) == (len(other.args), other.kwargs.keys())
+            and id(real.function) not in differences.containers
+            and _is_entered(frame, real.function)
+        )
+
+    def _touches(self, frame: Frame, op: str, arg: Any, used: Stack) -> bool:
+        differences = self.differences
+        if op.endswith("_DEREF"):
+            return differences.holds(frame.locals[arg], CELL)
+        if op.endswith("_GLOBAL"):
+            return differences.holds(frame.globals, arg)
+        if not differences.containers.keys().isdisjoint(map(id, map(_receiver, used))):
+            return True
+        names = [arg] if type(arg) is str else used
+        for name in names:
+            holders = differences.named.get(name) if type(name) is str else None
+            if holders and any(is_class(holder) for holder, _ in holders.values()):
+                return True
+            if holders and any(
+                id(v) in holders or id(holder_of(frame, v)) in holders for v in used
+            ):
+                return True
+        return False
+
+    def _hand_over(self, frame: Frame, op: str) -> None:
+        real = frame.stack[-1]
+        self.returned = self._compiled(frame, len(frame.stack) - 1, real)
+        if self.returned is real:
+            return
+        if op == "YIELD_VALUE":
+            self._give_up(frame, "this yields another value")
+        elif frame.is_entry and frame.parent is not None:
+            marked(frame.parent, real, WhenCompiled(self.run, self.returned))
+            _follower(frame.parent, self.run)._handed = (real,)
+
+    # Going apart.
+
+    def _fork_at(self, frame: Frame, op: str, step: Step) -> None:
+        ghost = self._ghost = Ghost(frame.locals[:], frame.stack[:], plain(steps_ahead(frame)))
+        ghost.steps[:0] = [] if self._is_early else [step]
+        twins: dict[int, Any] = {}
+        for slot, (real, mark) in frame.watch.marks.items():
+            values, index = (ghost.stack, slot) if slot >= 0 else (ghost.locals, ~slot)
+            if index >= len(values) or values[index] is not real:
+                continue
+            if _is_ours(mark):
+                values[index] = twins.setdefault(id(mark), self._unmarked(real, mark))
+            else:
+                ghost.marks[slot] = real, mark
+        self._is_apart, self._fork, self._ahead = True, frame.at, None
+        self._advance(frame, lambda other: other[::2] != step[::2], may_wait=False)
+        self._forked_to = self._ghost.steps[0][2] if self._ghost else frame.at
+        self._remember_contents(frame, op, step[1])
+        is_another_call = op in CALLS and any(
+            _is_ours(frame.watch.get(slot, frame.stack[slot]))
+            for slot in range(len(frame.stack))[-len(operands(op, step[1], frame.stack)) :][:2]
+        )
+        _enter_state(frame, eager_only=is_another_call or op in TESTS, is_judged=False)
+        if not self._hears_of_errors:
+            self._hears_of_errors = True
+            code, at = frame.code, frame.at
+            then(frame, lambda result, error: self._left(code, at, result, error))
+
+    def _left(self, code: Any, at: int, result: Any, error: BaseException | None) -> Any:
+        if error is not None and self._ghost is not None and type(error) is not GeneratorExit:
+            self.run.left_unexamined(None, place_at(code, at), _ONLY_EAGER_RAISES)
+        self._ghost = None
+        return result
+
+    def _advance(self, frame: Frame, stop: Stop, may_wait: bool = True) -> None:
+        """Take the ghost to `stop`. At a call it may wait: the real frame may be making it too."""
+        ghost = self._ghost
+        assert ghost is not None
+        before = self._extent()
+        self._is_stuck = not foresee(self.run, frame, ghost, stop)
+        if self._is_stuck and not (may_wait and ghost.op in CALLS):
+            from sot.symbolic.dry_run import follow_arm  # slow to load, and seldom needed
+
+            self._is_stuck = False
+            self._ghost = follow_arm(self.run, frame, ghost, stop)
+        if self._extent() != before:
+            self._spread(frame)
+
+    def _extent(self) -> tuple[int, bool]:
+        return len(self.differences.named), bool(self.differences.containers)
+
+    def _spread(self, frame: Frame) -> None:
+        """Have all code that may read a new difference look out for it."""
+        concern, routes = self.differences.concern, frame.machine.routes
+        for key, route in list(routes.items()):
+            is_plain = type(route) is Program and type(route.blocks) is not _Followed
+            if is_plain and concern(route.listing.code):  # type: ignore[union-attr]
+                del routes[key]
+        for caller in frame.callers():
+            if concern(caller.code):
+                _follower(caller, self.run).reads_differences = True
+
+    def _give_up(self, frame: Frame, why: str) -> None:
+        self.run.left_unexamined(
+            frame, user_place(frame), f"under {self.run.target.compiler}, {why}"
+        )
+
+    # Coming together.
+
+    def _meets(self, frame: Frame, op: str, step: Step) -> bool:
+        """Whether the real frame has come to its ghost. If not, prepare for its next step."""
+        if op == "PUSH_EXC_INFO":
+            self._ahead, self._makes_ghosts_call = None, False
+        self._keep_what_was_replaced(frame)
+        self._take_result(frame)
+        if not self._is_level(frame, op, step):
+            if self._ahead is None:
+                self._ahead = _ahead(frame, self._fork)
+            if self._ghost is None and _key(frame, step) in _ahead(
+                frame, self._fork, self._forked_to
+            ):
+                if op not in ENDS:
+                    return self._meet(frame)
+            elif self._ghost is not None:
+                self._catch_up(frame, op, step)
+        if self._is_level(frame, op, step):
+            return self._meet(frame)
+        if op in _JUMPS:
+            self._ahead = None
+        self._remember_contents(frame, op, step[1])
+        if self._makes_ghosts_call:
+            _enter_state(frame, eager_only=False, is_judged=True)
+        else:
+            _enter_state(frame, not self._is_spelt_alike(frame, op), is_judged=False)
+        return False
+
+    def _is_level(self, frame: Frame, op: str, step: Step) -> bool:
+        ghost = self._ghost
+        if ghost is None or ghost.op != op:
+            return False
+        is_there = ghost.steps[0][2] == step[2] or _key(frame, ghost.steps[0]) == _key(frame, step)
+        return op == "RETURN_VALUE" or (is_there and len(ghost.stack) == len(frame.stack))
+
+    def _catch_up(self, frame: Frame, op: str, step: Step) -> None:
+        ahead = self._ahead or frozenset()
+
+        def stop(next_step: Step) -> bool:
+            return OP_OF.get(next_step[0]) in ENDS or _key(frame, next_step) in ahead
+
+        assert self._ghost is not None
+        if not self._is_stuck and not stop(self._ghost.steps[0]):
+            self._advance(frame, stop)
+        if self._is_stuck and op not in _PREPARE_A_CALL and not self._shares(frame, op, step[1]):
+            ahead = self._ahead = _ahead(frame, self._fork) | {_key(frame, step)}
+            self._advance(frame, stop, may_wait=False)
+        ghost = self._ghost
+        if ghost is None or op not in ENDS or self._is_level(frame, op, step):
+            return
+        if ghost.op == op == "YIELD_VALUE" and self.differences.alike(
+            frame.stack[-1], ghost.stack[-1]
+        ):
+            ghost.stack[-1], self._is_stuck = None, False
+            del ghost.steps[0]
+        elif "YIELD_VALUE" in (op, ghost.op):
+            self._give_up(frame, "this generator yields other values")
+            self._ghost = None
+        else:  # it waits at code that the real frame could have reached
+            self._advance(frame, lambda step: OP_OF.get(step[0]) in ENDS, may_wait=False)
+
+    def _shares(self, frame: Frame, op: str, arg: Any) -> bool:
+        """Whether the real frame is about to make the ghost's call, or one of a wrapper of it."""
+        ghost, differences = self._ghost, self.differences
+        assert ghost is not None
+        real = invocation(op, arg, frame.stack)
+        wanted = invocation(ghost.op, ghost.steps[0][1], ghost.stack)
+        if real is None or wanted is None or not differences.all_alike([*real[1:]], [*wanted[1:]]):
+            return False
+        used = operands(op, arg, frame.stack)
+        base = len(frame.stack) - len(used)
+        if self._touches(frame, op, arg, used) or any(
+            self._compiled(frame, slot, value) is not value for slot, value in enumerate(used, base)
+        ):
+            return False
+        if _is_entered(frame, real.function) and (
+            real.function is wanted.function
+            or (type(real.function) is MethodType and real.function == wanted.function)
+        ):
+            self._makes_ghosts_call = True
+        elif frame.machine.inlines(wanted.function) and _wraps(
+            frame, real.function, wanted.function
+        ):
+            self._await(frame, wanted)
+        else:
+            return False
+        return True
+
+    def _await(self, caller: Frame, wanted: Invocation) -> None:
+        code, machine = wanted.function.__code__, caller.machine
+        self._awaited = id(code), NULL
+
+        def intercept(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            del machine.routes[id(code)]
+            same = self.differences.all_alike([args, kwargs or {}], [*wanted[1:]])
+            begun = enter(frame, function, args, kwargs)
+            if not (same and function is wanted.function and type(begun) is Frame):
+                return begun
+            _enter_state(begun, eager_only=False, is_judged=True)
+
+            def keep(result: Any, error: BaseException | None) -> Any:
+                follower = begun.watch and begun.watch.before_step
+                known = isinstance(follower, _Follower) and follower.returned is not NULL
+                if error is None:
+                    self._awaited = id(code), follower.returned if known else result
+                return result
+
+            return then(begun, keep)
+
+        machine.remember(machine.routes, code, intercept)
+
+    def _take_result(self, frame: Frame) -> None:
+        """If the real frame has made the ghost's call, the ghost has too."""
+        result, ghost = NULL, self._ghost
+        if self._makes_ghosts_call:
+            result = self._compiled(frame, len(frame.stack) - 1, frame.stack[-1])
+        elif self._awaited is not None:
+            frame.machine.routes.pop(self._awaited[0], None)
+            result = self._awaited[1]
+        self._makes_ghosts_call, self._awaited = False, None
+        if result is not NULL and ghost is not None:
+            ghost.stack[-len(operands(ghost.op, ghost.steps[0][1], ghost.stack)) :] = [result]
+            del ghost.steps[0]
+            self._is_stuck = False
+
+    def _is_spelt_alike(self, frame: Frame, op: str) -> bool:
+        """Whether the compiler's arm has this call too, so that its ops belong to the graph."""
+        if op not in CALLS:
+            return False
+        listing, key = frame.program.listing, (_Follower, self._fork, self._forked_to)
+        if key not in frame.program.derived:
+            branch = flow.branch_at(listing, self._fork)
+            arms = [start for start in branch[1][:2] if start] if branch else []
+            arms.sort(key=lambda start: listing.block(start)[0][2] == self._forked_to)
+            shared = flow.calls_in_both_arms(listing, self._fork, *arms) if arms else ()
+            frame.program.derived[key] = shared
+        return frame.at in frame.program.derived[key]
+
+    def _remember_contents(self, frame: Frame, op: str, arg: Any) -> None:
+        """The compiler does not make the real step's writes, so note what they may replace."""
+        if op == "STORE_DEREF":
+            self._contents = [(frame.locals[arg], {CELL: cell_contents(frame.locals[arg])}, True)]
+        elif op == "STORE_GLOBAL":
+            self._contents = [(frame.globals, {arg: dict.get(frame.globals, arg, NULL)}, True)]
+        elif op in _MAY_WRITE and not (self._makes_ghosts_call or self._awaited):
+            used = operands(op, arg, frame.stack)
+            variables = [found for value in used for found in _variables_of(value)]
+            self._contents += [(holder, {name: old}, True) for holder, name, old in variables]
+            for value in map(_receiver, [*used, *(old for _, _, old in variables)]):
+                is_named = type(value) not in (dict, list, set)
+                holder = holder_of(frame, value) if is_named else value
+                is_plain = type(holder) in (dict, list, set) and type(value) is not ModuleType
+                if is_plain and len(holder) <= _MAX_ITEMS:
+                    self._contents.append((holder, holder.copy(), is_named))
+
+    def _keep_what_was_replaced(self, frame: Frame) -> None:
+        before = self._extent()
+        while self._contents:
+            self.differences.restore(*self._contents.pop())
+        if self._extent() != before:
+            self._spread(frame)
+
+    def _meet(self, frame: Frame) -> bool:
+        ghost, state, differences = self._ghost, frame.watch, self.differences
+        self._ghost, self._is_apart, self._is_stuck = None, False, False
+        _enter_state(frame, eager_only=False, is_judged=True)
+        for slot in [slot for slot, (_, mark) in state.marks.items() if _is_ours(mark)]:
+            del state.marks[slot]
+        if ghost is None:
+            return True
+        differences.drop_settled()
+        depth = len(frame.stack)
+        slots = [*zip(range(depth)[::-1], frame.stack[::-1], ghost.stack[::-1], strict=False)]
+        if ghost.op == "RETURN_VALUE":
+            del slots[1:]
+        else:
+            pairs = enumerate(zip(frame.locals, ghost.locals, strict=False))
+            slots += [(~n, real, other) for n, (real, other) in pairs if other is not NULL]
+        for slot, real, compiled in slots:
+            if real is not compiled and not differences.alike(real, compiled):
+                state.put(slot, real, WhenCompiled(self.run, compiled))
+            elif slot in ghost.marks and ghost.marks[slot][0] is compiled:
+                state.put(slot, real, ghost.marks[slot][1])
+        return True
+
+
+def _enter_state(frame: Frame, eager_only: bool, is_judged: bool) -> None:
+    context = frame.context
+    if context.eager_only is not eager_only or context.is_judged is not is_judged:
+        frame.context = type(context)(context.scopes, eager_only, is_judged)
+
+
+def _receiver(value: Any) -> Any:
+    is_bound = type(value) is MethodType or type(value) is BuiltinFunctionType
+    return value.__self__ if is_bound else value
+
+
+def _variables_of(function: Any) -> Iterator[tuple[Any, str, Any]]:
+    """The holder, name and value of each global and free variable that a function names."""
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        namespace = function.__globals__
+        for name in function.__code__.co_names:
+            if dict.__contains__(namespace, name):
+                yield namespace, name, dict.get(namespace, name)
+        yield from ((cell, CELL, cell_contents(cell)) for cell in function.__closure__ or ())
+
+
+def _key(frame: Frame, step: Step) -> Hashable:
+    return _place(frame, OP_OF.get(step[0], ""), step[2])
+
+
+def _place(frame: Frame, op: str, at: int) -> Hashable:
+    """CPython copies short endings into both arms, and the copies are one place."""
+    endings = frame.program.derived.get(_place)
+    if endings is None:
+        endings = frame.program.derived[_place] = dict(_short_endings(frame))
+    place: Hashable = endings.get((op, at), (op, at))
+    return place
+
+
+def _short_endings(frame: Frame) -> Iterator[tuple[tuple[str, int], Hashable]]:
+    """Each instruction just before a `return`, and the text of the code from there on."""
+    positions, rest = frame.program.listing.positions, None
+    for op, arg, at in reversed(instructions(frame)):
+        if op == "RETURN_VALUE":
+            rest = tuple[Hashable, ...]()
+        if rest is None or op in ENDS_BLOCK - {"RETURN_VALUE"} or len(rest) == _SHORT_ENDING:
+            rest = None
+            continue
+        rest = ((op, arg if type(arg) is str else id(arg), positions[at]), *rest)
+        yield (op, at), rest
+
+
+def _ahead(frame: Frame, fork: int, start: int | None = None) -> frozenset[Hashable]:
+    """The places that the frame can get to within this turn of each loop around `fork`."""
+    start = frame.at if start is None else start
+    key = _ahead, fork, start
+    if key not in frame.program.derived:
+        places, pending, seen = set(), [start], {start}
+        while pending:
+            for op, arg, at in frame.program.listing.block(pending.pop()):
+                places.add(_place(frame, op, at))
+                for target in arg[:2] if op in flow.BRANCHES else [arg] if op in _JUMPS else ():
+                    if target <= fork < at:
+                        first, _, offset = frame.program.listing.block(target)[0]
+                        places.add(_place(frame, first, offset))
+                    elif target not in seen:
+                        seen.add(target)
+                        pending.append(target)
+        frame.program.derived[key] = frozenset(places)
+    found: frozenset[Hashable] = frame.program.derived[key]
+    return found
+
+
+def _is_entered(frame: Frame, function: Any) -> bool:
+    """Whether a call begins a frame, which takes over the marks of its arguments."""
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        # A library's closures have a route, which enters them.
+        return frame.machine.inlines(function) or _is_inner(function)
+    method = frame.machine.kind(type(function)).lookup("__call__")
+    return type(method) is FunctionType and not is_class(function)
+
+
+def _is_inner(function: FunctionType) -> bool:
+    """Whether it is defined inside another, and does not stand in for one by taking its name."""
+    return "<locals>" in function.__qualname__ == function.__code__.co_qualname
+
+
+def _wraps(frame: Frame, wrapper: Any, function: FunctionType) -> bool:
+    """Whether `wrapper`, or a method that calling it runs, has `function` in its closure."""
+    kind = frame.machine.kind(type(wrapper))
+    inner = wrapper.__func__ if type(wrapper) is MethodType else wrapper
+    for candidate in (inner, kind.lookup("__call__"), kind.lookup("forward")):
+        cells: tuple[CellType, ...] = (
+            type(candidate) is FunctionType and candidate.__closure__
+        ) or ()
+        if any(cell_contents(cell) is function for cell in cells):
+            return True
+    return False

@@ -1,0 +1,125 @@
+"""What one traced call has found so far. A place's text is worked out on its first hit only."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Hashable
+
+from attrs import evolve
+
+from sot.engine.origins import origin_note, quote, users_call
+from sot.engine.sites import user_place
+from sot.errors.reasons import BreakGraphReasonBase, DataDependencyBreak
+from sot.graph.places import Site, place_at
+from sot.records.breaks import MAX_STACKS, Break, Caller, CallPath
+from sot.records.effects import Effect
+from sot.records.places import Place, at
+from sot.reporting.report import Tally
+from sot.targets.events import Call
+from sot.targets.model import Cost, Outcome
+from sot.targets.rule import Rule, Target
+
+
+def _reason(rule: Rule, call: Call, message: str, place: Place) -> BreakGraphReasonBase:
+    types = tuple(type(arg).__name__ for arg in call.args)
+    known = {
+        "fn_name": call.callee.name,
+        "arg_types": types,
+        "operator": call.callee.name,
+        **dict(zip(("left_type", "right_type"), types, strict=False)),
+    }
+    details = {name: value for name, value in known.items() if name in rule.reason.details}
+    return rule.reason(message, place.file, place.line, **details)
+
+
+def describe_break(rule: Rule, call: Call, target: Target) -> Break:
+    place = place_at(*call.site) if call.site else user_place(call.frame)
+    message = rule.message.format(source=quote(place) or call.callee.name, callee=call.callee.name)
+    notes = [origin_note(rule, call, place)] if issubclass(rule.reason, DataDependencyBreak) else []
+    called_from = users_call(call.frame, place)
+    if called_from is not None:
+        where = f"{called_from.file.removeprefix(os.getcwd() + os.sep)}:{called_from.line}"
+        notes.append(f"your code gets here through `{quote(called_from)}` at {where}")
+    return Break(
+        **at(place),
+        reason=_reason(rule, call, message, place),
+        rule=rule.name,
+        target=target.name,
+        message=message,
+        help=rule.worded_for(call).advice,
+        notes=tuple(filter(None, notes)),
+        called_from=called_from,
+    )
+
+
+def describe_effect(rule: Rule, call: Call, target: Target) -> Effect:
+    place = place_at(*call.site) if call.site else user_place(call.frame)
+    message = rule.message.format(source=quote(place) or call.callee.name, callee=call.callee.name)
+    return Effect(
+        **at(place), rule=rule.name, target=target.name, message=message, help=rule.advice
+    )
+
+
+def with_outcome(found: Break, outcome: Outcome) -> Break:
+    """`found`, with what the compiler makes of it."""
+    callers = []
+    for frame, reason, text in outcome.callers:
+        place = place_at(frame.code, frame.at)
+        callers.append(Caller(**at(place), reason=reason(text, place.file, place.line)))
+    cause = outcome.hidden_by
+    return evolve(
+        found,
+        notes=(*found.notes, *outcome.notes),
+        hidden=cause is not None,
+        hidden_by=cause.label if cause else "",
+        callers=tuple(callers),
+    )
+
+
+class _Hits:
+    def __init__(self, found: Break, cost: Cost, earlier: tuple[int, int]) -> None:
+        self.found, self.cost, self.earlier = found, cost, earlier
+        self.count = 0
+        self.paths: Counter[tuple[Site, ...]] = Counter()
+
+    def record(self) -> Break:
+        stacks = tuple(
+            CallPath(frames=tuple(place_at(*site) for site in path), count=count)
+            for path, count in self.paths.items()
+        )
+        return evolve(
+            self.found,
+            count=self.count,
+            stacks=stacks,
+            graphs=self.cost.graphs - self.earlier[0],
+            uncompiled_ops=self.cost.uncompiled_ops - self.earlier[1],
+        )
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self._hits: dict[Hashable, _Hits] = {}
+
+    def hit(
+        self,
+        key: Hashable,
+        found: Break,
+        path: tuple[Site, ...],
+        cost: Cost,
+        earlier: tuple[int, int],
+    ) -> None:
+        """Count a hit. `earlier` is the graphs and ops that `cost` had before it."""
+        hits = self._hits.get(key) or self._hits.setdefault(key, _Hits(found, cost, earlier))
+        if hits.found.hidden and not found.hidden:
+            hits.found = found
+        hits.count += 1
+        if path in hits.paths or len(hits.paths) < MAX_STACKS:
+            hits.paths[path] += 1
+
+    def close(self) -> Tally:
+        for hits in self._hits.values():
+            self.tally.note("breaks", hits.record())
+        self._hits.clear()
+        return self.tally

@@ -1,0 +1,226 @@
+"""How each callee is called during a run: entered, recorded as an op, judged by rules."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee, class_method_behind, identify
+from sot.simulator import Frame, Keywords, Route, enter
+from sot.simulator.counting import counts_references
+from sot.targets.events import Call
+from sot.targets.extending import DECLARED, is_declared
+
+if TYPE_CHECKING:
+    from sot.engine.run import Run
+
+_ITEM_WRITERS = (operator.setitem, operator.delitem)
+_NEVER_OPS = (operator.truth, operator.contains, operator.index, operator.not_)
+_METADATA = ("shape", "dtype", "device", "ndim")
+_ARRAY_BUILTINS = ("abs", "divmod", "max", "min", "pow", "reversed", "round", "sum")
+
+
+def plan(run: Run, function: Any) -> Route | None:
+    """The route for `function`, and for all others that share its code."""
+    callee = identify(function)
+    if callee.library == "sot":
+        return None
+    if callee.adapter is not None and callee.adapter.target and not run.is_aimed:
+        run.aim(callee.adapter.target)
+    if DECLARED and is_declared(function):
+        return _as_op(run, callee)
+    taken = run.model.takes_over(function)
+    if taken is not None:
+        return taken
+    if callee.adapter is not None:
+        descriptor = class_method_behind(function)
+        if descriptor is not None:
+            return partial(_unbound, descriptor)
+        named = run.target.names(callee) or run.library_route(callee)
+        if "<locals>" in callee.name and callee.is_python and not named:
+            return partial(_by_identity, run, {})
+    return _plan(run, function, callee)
+
+
+def _as_op(run: Run, callee: Callee) -> Route:
+    perform = run.perform_op  # not `partial`, whose call from C costs twice as much
+    return lambda frame, function, args, kwargs: perform(
+        callee, False, frame, function, args, kwargs
+    )
+
+
+def for_op(run: Run, callee: Callee) -> Route:
+    """The route that has rules judge a call, and records it as one op."""
+    return _judged(run, callee, _as_op(run, callee))
+
+
+def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
+    """The route that reads an attribute which native code computes, like `x.T`."""
+    if callee.adapter is None or callee.name.rpartition(".")[2] in _METADATA:
+        return _judged(run, callee, run.real_route(getter))
+    return _judged(run, callee, _as_op(run, callee))
+
+
+def _by_identity(
+    run: Run, known: dict[Any, Route], frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
+    """For a library's decorator, whose one code object stands for many functions."""
+    key = function.__module__, function.__qualname__, function.__name__
+    if key not in known:
+        route: Route | None = run.safely(frame, _plan_wrapper, run, function)
+        known[key] = route or enter
+    return known[key](frame, function, args, kwargs)
+
+
+def _plan_wrapper(run: Run, function: Any) -> Route | None:
+    wrapped, wrapper = identify(function, by_code=False), identify(function)
+    if wrapped.module.partition(".")[0] == wrapper.library:
+        return _plan(run, function, wrapped)
+    inner = vars(function).get("__wrapped__")
+    if type(inner) is FunctionType and library_of(inner.__code__.co_filename) != wrapper.library:
+        return None  # a decorator around the user's code
+    return _plan(run, function, wrapper)
+
+
+def _unbound(descriptor: Any, frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """So that rules get the class first, as they do from a class method written in Python."""
+    return frame.machine.call(frame, descriptor, [method.__self__, *args], kwargs)
+
+
+def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
+    if callee.name in run.target.answers:
+        return partial(run.ask, run.target.answers[callee.name])
+    adapter = callee.adapter
+    special = run.library_route(callee) if adapter else None
+    if special is not None:
+        return _judged(run, callee, special)
+    if adapter is not None and run.is_real and counts_references(function):
+        return _judged(
+            run, callee, partial(_counting, _as_op(run, callee), run.real_route(function))
+        )
+    if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
+        return _judged(run, callee, _as_op(run, callee))
+    if callee.is_python:
+        if run.model.is_opaque(function):
+            return _as_op(run, callee)
+        route = _judged(run, callee, enter)
+        return None if route is enter else route
+    real = run.real_route(function)
+    if (callee.module == "operator" and function not in _NEVER_OPS) or (
+        callee.name in _ARRAY_BUILTINS
+    ):
+        # Only the container decides whether a subscript is an op.
+        operands = 1 if callee.name.endswith("item") else 2
+        return _judged(run, callee, partial(_maybe_op, run, callee, operands, real))
+    return _judged(run, callee, real)
+
+
+def _counting(
+    op: Route, real: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """For an op that counts its array's references, to which recording it would add one."""
+    route = op if kwargs and kwargs.get("refcheck") is False else real
+    return route(frame, function, args, kwargs)
+
+
+def _maybe_op(
+    run: Run,
+    callee: Callee,
+    operands: int,
+    real: Route,
+    frame: Frame,
+    function: Any,
+    args: list[Any],
+    kwargs: Keywords,
+) -> Any:
+    for value in args[:operands]:
+        if run.arrays.adapter_of(value) is not None:
+            return run.perform_op(callee, function in _ITEM_WRITERS, frame, function, args, kwargs)
+    value = None  # the callee may count references
+    return real(frame, function, args, kwargs)
+
+
+def _judged(run: Run, callee: Callee, plain: Route) -> Route:
+    model, arrays, graph = run.model, run.arrays, run.graph
+    route = model.follow(callee, plain)
+    rules = tuple(filter(model.holds, run.target.rules_for(callee)))
+    if not rules:
+        return route
+    every_screen = dict.fromkeys([rule.screen for rule in rules])
+    always = None in every_screen
+    screens = list(filter(None, every_screen))
+
+    def judge(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        passed = [screen for screen in screens if screen(model, args, kwargs)]
+        likely = [rule for rule in rules if rule.screen is None or rule.screen in passed]
+        call = Call(callee, function, args, kwargs, frame, arrays, graph, model)
+        return run.judge(likely, call)
+
+    def judge_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        if not always:
+            try:  # `safely`, spelt out: nearly every call ends here
+                for screen in screens:
+                    if screen(model, args, kwargs):
+                        break
+                else:
+                    screen = None
+            except Exception as fault:
+                run.fault(frame, fault)
+            if screen is None:
+                return route(frame, function, args, kwargs)
+        rule = run.safely(frame, judge, frame, function, args, kwargs)
+        if rule is None or rule.enters or not callee.is_python:
+            return route(frame, function, args, kwargs)
+        # The compiler does not look inside what it breaks on.
+        if rule.calls_back and run.safely(frame, rule.calls_back, args):
+            given = map(_function_behind, [*args, *(kwargs or {}).values()])
+            if closures := list(filter(frame.machine.inlines, given)):
+                return _calling_back(run, closures, frame, function, args, kwargs)
+        is_probed = run.options.is_probed and callee.adapter
+        if plain is enter:
+            inside = quietly if is_probed else run.real_route(function)
+            return inside(frame, function, args, kwargs)
+        if not (is_probed and "<locals>" in callee.name):
+            return route(frame, function, args, kwargs)
+        result = frame.machine.finish(quietly(frame, function, args[:], kwargs))
+        run.record_op(callee, False, frame, args, kwargs, result)  # a wrapper that counts as an op
+        return result
+
+    return judge_and_call
+
+
+def _entering(
+    eager_only: bool, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    begun = enter(frame, function, args, kwargs)
+    if type(begun) is Frame:
+        begun.context = begun.context.with_eager_only(eager_only)
+    return begun
+
+
+quietly, _examined = partial(_entering, True), partial(_entering, False)
+"""The routes that simulate a Python function: finding no break in it, or whatever its caller."""
+
+
+def _function_behind(value: Any) -> Any:
+    if type(value) is partial:
+        return _function_behind(value.func)
+    return _function_behind(value.__func__) if type(value) is MethodType else value
+
+
+def _calling_back(
+    run: Run, closures: list[Any], frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """Find no break in `function`, but do in the `closures` when it calls them."""
+    machine = frame.machine
+    for closure in closures:
+        machine.remember(machine.routes, closure.__code__, _examined)
+    try:
+        inside = quietly if machine.is_real else run.real_route(function)
+        return machine.finish(inside(frame, function, args, kwargs))
+    finally:
+        for closure in closures:
+            machine.routes.pop(id(closure.__code__), None)

@@ -1,0 +1,1 @@
+"""JAX: its arrays, stand-ins for them, and their values."""

@@ -1,0 +1,89 @@
+"""JAX. Each of its functions is one op, apart from those that `jax_functions` lists."""
+
+from types import MethodType
+from typing import Any
+
+import jax
+from jax._src.array import ArrayImpl
+
+from sot.graph.recorder import Metadata
+from sot.libraries.adapter import Adapter, Trait, module_of
+
+Jitted: Any = jax._src.lib._jax.PjitFunction
+ARRAY_TYPES = (ArrayImpl, jax.Array, jax.core.Tracer)
+_settings = jax._src.config.trace_context  # those that `jit` itself looks at
+_AREAS = ("numpy", "lax", "nn", "random", "scipy", "ops", "image", "tree", "tree_util")
+_SUBAREAS = ("linalg", "fft", "special", "signal", "ndimage", "initializers")
+_SHARDING = Trait("{}.sharding", lambda array: str(array.sharding), False)
+_ARRAY_STATE = {
+    **dict.fromkeys(("sharding", "device", "devices", "is_fully_replicated"), _SHARDING),
+    "is_deleted": Trait("{}.is_deleted()", lambda array: array.is_deleted(), False),
+}
+
+
+def is_array(value: Any) -> bool:
+    return issubclass(type(value), ARRAY_TYPES)
+
+
+def is_filtered(function: Any) -> bool:
+    """Whether it is what `equinox.filter_jit` returns."""
+    return module_of(type(function)) == "equinox._jit" and type(function).__name__ == "_JitWrapper"
+
+
+def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    info = jitted._jit_info
+    return tuple(info.static_argnums or ()), tuple(info.static_argnames or ())
+
+
+class Jax(Adapter):
+    name = "jax"
+    target = "jax"
+    array_types = ARRAY_TYPES
+    constant_types = (type(jax.numpy.float32),)
+    signature_names = ("shape", "dtype", "weak_type")
+    array_state = _ARRAY_STATE
+    mode_names = ("jax.config.jax_enable_x64", "jax.config")
+
+    def __init__(self) -> None:
+        self.routes = {}
+
+    def describe(self, array: Any) -> Metadata:
+        abstract = array.aval  # a tracer is on no device, and under `jit` all arrays are tracers
+        return abstract.shape, abstract.dtype, None
+
+    def signature(self, array: Any) -> tuple[Any, ...]:
+        abstract = array.aval
+        return abstract.shape, abstract.dtype, abstract.weak_type
+
+    def modes(self) -> tuple[Any, ...]:
+        return jax.config.jax_enable_x64, hash(_settings())
+
+    def compile_options(self, function: Any) -> dict[str, Any]:
+        if is_filtered(function):
+            return {"target": "jax", "arrays_only": True}
+        is_bound = type(function) is MethodType
+        function = function.__func__ if is_bound else function
+        if type(function) is not Jitted:
+            return {}
+        numbers, names = static_arguments(function)
+        numbers = tuple(n - (is_bound and n > 0) for n in numbers if n or not is_bound)
+        return {"target": "jax", "static_argnums": numbers, "static_argnames": names}
+
+    def public_name(self, name: str) -> str:
+        _, *path, last = name.split(".")
+        if path[:1] != ["_src"]:
+            return name
+        area = [part for part in path[1:2] if part in _AREAS]
+        subarea = [part for part in path[2:3] if area and part in _SUBAREAS and area != ["lax"]]
+        owner = [part for part in path[-1:] if part.lstrip("_")[:1].isupper()]
+        return ".".join(["jax", *area, *subarea, *owner, last])
+
+    def original(self, function: Any) -> Any:
+        if type(function) is MethodType and type(function.__func__) is Jitted:
+            return MethodType(self.original(function.__func__), function.__self__)
+        if type(function) is Jitted or is_filtered(function):
+            return function.__wrapped__
+        return function
+
+
+ADAPTER = Jax()

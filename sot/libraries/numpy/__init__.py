@@ -1,0 +1,1 @@
+"""NumPy: its arrays, stand-ins for them, and their values."""

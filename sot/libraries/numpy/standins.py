@@ -1,0 +1,296 @@
+"""NumPy has no shape inference, so each op is tried on made-up data, at a small size."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from sot.libraries.callees import Callee
+from sot.libraries.silence import no_warnings
+from sot.libraries.standins import (
+    Answer,
+    NoInference,
+    Operand,
+    Question,
+    Sketch,
+    StandIns,
+    Treatment,
+    attempt,
+    first_values,
+    leaves_of,
+    map_leaves,
+    rebuild,
+    sketches_in,
+    standins_for,
+)
+from sot.simulator.thrown import own
+
+_SMALL = 1 << 16
+"""Elements up to which an op is tried at its true size."""
+_TRIAL_LIMIT = 1 << 24
+_KNOWN = 256
+"""Elements up to which an array made from constants keeps its values."""
+_LARGE_SIDE = 32
+_PRIMES = ((37, 41, 43, 47, 53, 59), (61, 73, 67, 83, 71, 79))
+_EFFECTS = frozenset(
+    """
+    save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap tofile
+    dump info show_config show_runtime test seterr seterrcall setbufsize seed shuffle setflags
+    nditer frombuffer from_dlpack as_strided frompyfunc __enter__ __exit__ __setstate__ __dlpack__
+    spawn advance add_docstring add_newdoc openfile fromtextfile
+    """.split()  # noqa: SIM905
+)
+_ABOUT_FILES = ("format", "npyio", "datasource", "memmap", "f2py", "ctypeslib", "testing")
+"""Parts of the names of the modules that work on files, or on the process."""
+_VIEWS = frozenset(
+    """
+    reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split T mT
+    shape ndim size len asarray asanyarray nbytes itemsize dtype real flip view setitem
+    isscalar iscomplexobj isrealobj result_type
+    """.split()  # noqa: SIM905
+)
+_GROWING = ("repeat", "tile", "pad", "resize")
+_SQUARING = frozenset(
+    "eye identity tri tril_indices triu_indices diag diagflat vander cov corrcoef".split()  # noqa: SIM905
+)
+_UNEQUAL = ("broadcast", "mismatch", "aligned", "must match")
+_ABOUT_SHAPES = (*_UNEQUAL, "shape", "dimension", "axis", "size", "indices", "square")
+# The classes whose methods may be tried with no array; a random generator is swapped first.
+_STATELESS = ("", "ufunc", "dtype", "RandomState", "Generator", "nd_grid", "AxisConcatenator")
+_UNSET = ("empty", "empty_like", "ndarray")
+_GENERATORS = (np.random.RandomState, np.random.Generator)
+
+
+def _hollow(shape: tuple[int, ...], dtype: Any) -> Any:
+    """All of its elements share one place in memory."""
+    one = np.zeros(1, dtype)
+    return (
+        np.broadcast_to(one[0:1].reshape(()), shape)
+        if one.dtype.hasobject
+        else (np.ndarray(shape, dtype, one, 0, (0,) * len(shape)))
+    )
+
+
+def _private(value: Any) -> Any:
+    """A random generator, or its method, swapped for one that nobody else draws from."""
+    if type(value) in (BuiltinFunctionType, MethodType):
+        if isinstance(value.__self__, _GENERATORS):
+            return getattr(_private(value.__self__), value.__name__)
+    elif isinstance(value, np.random.RandomState):
+        return np.random.RandomState(0)
+    elif isinstance(value, np.random.Generator):
+        return np.random.default_rng(0)
+    return value
+
+
+class NumPyStandIns(StandIns):
+    """`Sketch.extra` is whether the array is a scalar, and its bytes if they are constants."""
+
+    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+        if device not in (None, "cpu") or requires_grad:
+            raise ValueError("a NumPy array is on the CPU, and has no gradient")
+        return _hollow(shape, np.dtype(dtype))
+
+    def sketch(self, array: Any, home: Any = None) -> Sketch:
+        if not isinstance(array, np.generic):
+            shape, dtype = np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array)
+            return Sketch("numpy", shape, dtype, "cpu", (False, None))
+        # Integer scalars are mostly sizes from a configuration.
+        value = array.tobytes() if isinstance(array, np.integer) else None
+        return Sketch("numpy", (), array.dtype, "cpu", (True, value))
+
+    def make(self, sketch: Sketch) -> Any:
+        if sketch.extra[0] or sketch.extra[1] is not None:
+            return self.filled(sketch, 0)
+        return _hollow(sketch.shape, sketch.dtype)
+
+    def without_values(self, sketch: Sketch) -> Sketch:
+        return sketch if sketch.extra[1] is None else sketch._replace(extra=(sketch.extra[0], None))
+
+    def filled(self, sketch: Sketch, variant: int) -> Any:
+        is_scalar, known = sketch.extra
+        size = math.prod(sketch.shape)
+        if known is not None:
+            array = np.frombuffer(known, sketch.dtype).reshape(sketch.shape).copy()
+        elif size > _TRIAL_LIMIT:
+            array = _hollow(sketch.shape, sketch.dtype)
+        else:
+            array = np.zeros(sketch.shape, sketch.dtype)
+            values = [not variant] if size == 1 and array.dtype == bool else None
+            array.flat[: min(size, 2 + variant)] = values or first_values(size, variant)
+            if array.ndim >= 2 and array.dtype.kind in "fc" and size:  # so that it has an inverse
+                side = np.arange(min(sketch.shape[-2:]))
+                array[..., side, side] += 4
+        return array[()] if is_scalar else array
+
+    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+        parts = callee.name.split(".")
+        if parts[-1] in _EFFECTS or parts[-1].startswith(("set_", "_set_")):
+            return "skip"
+        if any(part in callee.module for part in _ABOUT_FILES):
+            return "skip"
+        if "vectorize" in callee.name and not callee.name.endswith("__init__"):
+            return "skip"  # it calls the user's function, as does a ufunc from `frompyfunc`
+        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+        if parts[-1] == "__init__" or not (on_arrays or owner in _STATELESS):
+            return "enter" if callee.is_python else "skip"
+        return "op"
+
+    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+        return sketch.dtype if name == "dtype" else NotImplemented
+
+    def infer(self, question: Question) -> Answer:
+        name = question.callee.name.rpartition(".")[2]
+        function, args = _private(question.function), map_leaves(_private, question.args)
+        kwargs = map_leaves(_private, question.kwargs)
+        if name == "choice":  # made-up probabilities would not add up
+            args, kwargs = args[:4], {key: kwargs[key] for key in kwargs if key != "p"}
+        operands = sketches_in((args, kwargs))
+        from_data = "random" in question.callee.name or name in _UNSET
+        from_data |= any(s.library != "numpy" or s.extra[1] is None for s in operands)
+        keep = None if from_data else _keep_values
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with np.errstate(all="ignore"), no_warnings():
+                return function(*args, **kwargs)
+
+        def fill(sketch: Sketch) -> Any:
+            return standins_for(sketch.library).filled(sketch, question.variant)
+
+        def hollow(sketch: Sketch) -> Any:
+            return self.make(sketch) if sketch.library == "numpy" else fill(sketch)
+
+        if _is_view(name, args):
+            result, from_data = attempt(call, args, kwargs, hollow, keep), False
+        elif sides := _large_sides(name, args, kwargs, operands):
+            result, from_data = _at_full_size(call, args, kwargs, fill, sides), True
+        else:
+            try:
+                result = attempt(call, args, kwargs, fill, keep)
+            except own(IndexError, ValueError) as error:  # the made-up data may be to blame
+                try:
+                    result = attempt(call, args, kwargs, lambda s: _zeroed(fill(s), s), keep)
+                except own(IndexError, ValueError):
+                    if from_data and not any(word in str(error) for word in _ABOUT_SHAPES):
+                        raise NoInference(f"a trial on made-up data failed: {error}") from None
+                    raise error from None
+        writes = result is None or type(result) is Operand
+        return Answer(result if keep else _forgetting(result), from_data, writes=writes)
+
+
+def _zeroed(array: Any, sketch: Sketch) -> Any:
+    return array if sketch.library != "numpy" or sketch.extra[1] else np.zeros_like(array)
+
+
+def _is_view(name: str, args: Any) -> bool:
+    """Whether the op costs nothing on an array of one repeated element."""
+    if name == "getitem":
+        return not sketches_in(args[1:])
+    if name == "setitem":
+        return math.prod(args[0].shape) <= _SMALL and not sketches_in(args[1])
+    return name in _VIEWS and not sketches_in(args[1:])
+
+
+def _forgetting(result: Any) -> Any:
+    def forget(leaf: Any) -> Any:
+        if type(leaf) is Operand:
+            return Operand(leaf.number, forget(leaf.sketch))
+        is_ours = type(leaf) is Sketch and leaf.library == "numpy"
+        return leaf._replace(extra=(leaf.extra[0], None)) if is_ours else leaf
+
+    return map_leaves(forget, result)
+
+
+def _keep_values(sketch: Sketch, real: Any) -> Sketch:
+    """Small arrays of constants are often sizes, as in `int(np.prod(x.shape))`."""
+    # There are only two boolean scalars, so one cannot be told from another.
+    kinds = "iufc" if isinstance(real, np.generic) else "biufc"
+    keeps = sketch.library == "numpy" and 0 < real.size <= _KNOWN and real.dtype.kind in kinds
+    return sketch._replace(extra=(sketch.extra[0], real.tobytes())) if keeps else sketch
+
+
+def _large_sides(name: str, args: Any, kwargs: Any, operands: list[Sketch]) -> list[int]:
+    """The sizes to shrink for the trial; none if the op is cheap as it is."""
+    numbers = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) is int]
+    sides = [side for sketch in operands for side in sketch.shape]
+    largest = max((math.prod(sketch.shape) for sketch in operands), default=0)
+    # Broadcasting and outer products multiply the sizes of the operands.
+    worst = math.prod(sorted(math.prod(sketch.shape) for sketch in operands)[-2:])
+    if (not operands or name in _GROWING) and len(numbers) <= len(_PRIMES[0]):
+        worst *= math.prod(abs(number) or 1 for number in numbers)
+        sides += numbers
+    if name in _SQUARING:
+        worst = max([worst, *(side * side for side in sides)])
+    if largest <= _SMALL and worst <= _TRIAL_LIMIT:
+        return []
+    return sorted({side for side in sides if side > _LARGE_SIDE})
+
+
+def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]) -> Any:
+    """Try the op with two sets of small primes for the large sides, and scale its result back."""
+    if len(sides) > len(_PRIMES[0]):
+        raise NoInference("it has too many different large sizes to try at a small scale")
+    trials = []
+    for primes in _PRIMES:
+        small = dict(zip(sides, primes, strict=False))
+
+        def shrink(leaf: Any, small: dict[int, int] = small) -> Any:
+            if type(leaf) is Sketch:
+                shape = tuple(small.get(side, side) for side in leaf.shape)
+                if math.prod(shape) > _TRIAL_LIMIT:
+                    raise NoInference("it is too large to try")
+                library = standins_for(leaf.library)
+                return leaf if shape == leaf.shape else library.resized(leaf, shape)
+            return small.get(leaf, leaf) if type(leaf) is int else leaf
+
+        try:
+            trials.append(attempt(call, map_leaves(shrink, args), map_leaves(shrink, kwargs), fill))
+        except own(ValueError, IndexError) as error:
+            raise _at_true_size(error, small) from None
+    return _forgetting(_scaled(trials[0], trials[1], sides))
+
+
+def _at_true_size(error: Exception, small: dict[int, int]) -> Exception:
+    """Unequal sizes stay unequal when shrunk, but their sums and products are not kept."""
+    text = str(error)
+    if not any(word in text for word in _UNEQUAL):
+        return NoInference(f"a trial at a small scale failed: {text}")
+    true = {str(prime): str(side) for side, prime in small.items()}
+    pieces = ("".join(run) for _, run in itertools.groupby(text, str.isdigit))
+    return type(error)("".join(true.get(piece, piece) for piece in pieces))
+
+
+def _formulas(count: int) -> Iterator[Callable[[Any], int]]:
+    yield lambda sides: 0
+    for factor, a in itertools.product(range(1, 65), range(count)):
+        yield lambda sides, factor=factor, a=a: factor * sides[a]  # type: ignore[misc]
+    for a, b in itertools.combinations_with_replacement(range(count), 2):
+        yield lambda sides, a=a, b=b: sides[a] + sides[b]  # type: ignore[misc]
+        yield lambda sides, a=a, b=b: sides[a] * sides[b]  # type: ignore[misc]
+
+
+def _scaled(first: Any, second: Any, sides: list[int]) -> Any:
+    def scale(one: int, other: int) -> int:
+        for formula in _formulas(len(sides)):
+            rest = one - formula(_PRIMES[0])
+            if rest == other - formula(_PRIMES[1]) and abs(rest) <= 4 * _LARGE_SIDE:
+                return formula(sides) + rest
+        raise NoInference("the size of its result does not follow from a trial at a small scale")
+
+    if type(first) is Operand:
+        return Operand(first.number, _scaled(first.sketch, second.sketch, sides))
+    if type(first) is Sketch:
+        return first._replace(shape=tuple(map(scale, first.shape, second.shape)))
+    if isinstance(first, tuple | list):
+        if len(first) != len(second):
+            raise NoInference("it gives too many results")
+        return rebuild(first, [_scaled(*pair, sides) for pair in zip(first, second, strict=True)])
+    return first
+
+
+STANDINS = NumPyStandIns()

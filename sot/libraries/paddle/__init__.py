@@ -1,0 +1,1 @@
+"""Paddle: its tensors, stand-ins for them, and their values."""

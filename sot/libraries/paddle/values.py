@@ -1,0 +1,63 @@
+"""The values of Paddle's tensors, on any device."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+
+from sot.libraries.values import Access, Reader, UnreadableError
+
+_NOT_IN_NUMPY = (paddle.bfloat16, paddle.float8_e4m3fn, paddle.float8_e5m2)
+
+
+def _dense(tensor: Any) -> Any:
+    if not isinstance(tensor, paddle.Tensor) or not paddle.in_dynamic_mode():
+        raise UnreadableError("a static graph has no values")
+    if tensor.is_sparse():
+        tensor = tensor.values()
+    if tensor.size and not tensor._is_initialized():
+        raise UnreadableError("the tensor has no values yet")
+    return tensor.detach()
+
+
+class Paddle(Reader):
+    needs_leaves = True
+
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        array = _dense(array)
+        return np.asarray(
+            (array.astype("float32") if array.dtype in _NOT_IN_NUMPY else array).numpy()
+        )
+
+    def copy(self, array: Any) -> Any:
+        return _dense(array).clone()
+
+    def part(self, array: Any, index: Any) -> Any:
+        return _dense(array)[index]
+
+    def memory(self, array: Any) -> Hashable | None:
+        array = _dense(array)
+        start: int = array.data_ptr() - array._offset()
+        return start
+
+    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+        if not isinstance(args[0], paddle.optimizer.Optimizer):
+            return op, args, ()
+        groups = args[0]._parameter_list or ()
+        weights = [w for g in groups for w in (g["params"] if isinstance(g, dict) else [g])]
+        return op, [*weights, *self.gradients((), weights)], weights
+
+    def is_leaf(self, array: Any) -> bool:
+        return isinstance(array, paddle.Tensor) and not array.stop_gradient and array.is_leaf
+
+    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+        return [gradient for leaf in leaves if (gradient := leaf._grad_ivar()) is not None]
+
+    def queued_on(self, array: Any) -> str:
+        is_queued = isinstance(array, paddle.Tensor) and not array.place.is_cpu_place()
+        return str(array.place).removeprefix("Place(").removesuffix(")") if is_queued else ""
+
+
+READER = Paddle()

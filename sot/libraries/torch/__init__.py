@@ -1,0 +1,1 @@
+"""PyTorch: its tensors, stand-ins for them, and their values."""

@@ -1,0 +1,134 @@
+"""What a call of a PyTorch op implies: its device, and whether it may be tried for real."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from sot.libraries.standins import Question, Sketch, sketches_in
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+META, CPU = torch.device("meta"), torch.device("cpu")
+FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 24, 1 << 14
+PRIMES = (17, 19, 23, 29, 31, 37)
+LEGACY = names("Tensor FloatTensor DoubleTensor HalfTensor LongTensor IntTensor ByteTensor")
+LEGACY |= names("BoolTensor ShortTensor CharTensor BFloat16Tensor")
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
+
+
+def large_sides(name: str, question: Question) -> list[int]:
+    operands = sketches_in((question.args, question.kwargs))
+    if sum(math.prod(s.shape) for s in operands) <= (
+        _LIST_LIMIT if name == "tolist" else FILL_LIMIT
+    ):
+        return []
+    return sorted({side for sketch in operands for side in sketch.shape if side >= PRIMES[0]})
+
+
+def follows_from_constants(name: str, question: Question) -> bool:
+    """Whether the op's result follows from constants alone."""
+    operands = sketches_in((question.args, question.kwargs))
+    return (
+        all(sketch.library == "torch" and sketch.extra.values for sketch in operands)
+        and (not question.callee.is_python or question.callee.module == "torch._tensor")
+        and not ("empty" in name or "new" in name or name in LEGACY or name == "data_ptr")
+        and not question.callee.module.startswith("torch._ops.")
+        and not is_random(name)
+    )
+
+
+def as_numbers(name: str, question: Question) -> tuple[int, ...]:
+    """The operands that can only be meant as integers."""
+    if question.callee.library != "torch" and not name.endswith("etitem"):
+        return ()
+    is_factory = _schemas(name) and _may_take(name, "device")
+    is_subject = bool(question.args) and type(question.args[0]) is Sketch
+    skipped = is_subject and not (is_factory and "Tensor" not in question.callee.name)
+    operands = list(enumerate(sketches_in((question.args, question.kwargs))))[skipped:]
+    return tuple(
+        number
+        for number, sketch in operands
+        if sketch.library == "torch" and not sketch.shape and sketch.dtype in _INTEGERS
+    )
+
+
+def legacy_name(sketch: Sketch) -> str:
+    """What `tensor.type()` says."""
+    name: str = torch.empty(0, dtype=sketch.dtype, device=CPU).type()
+    return name if sketch.device == CPU else name.replace(".", f".{sketch.device.type}.", 1)
+
+
+def indexed(device: Any) -> Any:
+    has_no_index = device.index is None and device.type not in ("cpu", "meta")
+    return torch.device(device.type, 0) if has_no_index else device
+
+
+def _is_device(name: str, value: Any) -> bool:
+    return type(value) is torch.device or (name == "to" and type(value) in (str, int))
+
+
+def device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
+    args = question.args
+    given = question.kwargs.get("device")
+    if given is None:
+        given = next((value for value in args[:2] if _is_device(name, value)), None)
+    if name == "cuda" and given is None:
+        given = args[1] if len(args) > 1 else 0
+    if given is not None:
+        return indexed(torch.device("cuda", given) if type(given) is int else torch.device(given))
+    if name == "cpu":
+        return CPU
+    if name in ("to", "type_as") and len(tensors) > 1:
+        return tensors[1].device
+    if not tensors:
+        return indexed(question.modes.device)  # type: ignore[attr-defined]
+    if name.endswith("_") or name == "getitem":
+        return tensors[0].device
+    return next((sketch.device for sketch in tensors if sketch.device != CPU), CPU)
+
+
+def moved(name: str, question: Question, on_tensors: bool, device: Any) -> tuple[Any, Any, Any]:
+    """The call, with `device` for every device that it names or implies."""
+    function, kwargs = question.function, dict(question.kwargs)
+    if name in ("cpu", "cuda", "pin_memory", "share_memory_"):
+        return (lambda tensor: tensor), question.args[:1], {}
+    args = [device if _is_device(name, value) else value for value in question.args[:2]]
+    kwargs.pop("pin_memory", None)
+    is_factory = not on_tensors and name not in LEGACY and not name.startswith("from")
+    is_factory &= question.callee.library == "torch" and _may_take(name, "device")
+    if is_factory or kwargs.get("device") is not None:
+        kwargs["device"] = device
+    return function, (*args, *question.args[2:]), kwargs
+
+
+def can_try(name: str, question: Question) -> bool:
+    """Whether the op can run on made-up data: cheaply, and with no effect or foreign code."""
+    size = sum(math.prod(s.shape) for s in sketches_in((question.args, question.kwargs)))
+    if size > (_LIST_LIMIT if name == "tolist" else _TRIAL_LIMIT):
+        return False
+    if question.light and (size > _LIST_LIMIT or not size):
+        return False
+    module = question.callee.module
+    if module.startswith("torch._ops.") and module != "torch._ops.aten":
+        return False
+    return not is_random(name) or _may_take(name, "generator")
+
+
+def _schemas(name: str) -> Any:
+    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+
+
+def _may_take(name: str, parameter: str) -> bool:
+    schemas = _schemas(name)
+    return not schemas or any(a.name == parameter for schema in schemas for a in schema.arguments)
+
+
+def is_random(name: str) -> bool:
+    found = (torch._C._get_operation_overload(s.name, s.overload_name) for s in _schemas(name))
+    return any(op and torch.Tag.nondeterministic_seeded in op[2] for op in found)

@@ -1,0 +1,125 @@
+"""Shortcuts through `nn.Module`, whose plumbing is half of all that a model executes.
+
+Each is taken only if PyTorch's code still names exactly what the shortcut looks at.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn.modules import module as plumbing
+
+from sot.simulator import Frame, Keywords, Route, Thrown
+from sot.simulator.handlers.objects import load_attr, push
+from sot.simulator.native import run_native
+from sot.simulator.program import Stack
+from sot.simulator.shortcuts import TailCall
+
+_OWN = vars(torch.nn.Module)
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+_HOOKS = ("backward_hooks", "backward_pre_hooks", "forward_hooks", "forward_pre_hooks")
+_READ_BEFORE_FORWARD = {
+    *"torch _C _get_tracing_state _slow_forward forward".split(),  # noqa: SIM905
+    *(f"{scope}_{kind}" for scope in ("", "_global") for kind in _HOOKS),
+}
+_is_jit_tracing = torch._C._get_tracing_state
+_generic_getattribute: Any = object.__getattribute__
+_class_attribute: Any = type.__getattribute__
+
+
+def _goes_straight_to_forward(module: Any) -> bool:
+    state = module.__dict__
+    return not (
+        state["_backward_hooks"]
+        or state["_backward_pre_hooks"]
+        or state["_forward_hooks"]
+        or state["_forward_pre_hooks"]
+        or plumbing._global_backward_hooks
+        or plumbing._global_backward_pre_hooks
+        or plumbing._global_forward_hooks
+        or plumbing._global_forward_pre_hooks
+        or "_compiled_call_impl" in state
+        or "_call_impl" in state
+    )
+
+
+def _begin_call_impl(frame: Frame, stack: Stack, _: Any) -> Frame:
+    return _CALL_IMPL.frame(frame, frame.locals[:])
+
+
+def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+    module, args, kwargs = frame.locals
+    machine = frame.machine
+    stack.append(module)
+    computing = load_attr(frame, stack, "forward")
+    forward = stack.pop() if computing is None else machine.execute(computing)
+    return push(stack, machine.call(frame, forward, [*args], kwargs))
+
+
+def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    machine = frame.machine
+    # Marks on the arguments follow only real instructions.
+    if args and machine.is_real and frame.watch is None and not _is_jit_tracing():
+        module = args[0]
+        kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
+        if (
+            kind.getattribute is _generic_getattribute
+            and issubclass(kind.cls, torch.nn.Module)
+            and _class_attribute(kind.cls, "_call_impl") is _CALL_IMPL.function
+            and _class_attribute(kind.cls, "_compiled_call_impl") is None
+            and "_forward_pre_hooks" in module.__dict__
+            and "self" not in (kwargs or ())
+            and frame.depth + 3 < machine.depth_limit
+            and _goes_straight_to_forward(module)
+        ):
+            machine.world.relied_on(frame, module, _goes_straight_to_forward)
+            return _WRAPPED_CALL.frame(frame, [module, tuple(args[1:]), kwargs or {}])
+    return machine.inline(frame, function, args, kwargs)
+
+
+def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    machine = frame.machine
+    if len(args) == 2 and not kwargs and type(args[1]) is str and machine.is_real:
+        module, name = args
+        kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
+        if kind.getattribute is _generic_getattribute:
+            state = module.__dict__
+            for registry in _REGISTRIES:
+                members = state.get(registry)
+                if type(members) is not dict:
+                    break
+                if name in members:
+                    machine.world.read_member(frame, module, registry, name)
+                    return members[name]
+            else:
+                for registry in _REGISTRIES:
+                    machine.world.read_member(frame, module, registry, name)
+                return _raise_missing(frame, function, module, name)
+    return machine.inline(frame, function, args, kwargs)
+
+
+def _raise_missing(frame: Frame, function: Any, module: Any, name: str) -> Any:
+    try:
+        return run_native(frame, function, (module, name))
+    except Thrown as thrown:
+        if type(thrown.error) is AttributeError:  # as `getattr` does, for "Did you mean"
+            thrown.error.name, thrown.error.obj = name, module
+        raise
+
+
+def _names(method: str) -> tuple[str, ...]:
+    return getattr(getattr(_OWN.get(method), "__code__", None), "co_names", ())
+
+
+ROUTES: dict[str, Route] = {}
+_PREFIX = "torch.nn.modules.module.Module"
+
+if _names("__getattr__") == ("__dict__", "AttributeError", "type", "__name__"):
+    _TEXTS = [c for c in _OWN["__getattr__"].__code__.co_consts if type(c) is str and c[0] == "_"]
+    if tuple(_TEXTS) == _REGISTRIES:
+        ROUTES[f"{_PREFIX}.__getattr__"] = _getattr
+
+if _names("_wrapped_call_impl") == ("_compiled_call_impl", "_call_impl"):
+    _WRAPPED_CALL = TailCall(_OWN["_wrapped_call_impl"], "_call_impl", _begin_call_impl)
+    _CALL_IMPL = TailCall(_OWN["_call_impl"], "forward_call", _begin_forward)
+    if _WRAPPED_CALL.steps and _CALL_IMPL.steps and _CALL_IMPL.names == _READ_BEFORE_FORWARD:
+        ROUTES[f"{_PREFIX}._wrapped_call_impl"] = _call

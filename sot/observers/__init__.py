@@ -1,0 +1,1 @@
+"""The parts of a run that take notes. None imports another."""

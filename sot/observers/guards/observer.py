@@ -1,0 +1,266 @@
+"""A run that also notes what it depended on."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from sot.decode import NULL
+from sot.errors.reasons import DataDependencyBreak
+from sot.libraries.adapter import adapters_in_use
+from sot.libraries.callees import Callee
+from sot.observers.exceptions import ObservedRun
+from sot.observers.guards.arms import Arms
+from sot.observers.guards.definitions import methods_of
+from sot.observers.guards.reads import Reads
+from sot.observers.guards.tree import Read, is_key
+from sot.simulator import Frame, Keywords, Route, this_thread
+from sot.simulator.program import Program
+from sot.targets.events import Call
+from sot.targets.rule import Rule
+from sot.targets.syntax import is_discarded
+
+if TYPE_CHECKING:
+    from sot.observers.guards.uses import Uses
+
+
+def _methods(*names: str) -> list[Any]:
+    classes = (dict, list, tuple, OrderedDict, defaultdict, deque)
+    return [vars(cls)[name] for cls in classes for name in names if name in vars(cls)]
+
+
+# What a builtin does with a container that is its first argument. Any other may read it all.
+_IGNORES, _MEASURES, _READS_ITEM, _SEEKS, _WRITES_ITEM, _WRITES_ATTRIBUTE = range(6)
+_READS_NAMESPACE, _READS_DEEPLY, _READS_ALL, _PUSHES, _APPENDS = range(6, 11)
+_USES = {
+    id(function): use
+    for use, functions in {
+        _IGNORES: [isinstance, type, id, callable],
+        _MEASURES: [len, bool, operator.truth, *_methods("__len__")],
+        _READS_ITEM: [operator.getitem, dict.get, *_methods("__getitem__")],
+        _SEEKS: [operator.contains, dict.__contains__],
+        _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
+        _READS_DEEPLY: [
+            *(copy.deepcopy, repr, str, format, sorted, min, max),
+            *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+            *_methods("index", "count"),
+        ],
+        _PUSHES: [deque.append, deque.appendleft],
+        _APPENDS: [list.append],
+        _READS_NAMESPACE: [vars],
+        _WRITES_ATTRIBUTE: [setattr, delattr, object.__setattr__, type.__setattr__],
+    }.items()
+    for function in functions
+}
+_USES_BY_NAME = {
+    "__getattr__": _IGNORES,  # what it reads, it says itself
+    **dict.fromkeys(("array", "asarray", "tensor", "as_tensor", "to_tensor"), _READS_DEEPLY),
+}
+
+
+class GuardedRun(ObservedRun):
+    reads: Reads | None = None
+    arms: Arms | None = None
+    roots: tuple[Read, ...] = ()
+    """The function, its arguments and its keywords."""
+    modes: Sequence[tuple[Any, tuple[Any, ...]]] = ()
+    settings: Any = None
+    uses: Uses | None = None
+    answers: dict[tuple[str, Any, tuple[Any, ...]], Read]
+    """By a name, a function and its arguments, what the libraries said of their settings."""
+    began_with: Mapping[Hashable, Any] = {}
+    """The libraries' state that earlier guards found changed when this call began."""
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        self.aim_at(function, args, kwargs)
+        self.answers = {}
+        self.reads = Reads(self.tracked, self.arrays, self.target.recompiling)
+        self.safely(None, self._read_inputs, self.reads, function, args, kwargs)
+        return super().call(function, args, kwargs)
+
+    def _read_inputs(self, reads: Reads, function: Any, args: Any, kwargs: Any) -> None:
+        roots = tuple(reads.read(None, value, 0) for value in (function, args, kwargs))
+        for container in (args, kwargs):
+            reads.whole(None, container, reads.nodes[id(container)])
+        self.modes = [(adapter, adapter.modes()) for adapter in adapters_in_use()]
+        self.settings = self.target.model.settings()
+        self.roots = roots
+
+    def log_uses(self) -> None:
+        from sot.observers.guards.uses import Uses  # few programs need it
+
+        self.uses = Uses(self.graph)
+        self.instruments = {Uses: self.uses}
+
+    def program_for(self, code: CodeType) -> Program:
+        program = super().program_for(code)
+        return self.uses.applied_to(program) if self.uses else program
+
+    def returned(self, result: Any) -> None:
+        super().returned(result)
+        if self.reads is not None and this_thread.machine is not None:
+            kinds = list(this_thread.machine.kinds.values())
+            self.reads.methods += methods_of(kinds, self.reads.entered)
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        if self.reads is not None:
+            try:  # `safely`, spelt out for speed
+                self.reads.attribute(frame, owner, name)
+            except Exception as fault:
+                self.fault(frame, fault)
+        return NULL
+
+    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
+        return bool(self.reads and self.safely(frame, self.reads.has_attribute, frame, owner, name))
+
+    def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
+        if self.reads is not None and id(owner) in self.tracked:
+            try:
+                self.reads.member(frame, owner, attribute, key)
+            except Exception as fault:
+                self.fault(frame, fault)
+
+    def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
+        node = self.reads.nodes.get(id(owner)) if self.reads else None
+        if node is not None and id(owner) in self.tracked:
+            node.test = test
+
+    def imported(self, frame: Frame, module: Any) -> None:
+        if self.reads is not None and type(module) is ModuleType:
+            self.safely(frame, self.reads.read, None, module, 0)
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        namespace = frame.globals
+        node = self.reads.nodes.get(id(namespace)) if self.reads else None
+        if self.reads and node and type(namespace) is dict:
+            if name in namespace:
+                self.safely(frame, self.reads.item, frame, namespace, node, name)
+            else:  # a builtin
+                node.items[name] = None
+        return namespace
+
+    def library_route(self, callee: Callee) -> Route | None:
+        adapter = callee.adapter
+        if not (
+            adapter
+            and adapter.questions
+            and adapter.questions.fullmatch(callee.name)
+            and (not callee.is_python or adapter.is_primitive(callee.module))  # else it is entered
+        ):
+            return super().library_route(callee)
+
+        def ask(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            result = self.perform_op(callee, False, frame, function, args, kwargs)
+            if not kwargs:
+                self.safely(frame, self._answered, frame, callee.name, function, (*args,), result)
+            return result
+
+        return ask
+
+    def _answered(self, frame: Frame, name: str, function: Any, args: Any, result: Any) -> None:
+        # A hook like `__get__` takes the library's own objects, which are safe to keep.
+        kept = [result] if name.endswith("__") else [result, *args]
+        if self.reads is not None and result is not None and all(map(self._is_constant, kept)):
+            self.answers.setdefault((name, function, args), self.reads.state(frame, result))
+
+    def _is_constant(self, value: Any) -> bool:
+        self.arrays.describer(type(value))
+        return is_key(value) or id(type(value)) in self.arrays.constants
+
+    def route(self, function: Any) -> Route | None:
+        route = super().route(function)
+        if self.reads is None:
+            return route
+        if type(function) is FunctionType:
+            self.reads.function(function)
+        if route is None:
+            return None
+        is_named = type(function) is FunctionType or type(function) is BuiltinFunctionType
+        use = _USES.get(
+            id(function), _USES_BY_NAME.get(function.__name__ if is_named else "", _READS_ALL)
+        )
+        if use == _IGNORES:
+            return route
+        tracked: Container[int] = self.reads.containers
+        if use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE):
+            tracked = self.tracked
+        elif use == _READS_DEEPLY:  # also those of which only the outer level is known
+            tracked = self.reads.nodes
+
+        def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            for value in args:
+                if id(value) in tracked:
+                    self.safely(frame, self._used, frame, value, use, args)
+            if kwargs:
+                for value in kwargs.values():
+                    if id(value) in tracked:
+                        self.safely(frame, self._used, frame, value, _READS_ALL, [None])
+            value = None
+            return route(frame, function, args, kwargs)
+
+        return note_and_call
+
+    def passed(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        """A dry run gives these to a native function: note what that reads, but no write."""
+        use = _USES.get(id(function), _READS_ALL)
+        if self.reads is not None and use not in (
+            _IGNORES,
+            _WRITES_ITEM,
+            _WRITES_ATTRIBUTE,
+            _PUSHES,
+        ):
+            for value in [*args, *(kwargs or {}).values()]:
+                if id(value) in (self.tracked if use == _READS_NAMESPACE else self.reads.nodes):
+                    self.safely(frame, self._used, frame, value, use, args or [None])
+
+    def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
+        reads = self.reads
+        assert reads is not None
+        if value is not args[0] and use != _READS_DEEPLY:
+            if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES, _APPENDS):
+                return  # it is only stored
+            use = _READS_ALL
+        key = args[1] if len(args) > 1 else NULL
+        if use == _WRITES_ATTRIBUTE:
+            if type(key) is str:
+                reads.write_attribute(frame, value, key)
+            return
+        if use == _READS_NAMESPACE:
+            reads.attribute(frame, value, "__dict__")
+            return
+        node = reads.nodes.get(id(value))
+        if node is None or node.container is None or node.cls() is not type(value):
+            return
+        is_open = id(value) in reads.containers
+        if is_open and use not in (_MEASURES, _PUSHES, _APPENDS):
+            reads.use(frame, value, node, key if use == _READS_ITEM else NULL)
+        if use == _READS_DEEPLY or (use == _SEEKS and node.container is not dict):
+            reads.deep(frame, value)
+        elif not is_open:
+            return
+        elif use in (_MEASURES, _APPENDS):
+            reads.size(frame, value, node)
+        elif use == _PUSHES:
+            reads.push(frame, value, node)
+        elif use == _READS_ALL or node.spare is not None or not is_key(key):
+            reads.whole(frame, value, node)
+        elif node.container is dict and use == _WRITES_ITEM:
+            reads.write_item(value, node, key)
+        elif use == _SEEKS:
+            reads.seek(frame, value, node, key)
+        elif node.container is dict or (use == _READS_ITEM and type(key) is int):
+            reads.item(frame, value, node, key)
+        else:
+            reads.whole(frame, value, node)
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        super().broke(rule, call)
+        # The result of a clock, a file or a draw is as unknown to guards as an array's data.
+        is_unknown = issubclass(rule.reason, DataDependencyBreak) or not is_discarded(call.frame)
+        is_real = call.frame.machine.world is self  # a dry run takes both arms
+        if self.arms is not None and is_unknown and is_real:
+            self.arms.depends_on_data(call.frame)

@@ -1,0 +1,79 @@
+"""Writes and compiles the functions that make up a guard.
+
+Values stay out of the text, so layers that were read alike share one compiled source.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+from sot.decode import NULL
+from sot.observers.guards.state import answer, is_listed
+from sot.observers.guards.tree import class_attribute, slot_of
+from sot.simulator.frame import cell_contents
+
+
+def loosened(signature: tuple[Any, ...], free: tuple[int, ...]) -> tuple[Any, ...]:
+    """An array's signature, in which the `free` axes tell only 0, 1 and more apart."""
+    shape = [min(size, 2) if axis in free else size for axis, size in enumerate(signature[0])]
+    return (shape, *signature[1:])
+
+
+_GLOBALS = {
+    "NULL": NULL,
+    "OrderedDict": OrderedDict,
+    "FunctionType": FunctionType,
+    "answer": answer,
+    "attribute": object.__getattribute__,
+    "cell_contents": cell_contents,
+    "class_attribute": class_attribute,
+    "deque": deque,
+    "is_listed": is_listed,
+    "loosened": loosened,
+    "slot_of": slot_of,
+}
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: str) -> Callable[..., Any]:
+    namespace: dict[str, Any] = {**_GLOBALS}
+    exec(compile(source, "<sot guard>", "exec"), namespace)
+    factory: Callable[..., Any] = namespace["make"]
+    return factory
+
+
+class Source:
+    """One function that returns whether all of its conditions hold."""
+
+    def __init__(self, parameters: str) -> None:
+        self._parameters = parameters
+        self._lines: list[str] = []
+        self._constants: list[Any] = []
+
+    def constant(self, value: Any) -> str:
+        """An expression for `value`."""
+        self._constants.append(value)
+        return f"c[{len(self._constants) - 1}]"
+
+    def variable(self, expression: str) -> str:
+        """A name for `expression`, which is then evaluated once."""
+        if expression.isidentifier():
+            return expression
+        name = f"v{len(self._lines)}"
+        self.assign(name, expression)
+        return name
+
+    def assign(self, target: str, expression: str) -> None:
+        self._lines.append(f"{target} = {expression}")
+
+    def fail_if(self, condition: str) -> None:
+        self._lines.append(f"if {condition}: return False")
+
+    def build(self) -> Any:
+        body = "\n  ".join([*self._lines, "return True"])
+        source = f"def make(c):\n def check({self._parameters}):\n  {body}\n return check"
+        return _compile(source)(tuple(self._constants))

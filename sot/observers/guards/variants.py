@@ -1,0 +1,143 @@
+"""The calls of one function that have been traced, and what is learnt from their differences."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from sot.errors.exceptions import SotErrorBase
+from sot.errors.texts import TracedSource
+from sot.observers.guards.arms import Arms
+from sot.observers.guards.check import GONE, Check, Guard
+from sot.observers.guards.decisions import Decisions, Sample, infer
+from sot.observers.guards.names import Signature
+from sot.observers.guards.observer import GuardedRun
+from sot.observers.guards.recompiles import explain_changes
+from sot.observers.guards.state import differences
+from sot.reporting.report import Report
+from sot.simulator.thrown import ignoring
+from sot.targets.recompiling import Forecast
+
+MAX_VALUES = 8
+"""Past this many values of one input, or the compiler's limit, only what it decides is guarded."""
+MAX_VARIANTS = 24
+"""Past this many traces, the same holds for any input that has had three values."""
+MAX_TRACES = 48
+"""Past this many, only every second, fourth, eighth... call that misses the guards is traced."""
+
+
+def _outline(run: GuardedRun) -> Hashable:
+    """Sums up the first graph. What follows a break can vary with data, and compiles apart."""
+    segments = run.graph.graph.segments
+    return len(segments[0].ops) if run.report.breaks and segments else run.report.ops
+
+
+class Variants:
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
+        self.guards: list[tuple[Check, SotErrorBase | None]] = []
+        """The latest first, each with the error that `strict` has for calls that pass it."""
+        self.arms = Arms()
+        self._lock = threading.RLock()
+        self.waiting: tuple[GuardedRun, SotErrorBase | None] | None = None
+        self._forecast: Forecast | None = None
+        self._values: dict[Hashable, list[Any]] = defaultdict(list)
+        self._samples: dict[Hashable, list[Sample]] = defaultdict(list)
+        """By the path that they took, the runs that logged their uses."""
+        self.logs_uses = False
+        """Whether an input has changed so often that runs should log what it decides."""
+        self.unsettled = "the inputs"
+        """What most keeps calls from passing the guards, in words."""
+        self._written: dict[Hashable, set[Hashable]] = defaultdict(set)
+        """By a run's number of ops, the libraries' state that it changes and then reads."""
+        self._guards_state = False
+        self._source = TracedSource()
+        self.traces = self._skipped = 0
+
+    def worth_tracing(self) -> bool:
+        """For a call that missed the guards."""
+        if self.traces > MAX_TRACES:
+            self._skipped += 1
+            if self._skipped & (self._skipped - 1):
+                return False
+        return True
+
+    def changed_state(self, function: Any, args: Any, kwargs: Any) -> dict[Hashable, Any]:
+        """For a call that missed the guards, the libraries' state that differs from a trace's."""
+        with differences() as found:
+            for check, _ in self.guards if self._guards_state else ():
+                with ignoring(*GONE):
+                    check(function, args, kwargs)
+        return found
+
+    def add(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
+        """Learn from a finished trace. The first one waits until a second call needs it."""
+        with self._lock:
+            self.traces += 1
+            if self._forecast is None and self.waiting is None:
+                self.waiting = run, refusal
+                return Report(compiles=1)
+            self.prepare(function)
+            return self._learn(run, function, refusal)
+
+    def prepare(self, function: Any) -> Report:
+        """Build the first trace's guard, if that is still to do."""
+        with self._lock:
+            if self.waiting is not None:
+                (run, refusal), self.waiting = self.waiting, None
+                self._learn(run, function, refusal)
+            return Report()
+
+    def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
+        signature, written = Signature(function), self._written[run.report.ops]
+        self._source.codes |= run.source.codes
+        guard = Guard(run, signature, written)
+        self._guards_state |= bool(guard.state)
+        self._forecast = forecast = self._forecast or Forecast(run.model.recompiling())
+        loose = self._count_values(guard, max(MAX_VALUES, forecast.policy.limit or 0))
+        if run.reads is not None and run.reads.unguarded:
+            self.unsettled = run.reads.unguarded
+        else:
+            decisions = self._decisions(run, guard, loose)
+            check = (Guard(run, signature, written, decisions) if decisions else guard).check
+            self.guards = [(check, refusal), *self.guards[:MAX_TRACES]]
+        changes = forecast.call(guard.facts, _outline(run))
+        if changes is None:
+            return Report()
+        compiler = run.target.compiler
+        recompiles = explain_changes(changes, self._values, forecast, compiler, self._source)
+        return Report(compiles=int(not forecast.gave_up), recompiles=recompiles)
+
+    def _count_values(self, guard: Guard, kept: int) -> set[Hashable]:
+        """Returns the keys of the inputs that have had too many values."""
+        most, loose = kept if self.traces <= MAX_VARIANTS else 2, set()
+        for key, fact in guard.facts.items():
+            values = self._values[key]
+            is_new = fact.value not in values
+            if is_new and len(values) <= kept:
+                values.append(fact.value)
+            if len(values) > most and key in guard.inputs:
+                loose.add(key)
+            if len(values) >= max(most - 1, 3) and is_new:
+                self.logs_uses |= key in guard.inputs
+                self.unsettled = f"`{self._source.expression(fact.source)}`"
+        self.logs_uses |= self.traces == MAX_VARIANTS - 1
+        return loose
+
+    def _decisions(self, run: GuardedRun, guard: Guard, loose: set[Hashable]) -> Decisions | None:
+        if run.uses is None:
+            return None
+        run.uses.close()
+        if not run.uses.is_whole:
+            return None
+        samples = self._samples[tuple(run.uses.path)]
+        samples.append(Sample(guard.inputs, run.uses.log))
+        del samples[1:-MAX_VALUES]
+        return infer(samples, loose, {key for key in loose if guard.facts[key].cause == "length"})
+
+    def promote(self, guard: tuple[Check, SotErrorBase | None]) -> None:
+        """Put the guard that a call has passed first: the next call is most likely like it."""
+        with self._lock:
+            self.guards = [guard, *(other for other in self.guards if other is not guard)]

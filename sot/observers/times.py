@@ -1,0 +1,232 @@
+"""A run that times each op and each break: `profile=True`."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import is_dataclass
+from time import perf_counter_ns
+from typing import Any, NamedTuple
+
+from sot.engine.run import Run, Scope
+from sot.engine.sites import user_frame
+from sot.graph.places import place_at
+from sot.libraries.callees import Callee
+from sot.libraries.values import reader_for
+from sot.records.places import Place, at
+from sot.records.times import BREAK, CALL, MAX_SPANS, UNCOMPILED, BreakTime, OpTime, Spans
+from sot.reporting.report import Report
+from sot.simulator import Frame, Keywords, Machine, Route
+from sot.simulator.kinds import SCALARS
+from sot.targets.events import Call
+from sot.targets.rule import Rule
+
+_OBJECTS_PER_OP = 32
+_MAX_NESTING = 8
+
+
+class _Stopwatch:
+    """Times the native call in its `with` block, less the simulated code and calls inside it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._outer = machine, machine.clock
+        self._stops = self._stopped = self._started = 0
+
+    def __enter__(self) -> None:
+        if self._outer:
+            self._outer.stop()
+        self._machine.clock = self
+        self._started = perf_counter_ns()
+
+    def __exit__(self, *_: object) -> None:
+        self._machine.clock = self._outer
+        if self._outer:
+            self._outer.resume()
+
+    def stop(self) -> None:
+        if not self._stops:
+            self._stopped = perf_counter_ns()
+        self._stops += 1
+
+    def resume(self) -> None:
+        self._stops -= 1
+        if not self._stops:
+            self._started += perf_counter_ns() - self._stopped
+
+    def read(self) -> int:
+        return perf_counter_ns() - self._started
+
+
+class _Breaking(NamedTuple):
+    """An instruction that has broken the graph, and whose call is still running."""
+
+    frame: Frame
+    at: int
+    rule: str
+    place: Place
+
+
+class _Times:
+    """Those of one scope. They become records only at its end."""
+
+    def __init__(self) -> None:
+        self.ops: dict[tuple[Place, str, str, str], list[int]] = {}
+        self.breaks: dict[tuple[Place, str], list[int]] = {}
+        self.spans: deque[tuple[str, str, str, int]] = deque(maxlen=MAX_SPANS - 1)
+
+
+def _add(sums: dict[Any, list[int]], key: Hashable, count: int, nanoseconds: int) -> None:
+    entry = sums.setdefault(key, [0, 0])
+    entry[0] += count
+    entry[1] += nanoseconds
+
+
+def _collect_if_due() -> None:
+    """Make Python collect the simulator's garbage now, rather than on an op's clock."""
+    if 0 <= gc.get_threshold()[0] - gc.get_count()[0] < _OBJECTS_PER_OP:
+        _ = [set[int]() for _ in range(_OBJECTS_PER_OP + 1)]
+
+
+def _label(place: Place) -> str:
+    return f"{os.path.basename(place.file)}:{place.line}"
+
+
+class TimedRun(Run):
+    """Comes right before `Run` among a run's bases, so that the clock is next to the real call."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._breaking: _Breaking | None = None
+        self._graph_name = (-1, "")
+        self._times: dict[Scope, _Times] = {}
+        self._places: dict[tuple[int, int], tuple[Any, Place, str]] = {}
+
+    def perform_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        function: Any,
+        args: list[Any],
+        kwargs: Keywords,
+    ) -> Any:
+        perform = super().perform_op
+        _collect_if_due()
+        with _Stopwatch(frame.machine):
+            return perform(callee, writes, frame, function, args, kwargs)
+
+    def record_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        args: list[Any],
+        kwargs: Keywords,
+        result: Any,
+    ) -> None:
+        clock = frame.machine.clock
+        taken, ops = clock.read() if type(clock) is _Stopwatch else 0, self.graph.ops
+        waited = self.safely(frame, self._wait, args, result)
+        super().record_op(callee, writes, frame, args, kwargs, result)
+        if waited is not None:
+            array, device, waiting = waited
+            made = array if self.graph.ops > ops else None
+            self.safely(frame, self._count_op, frame, callee.name, made, device, taken + waiting)
+
+    def _wait(self, args: list[Any], result: Any) -> tuple[Any, str, int] | None:
+        """The op's first array, the device that is still at work, and the time spent waiting."""
+        arrays = [*self._arrays_in(result)] or [*self._arrays_in(args)]
+        device, waiting = "", 0
+        for array in arrays:
+            adapter = self.arrays.adapter_of(array)
+            assert adapter is not None
+            reader = reader_for(adapter.name)
+            device = reader.queued_on(array) or device
+            if reader.is_asynchronous:
+                started = perf_counter_ns()
+                reader.wait(array)
+                waiting += perf_counter_ns() - started
+        return (arrays[0], device, waiting) if arrays else None
+
+    def _arrays_in(self, tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
+        """A transform takes and returns whole trees of arrays, like a model's gradients."""
+        if self.arrays.adapter_of(tree) is not None:
+            yield tree
+        elif nesting and (issubclass(type(tree), dict | list | tuple) or is_dataclass(type(tree))):
+            for part in gc.get_referents(tree):  # which runs no code of the user's
+                if id(type(part)) not in SCALARS:
+                    yield from self._arrays_in(part, nesting - 1)
+
+    def _count_op(self, frame: Frame, name: str, made: Any, device: str, taken: int) -> None:
+        site = user_frame(frame) or frame
+        key = id(site.code), site.at
+        if key not in self._places:
+            place = place_at(site.code, site.at)
+            self._places[key] = site.code, place, _label(place)
+        _, place, label = self._places[key]
+        value = None if made is None else self.graph.value_of(made)
+        breaking = self._break_under_way(frame)
+        if breaking is not None:
+            graph = BREAK
+        elif frame.context.eager_only or (value and value.op and value.op.eager):
+            graph = UNCOMPILED
+        else:
+            if self._graph_name[0] != self.graph.cuts:
+                self._graph_name = self.graph.cuts, f"{place.function} ({label})"
+            graph = self._graph_name[1]
+        for times in self._times_of(frame):
+            _add(times.ops, (place, name, graph, device), 1, taken)
+            times.spans.append((name, graph, label, taken))
+            if breaking is not None:
+                _add(times.breaks, (breaking.place, breaking.rule), 0, taken)
+
+    def _times_of(self, frame: Frame) -> list[_Times]:
+        known = self._times
+        return [known.get(s) or known.setdefault(s, _Times()) for s in frame.context.scopes]
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        super().broke(rule, call)
+        found = self.latest_break
+        if found is not None:
+            place = Place(file=found.file, line=found.line, function=found.function)
+            self._breaking = _Breaking(call.frame, call.frame.at, found.rule, place)
+            for times in self._times_of(call.frame):
+                _add(times.breaks, (place, found.rule), 1, 0)
+
+    def _break_under_way(self, frame: Frame) -> _Breaking | None:
+        found = self._breaking
+        if found and (found.frame.at != found.at or found.frame not in frame.callers()):
+            self._breaking = None
+        return self._breaking
+
+    def real_route(self, function: Any) -> Route:
+        route = super().real_route(function)
+
+        def timed(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+            breaking = self._breaking and self._break_under_way(frame)
+            if not breaking:
+                return route(frame, function, args, kwargs)
+            stopwatch = _Stopwatch(frame.machine)
+            with stopwatch:
+                result = route(frame, function, args, kwargs)
+                taken = stopwatch.read()
+            for times in self._times_of(frame):
+                _add(times.breaks, (breaking.place, breaking.rule), 0, taken)
+                times.spans.append((breaking.rule, BREAK, _label(breaking.place), taken))
+            return result
+
+        return timed
+
+    def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
+        times, note = self._times.pop(scope, None) or _Times(), scope.findings.tally.note
+        self._breaking = None
+        for (place, op, graph, device), (count, total) in times.ops.items():
+            sums: dict[str, Any] = {"count": count, "nanoseconds": total}
+            note("op_times", OpTime(**at(place), **sums, op=op, graph=graph, queued_on=device))
+        for (place, rule), (count, total) in times.breaks.items():
+            note("break_times", BreakTime(**at(place), count=count, nanoseconds=total, rule=rule))
+        # Even with no ops, since this is what marks a report as profiled.
+        note("spans", Spans(process=os.getpid(), spans=((CALL, CALL, "", 0), *times.spans)))
+        return super().leave_scope(scope, instructions, error)

@@ -1,0 +1,159 @@
+"""Arguments through which a harmless native function would reach the user's code or state."""
+
+from __future__ import annotations
+
+import operator
+import re
+from functools import partialmethod
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.decode import NULL
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee
+from sot.simulator import Frame, Keywords
+from sot.simulator.iteration import reenter
+from sot.simulator.kinds import SCALARS
+from sot.simulator.native import run_plain
+from sot.symbolic.allowed import has_code, names
+from sot.symbolic.unknowns import leaves
+from sot.symbolic.views import VIEWS, behind
+
+if TYPE_CHECKING:
+    from sot.symbolic.executor import SymbolicRun
+
+_TAKE_INTEGERS = names("range hex oct bin chr")
+_LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")
+_LOOK_UP = _LOOK_UP_ONLY | {"str.format"}
+_NESTED_FIELD = re.compile(r"\{[^{}]*[.\]][^{}]*\[")
+_ORDERINGS = names("lt le gt ge __lt__ __le__ __gt__ __ge__")
+_SORTED_LISTS = ("_heapq", "_bisect")
+
+
+def _users(frame: Frame, value: Any, *methods: str) -> Any:
+    """The first of these special methods of `value` that the user wrote."""
+    if id(type(value)) in SCALARS:
+        return None
+    found = map(frame.machine.kind(type(value)).lookup, methods)
+    return next((m for m in found if type(m) is FunctionType and has_code(m)), None)
+
+
+def converted(frame: Frame, value: Any, *methods: str) -> Any:
+    """`value`, converted by its own method if it has one of these."""
+    method = _users(frame, value, *methods)
+    return value if method is None else frame.machine.invoke(frame, method, [value])
+
+
+class _Asking(dict[Any, Any]):
+    """A copy of a dict that makes up missing items, which it leaves to the simulator."""
+
+    original: Any
+
+    def __missing__(self, key: Any) -> Any:
+        return reenter(operator.getitem, self.original, key)
+
+
+class _Asked:
+    """Any other mapping whose items are left to the simulator."""
+
+    def __init__(self, mapping: Any) -> None:
+        self._mapping = mapping
+
+    def __getitem__(self, key: Any) -> Any:
+        return reenter(operator.getitem, self._mapping, key)
+
+    def __str__(self) -> Any:
+        return reenter(str, self._mapping)
+
+    def __repr__(self) -> Any:
+        return reenter(repr, self._mapping)
+
+
+def _is_mapping_to_ask(frame: Frame, value: Any) -> bool:
+    if id(type(value)) in VIEWS:
+        inner = behind(value)
+        return inner is not value and (
+            issubclass(type(inner), dict) or _is_mapping_to_ask(frame, inner)
+        )
+    method = frame.machine.kind(type(value)).lookup("__getitem__")
+    is_scalar = any(hasattr(type(value), name) for name in ("__float__", "__index__"))
+    is_ours = type(method) is not FunctionType or library_of(method.__code__.co_filename) == "sot"
+    return not (is_ours or is_scalar or issubclass(type(value), tuple))
+
+
+def reaches_inside(run: SymbolicRun, callee: Callee, args: list[Any], kwargs: Keywords) -> bool:
+    """Whether a template such as `{0.counts[a]}` may look up a key that is made on demand."""
+    if callee.name not in ("str.format", "str.format_map") or type(args[0]) is not str:
+        return False
+    is_nested = _NESTED_FIELD.search(args[0]) or (callee.name != "str.format" and "[" in args[0])
+    return bool(is_nested) and not run.inertness.are_inert([args, kwargs])
+
+
+def harmless(run: SymbolicRun, frame: Frame, callee: Callee, value: Any) -> Any:
+    """What to give a function that looks into `value`."""
+    if callee.name in _TAKE_INTEGERS:
+        return converted(frame, value, "__index__")
+    if callee.module in ("math", "cmath"):
+        if type(value) is list or type(value) is tuple:
+            return [harmless(run, frame, callee, part) for part in run.overlay.contents(value)]
+        return converted(frame, behind(value), "__float__", "__index__")
+    if callee.name == "os.fspath":
+        return converted(frame, value, "__fspath__")
+    is_view = callee.name in _LOOK_UP and id(type(value)) in VIEWS
+    if (is_view or callee.name in _LOOK_UP_ONLY) and _is_mapping_to_ask(frame, value):
+        return _Asked(value)
+    looks_up = callee.name in _LOOK_UP and issubclass(type(value), dict)
+    if not looks_up or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
+        return value
+    copy = _Asking(dict.items(run.overlay.shadows.get(id(value), value)))
+    copy.original = value
+    return copy
+
+
+class _Compared:
+    """An item whose comparisons are simulated."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: Any) -> Any:
+        return self.item is other.item or self._compare(operator.eq, other)
+
+    def _compare(self, compare: Any, other: _Compared) -> Any:
+        return reenter(operator.truth, reenter(compare, self.item, other.item))
+
+    __lt__ = partialmethod(_compare, operator.lt)
+    __le__ = partialmethod(_compare, operator.le)
+    __gt__ = partialmethod(_compare, operator.gt)
+    __ge__ = partialmethod(_compare, operator.ge)
+
+
+class _Unordered(_Compared):
+    """An item that holds array data. Any order of those is as likely as another."""
+
+    def __lt__(self, other: Any) -> bool:
+        return False
+
+
+def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args: list[Any]) -> Any:
+    """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
+    keeps_order = callee.module in _SORTED_LISTS
+    if not keeps_order and callee.name.rpartition(".")[2] not in _ORDERINGS:
+        return NULL
+    count = 1 if keeps_order else 2
+    given = [run.overlay.shadows.get(id(value), value) for value in args]
+    if not all(type(value) in (list, tuple) for value in given[:count]):
+        return NULL
+    changes_order = keeps_order and ".bisect" not in callee.name
+    if changes_order and any(map(run.arrays.adapter_of, leaves(given))):
+        wrap: type[_Compared] = _Unordered
+    elif any(_users(frame, item, "__lt__", "__gt__") for item in leaves(given)):
+        wrap = _Compared
+    else:
+        return NULL
+    given[count:2] = map(wrap, given[count:2])
+    given[:count] = [type(value)(map(wrap, value)) for value in given[:count]]
+    result = run_plain(frame, function, given)
+    if changes_order:
+        run.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]
+    return result.item if type(result) is wrap else result

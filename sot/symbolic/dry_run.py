@@ -1,0 +1,352 @@
+"""Symbolic paths beside a run: for code that `trace` cannot enter, or `explain` must let run."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Container, Hashable
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+from sot.decode import NULL
+from sot.decode.translate import ENDS_BLOCK
+from sot.engine.differences import identities
+from sot.engine.foresight import Ghost, Stop, haunting, plain, unshare
+from sot.engine.run import Run
+from sot.engine.sites import site_of, user_place
+from sot.observers.guards.observer import GuardedRun
+from sot.records.coverage import Fallback
+from sot.simulator import Frame, Keywords, Machine, Route, enter, this_thread
+from sot.simulator.frame import RETURN
+from sot.simulator.instrument import OP_OF
+from sot.simulator.marks import watch
+from sot.simulator.program import Program, Stack, Step
+from sot.symbolic.executor import SymbolicRun, ends_only_the_path, frame_aside
+from sot.symbolic.literals import adopting
+from sot.symbolic.overlay import DELETED, AllBut, Tracked
+from sot.symbolic.unknowns import Site, is_unknown
+from sot.targets.events import Call
+from sot.targets.rule import Rule
+from sot.targets.syntax import instructions
+
+_BUDGET = 20_000
+_EXAMINING_BUDGET = 500_000
+_MAX_PATHS = 64
+_NOT_THE_PROGRAMS = ("InnerError", "RecursionError")
+_SUBJECT = "code that only {0.target.compiler} runs here was not examined to its end"
+
+
+class _Aside(SymbolicRun):
+    """One symbolic path that leaves no trace in a real run."""
+
+    def __init__(self, run: Run, forced: dict[Site, int], memo: dict[Hashable, Any]) -> None:
+        super().__init__(run.options, forced, memo)
+        self.target, self.model, self.is_aimed = run.target, run.model, True
+        self.graph = run.graph
+        self.symbols.light = self._is_ahead = True
+        self.gap: Fallback | None = None
+        """Where the path first went blind, or was cut short."""
+        self._run = run
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        pass
+
+    def note(self, frame: Frame | None, table: str, record: Any) -> None:
+        if table == "fallbacks":
+            self.gap = self.gap or record
+
+    def fell_back(self, frame: Frame | None, function: Any, why: Exception) -> None:
+        machine = this_thread.machine
+        assert machine is not None
+        raise self.stop(frame or machine.top, str(why))  # type: ignore[arg-type]
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        self.overlay.close()
+
+    def follow(self, frame: Frame, action: Callable[[Frame], Any], budget: int) -> str | None:
+        """Do `action` from a frame of its own. Returns the class of what it raised, if it did."""
+        machine = Machine(self, budget)
+        machine.top = frame_aside(machine, frame)
+        self.overlay.will_raise(sys.exception())  # which is put back when this is discarded
+        try:
+            machine.run(action, machine.top)
+        except BaseException as error:
+            if self.interrupted or not ends_only_the_path(error):
+                raise
+            return type(error).__name__
+        return None
+
+    def discard(self) -> None:
+        """Its parts refer to each other, and would hold the user's arrays until a collection."""
+        parts = [vars(self.overlay), vars(self.symbols), vars(self)]
+        self.__dict__ = {"options": self.options}  # for the generators that it left unfinished
+        for part in parts:
+            part.clear()
+
+
+class _AlsoGuarded(Tracked):
+    """The objects that a path has written, and those whose reads the guards must hear of."""
+
+    def __init__(self, written: Tracked, guarded: dict[int, Container[Any]]) -> None:
+        self._written, self._guarded = written, guarded
+        self.names: Container[Any] | None = None
+        """For any other object, the names that cannot have been written."""
+
+    def get(self, key: int) -> Container[Any] | None:  # type: ignore[override]
+        found = () if key in self._guarded else self._written.get(key)
+        return self.names if found is None else found
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._guarded or key in self._written
+
+
+class _Examiner(_Aside):
+    """A path that tells a real run of its breaks, and of what it reads."""
+
+    def __init__(self, run: Run, forced: dict[Site, int], light: bool, told: set[Hashable]) -> None:
+        super().__init__(run, forced, run.inferences.setdefault(light, {}))
+        self.symbols.light = light
+        self.tracked = self._guarded = _AlsoGuarded(self.overlay.tracked, run.tracked)
+        self.found: set[Hashable] = set()
+        self.lines_that_break: set[tuple[str, int]] = set()
+        self._told, self.instruments = told, run.instruments
+
+    def program_for(self, code: CodeType) -> Program:
+        program = super(SymbolicRun, self).program_for(code)
+        for instrument in self.instruments.values():
+            program = instrument.applied_to(program)
+        return adopting(program)  # last, since a checkpoint runs the step that follows it
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        if rule.on:  # a rule of the target's; inference here is too weak to blame an op
+            code, at = call.site or site_of(call.frame)
+            self.found.add((id(code), at, rule))
+            place = user_place(call.frame)
+            self.lines_that_break.add((place.file, place.line))
+            if (id(code), at, rule) not in self._told:
+                self._run.broke(rule, call)
+
+    def note(self, frame: Frame | None, table: str, record: Any) -> None:
+        super().note(frame, table, record)
+        if table == "effects" and record.key not in self._told:
+            self.found.add(record.key)
+            self._run.note(frame, table, record)
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        if name not in self._run.tracked.get(id(owner), (name,)):
+            self._run.read_attribute(frame, owner, name)
+        namespace = frame.machine.kind(type(owner)).instance_dict(owner)
+        is_written = self.overlay.tracked.get(id(owner)) is not None
+        if not is_written and id(namespace) not in self.overlay.shadows:
+            return NULL
+        return super().read_attribute(frame, owner, name)
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        if name not in self._run.tracked.get(id(frame.globals), (name,)):
+            self._run.read_global(frame, name)
+        return super().read_global(frame, name)
+
+    def imported(self, frame: Frame, module: Any) -> None:
+        self._run.imported(frame, module)
+
+    def route(self, function: Any) -> Route | None:
+        route, run = super().route(function), self._run
+        if not isinstance(run, GuardedRun) or run.reads is None:
+            return route
+        if type(function) is FunctionType:
+            run.reads.function(function)
+        return route and partial(_noting_reads, run, route)
+
+    def take_differences(self, frame: Frame) -> None:
+        """Begin with the writes that the compiler's arms have made so far."""
+        differences, overlay = self._run.differences, self.overlay
+        for real, compiled in differences.containers.values():
+            _fill(overlay.writable(real), compiled)
+        for name, holders in differences.named.items():
+            for holder, value in holders.values():
+                if issubclass(type(holder), dict):
+                    overlay.writable(holder)[name] = value
+                    self._guarded.names = AllBut(set(differences.named))  # its owner is not known
+                else:
+                    overlay.write(frame, holder, name, value)
+
+    def leave_differences(self) -> None:
+        differences = self._run.differences
+        holders = {key for by_id in differences.named.values() for key in by_id}
+        for real, now, is_named in self.overlay.changes():
+            if is_named or id(real) in holders:
+                before = real if issubclass(type(real), dict) else {}
+                for name, value in now.items():
+                    is_new = dict.get(before, name, NULL) is not value
+                    if value is not DELETED and (is_new or differences.holds(real, name)):
+                        differences.write(real, name, value)
+            elif id(real) in differences.own:
+                _fill(real, now)
+            elif id(real) in differences.containers or identities(now) != identities(real):
+                differences.containers[id(real)] = real, now
+
+
+def _noting_reads(run: GuardedRun, route: Route, frame: Frame, *call: Any) -> Any:
+    run.passed(frame, *call)
+    return route(frame, *call)
+
+
+def _fill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)
+
+
+def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], keeps: bool) -> Any:
+    """Follow `path` down both arms of each branch on data. Returns its first result, if any.
+
+    With `keeps`, the compiler goes on from where the path ends, and with what it has written.
+    """
+    run.differences.is_unknown = is_unknown
+    # An instrument would log a light try that fails, and take its sizes to decide the path.
+    pending: deque[tuple[dict[Site, int], bool]] = deque([({}, not run.instruments)])
+    flipped: set[Site] = set()
+    told: set[Hashable] = set()
+    first: _Examiner | None = None
+    results: list[Any] = []
+    failure, paths = None, 0
+
+    def action(top: Frame) -> None:
+        aside.take_differences(top)
+        results.append(path(aside, top))
+
+    while pending and (paths := paths + 1) <= _MAX_PATHS:
+        forced, light = pending.popleft()
+        aside = _Examiner(run, forced, light, told)
+        before = len(results)
+        try:
+            error = aside.follow(
+                frame, action, min(_EXAMINING_BUDGET, run.options.max_instructions)
+            )
+            told |= aside.found
+            gap = aside.gap
+            if light and (aside.ops.failed or (gap and "` could not be " in gap.message)):
+                del results[before:]
+                pending.appendleft((forced, False))  # the meta kernels are slow to load
+                continue
+            if gap and (keeps or (gap.file, gap.line) not in aside.lines_that_break):
+                run.left_unexamined(frame, gap, f"{_SUBJECT.format(run)}: {gap.message}")
+            elif not gap:
+                failure = failure or error
+            for site, decision in aside.choices.made.items():
+                if site not in flipped:
+                    flipped.add(site)
+                    others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
+                    pending += (({**forced, site: arm}, light) for arm in others)
+            if len(results) > before and first is None:
+                first = aside
+        finally:
+            if aside is not first:
+                aside.discard()
+    if first is not None:
+        if keeps:
+            first.leave_differences()
+        first.discard()
+    if pending or (failure and (keeps or failure in _NOT_THE_PROGRAMS) and not results):
+        why = f"it has more than {_MAX_PATHS} paths" if pending else f"it raises {failure}"
+        run.left_unexamined(frame, user_place(frame), f"{_SUBJECT.format(run)}: {why}")
+    return results[0] if results else None
+
+
+def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+    """Report to `run` the breaks of a call that `frame` could make, without making it."""
+
+    def path(aside: _Examiner, top: Frame) -> None:
+        top.machine.invoke(top, function, list(args), kwargs and dict(kwargs))
+
+    if run.recording and not frame.context.eager_only and frame.context.is_judged:
+        _search(run, frame, path, keeps=False)
+
+
+class _Stopping:
+    """Stands in for the blocks of a ghost's frame, and ends it where the ghost is to wait."""
+
+    def __init__(self, aside: _Examiner, run: Run, frame: Frame, stop: Stop) -> None:
+        self.arrived: Ghost | None = None
+        self._aside, self._differences, self._stop = aside, run.differences, stop
+        self._blocks = aside.program_for(frame.code).blocks
+
+    def __getitem__(self, start: int) -> list[Step]:
+        return self._checked(self._blocks[start])
+
+    def rest_of_block(self, frame: Frame, left: list[Step]) -> list[Step]:
+        """`left`, with the steps that a dry run adds."""
+        listing = frame.program.listing
+        ends = [at for op, _, at in instructions(frame) if op in ENDS_BLOCK and at < left[0][2]]
+        start = ends[-1] + 1 if ends else 0
+        while listing.opname(start) == "CACHE":
+            start += 1
+        steps = self[start]
+        checks = [n for n, step in enumerate(steps) if step[0] == self._check]
+        return steps[checks[-len(left)] :]
+
+    def _checked(self, steps: list[Step]) -> list[Step]:
+        """With a check before each instruction, and before all that is added ahead of that."""
+        checked: list[Step] = []
+        left, latest = plain(steps), -1
+        is_checked = False
+        for step in steps:
+            begins = step[0] in OP_OF or (bool(left) and latest != step[2] == left[0][2])
+            if begins and not is_checked:
+                checked.append((self._check, left, step[2]))
+                is_checked = True
+            checked.append(step)
+            if step[0] in OP_OF:
+                left, latest, is_checked = left[1:], step[2], False
+        return checked
+
+    def _check(self, frame: Frame, stack: Stack, left: list[Step]) -> object:
+        frame.machine.remaining += 1  # this step is no instruction of the user's
+        op, arg = OP_OF[left[0][0]], left[0][1]
+        if frame.machine.fatal is None and self._stop(left[0]):
+            marks = dict(frame.watch.marks) if frame.watch else {}
+            self.arrived = Ghost(frame.locals[:], stack[:], left[:], marks)
+            stack.append(None)
+            return RETURN
+        unshare(self._differences, op, arg, stack)
+        if op == "FOR_ITER":
+            stack[-1] = self._aside.protected(frame, stack[-1])
+        elif op in ("YIELD_VALUE", "SEND"):
+            raise self._aside.stop(frame, "it waits for another generator")
+        return None
+
+
+def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None:
+    """Report the breaks on the ghost's way to `stop`. Returns it there, unless it gets lost."""
+
+    def path(aside: _Examiner, top: Frame) -> Ghost | None:
+        start, blocks = ghost.copy(), _Stopping(aside, run, frame, stop)
+        with haunting(frame, start):
+            frame.machine, frame.blocks = top.machine, blocks
+            frame.cursor = iter(blocks.rest_of_block(frame, start.steps))
+            if start.marks:
+                watch(frame).marks.update(start.marks)
+            top.machine.execute(frame)
+        return blocks.arrived
+
+    arrived: Ghost | None = _search(run, frame, path, keeps=True)
+    return arrived
+
+
+def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., Any]], Any]) -> bool:
+    """Whether the calls that `action` makes, through the function it is given, change anything."""
+
+    def act(top: Frame) -> None:
+        def call(function: Any, *args: Any) -> Any:
+            begin = enter if type(function) is FunctionType else top.machine.call
+            return top.machine.finish(begin(top, function, list(args), None))
+
+        top.context = top.context.with_eager_only(True)
+        action(call)
+
+    aside = _Aside(run, {}, {})
+    try:
+        aside.follow(frame, act, _BUDGET)
+        return aside.skipped > 0 or aside.is_silenced or aside.overlay.has_writes()
+    finally:
+        aside.discard()

@@ -1,0 +1,425 @@
+"""One path through the user's code, simulated with no data and no effects."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Hashable, Sequence
+from functools import partial
+from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
+from typing import Any
+
+from sot.collect.collector import Collector
+from sot.engine.options import Options
+from sot.engine.routes import quietly
+from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.sites import site_of
+from sot.errors.exceptions import SotErrorBase, SotExtraInfo
+from sot.graph.recorder import Metadata
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee, identify
+from sot.libraries.standins import Sketch, standins_for
+from sot.observers.exceptions import ObservedRun
+from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, enter, this_thread
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.native import run_native, run_plain
+from sot.simulator.program import Program, program_for
+from sot.simulator.stubs import PACKAGE_FOLDER
+from sot.simulator.thrown import is_asynchronous
+from sot.symbolic import allowed, imitations, inference_rules, iterators, literals, natives
+from sot.symbolic.choices import Choices
+from sot.symbolic.inertness import Inertness
+from sot.symbolic.ops import Ops, line_of
+from sot.symbolic.overlay import Overlay
+from sot.symbolic.sentry import watched
+from sot.symbolic.symbols import Memo, Symbols
+from sot.symbolic.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
+from sot.symbolic.views import behind_proxy
+from sot.targets.events import Call
+from sot.targets.rule import Rule
+from sot.tracing.wrappers import Proxy, parts_of
+
+_MAX_YIELDS = 100
+
+
+class PathStopped(BaseException):
+    """Ends a path whose rest cannot be examined. The report has been told where."""
+
+
+def ends_only_the_path(error: BaseException) -> bool:
+    """Whether `error` comes from the simulated code, and not from Ctrl-C or a signal."""
+    return isinstance(error, PathStopped | SystemExit | RecursionError) or not is_asynchronous(
+        error
+    )
+
+
+class SymbolicRun(ObservedRun):
+    is_real = False
+    counts_for_process = False
+
+    def __init__(
+        self, options: Options, forced: dict[Site, int], memo: Memo, home: Any = None
+    ) -> None:
+        super().__init__(options, Collector())
+        self.overlay = Overlay()
+        self.tracked = self.overlay.tracked
+        self.inertness = Inertness(self.arrays, self.overlay)
+        self.choices = Choices(forced)
+        self.symbols = Symbols(self, self.arrays, self.overlay, memo)
+        self.ops = Ops(self)
+        self.home = home
+        self.settings: dict[Hashable, Any] = {}
+        self.substitutes: dict[int, tuple[Any, Any]] = {}
+        self.iterators: dict[int, tuple[Any, Any]] = {}
+        self.decisions_before: dict[Hashable, int] = {}
+        """How many decisions the path had made by each break, and by each line that raised."""
+        self.is_blind = False
+        """Whether the path has gone on past something that it could not follow."""
+        self.skipped: int = 0
+        """How many calls have not been made."""
+        self.is_silenced = False
+        """Whether it would have printed, logged or warned."""
+        self._unknowns_met = 0
+        self._has_answered = False
+        self._is_ahead = False
+        self._truths: dict[int, tuple[Any, bool]] = {}
+        self._natives: dict[Callee, Route] = {}
+        self._describe_with_devices()
+
+    def _describe_with_devices(self) -> None:
+        """A stand-in is on no device, but the graph and the rules get the one that it is for."""
+        arrays, plain = self.arrays, self.arrays.describer
+
+        def describer(cls: type) -> Any:
+            if id(cls) not in arrays.describers and plain(cls) is not None:
+                arrays.describers[id(cls)] = partial(describe, plain(cls))
+            return arrays.describers[id(cls)]
+
+        def describe(real: Any, array: Any) -> Metadata:
+            sketch = self.sketch_of(array) if not self.symbols.light else None
+            return real(array) if sketch is None else sketch[1:4]
+
+        vars(arrays)["describer"] = describer
+
+    # What the routes of libraries use.
+
+    def sketch_of(self, array: Any) -> Sketch | None:
+        known = self.symbols.known(array)
+        return known and known.sketch
+
+    def stand_in(self, sketch: Sketch) -> Any:
+        return self.symbols.stand_in(sketch)
+
+    def contents(self, value: Any) -> Any:
+        return self.overlay.contents(value)
+
+    def adopt(self, made: Any) -> Any:
+        return self.overlay.adopt(made)
+
+    def arrays_met(self) -> list[Any]:
+        return self.symbols.arrays_met()
+
+    def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
+        self.overlay.write(frame, owner, name, value)
+
+    def protected(self, frame: Frame, value: Any) -> Any:
+        return iterators.protected(self, frame, value)
+
+    def has_effects(self, frame: Frame, action: Any) -> bool:
+        from sot.symbolic.dry_run import has_effects  # which is built on this class
+
+        return has_effects(self, frame, action)
+
+    def has_pretended(self) -> bool:
+        """Whether the path has done anything but read: if not, it could as well have been real."""
+        imitated = self.settings or self.iterators or self._unknowns_met or self._has_answered
+        return bool(imitated or self.ops.inferred or self.overlay.has_leftovers())
+
+    def unknown(self, frame: Frame, *examples: Any) -> Unknown:
+        self._unknowns_met += 1
+        return unknown(site_of(frame), examples)
+
+    # The simulator's view.
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+        self.aim_at(function, args, kwargs)
+        self.overlay.will_raise(sys.exception())
+        try:
+            return super().call(_call_to_the_end, [function, args, kwargs], None)
+        except BaseException as error:
+            is_callers = self.overlay.will_restore(error) and ends_only_the_path(error)
+            if self.interrupted or not is_callers:
+                raise
+        finally:
+            self.overlay.restore_exceptions()
+        raise PathStopped  # in its place, or each frame on the way out would write to it again
+
+    def finished(self, instructions: int, error: BaseException | None) -> None:
+        super().finished(instructions, error)
+        self.overlay.close()
+
+    def resumed_outside(self) -> World:
+        """A generator that the path left unfinished is being closed."""
+        return _Closing(self.options, {}, {})
+
+    def program_for(self, code: CodeType) -> Program:
+        return literals.adopting(super().program_for(code))
+
+    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+        return self.overlay.read(frame, owner, name)
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+        namespace: dict[str, Any] = self.overlay.shadows.get(id(frame.globals), frame.globals)
+        return namespace
+
+    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        if descriptor.__name__ == "__dict__":
+            return self.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
+        return super().read_computed(frame, descriptor, owner)
+
+    def fell_back(self, frame: Frame | None, function: Any, why: SotErrorBase) -> None:
+        """What `trace` would now run natively cannot be run at all."""
+        machine = this_thread.machine
+        if machine is None or machine.fatal is None:
+            super().fell_back(frame, function or _call_to_the_end if not frame else function, why)
+        if machine is not None:
+            machine.simulating = self.recording = True
+            raise machine.abort(PathStopped())
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        self._reach(frame)
+        if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
+            self.ops.find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
+        is_forced = self.choices.fails_assertion and type(error) is AssertionError
+        # When blind, it may be the fault of a guess.
+        if not (self.is_blind or is_forced or self._is_ahead):
+            super().raised(frame, error)
+
+    def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
+        shadows = self.overlay.shadows
+        call.args = [shadows.get(id(value), value) for value in map(behind_proxy, call.args)]
+        if all(map(self.inertness.is_ordinary, call.args)):
+            applies = super().judge(rules, call)
+        else:
+            found = watched(self, call.frame, super().judge, rules, call)
+            applies = found if isinstance(found, Rule) else None
+        if applies:
+            self.ops.last_judged = call.frame, call.frame.at
+        return applies
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        super().broke(rule, call)
+        if self.latest_break is not None:
+            self.decisions_before.setdefault(self.latest_break.key, len(self.choices.made))
+
+    def _reach(self, frame: Frame) -> None:
+        self.decisions_before.setdefault(line_of(frame), len(self.choices.made))
+
+    # Calls.
+
+    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        was, self._is_ahead = self._is_ahead, True
+        args = [self.substitutes.get(id(value), (value, value))[1] for value in args]
+        try:
+            frame.machine.invoke(frame_aside(frame.machine, frame), function, args, kwargs)
+        except Thrown:
+            if frame.machine.fatal is not None:
+                raise
+        finally:
+            self._is_ahead = was
+
+    def ask(self, compiled: Any, *call: Any) -> Any:
+        self._has_answered = True
+        return compiled
+
+    def library_route(self, callee: Callee) -> Route | None:
+        if callee.adapter is None or not callee.is_python:
+            return None
+        library, traces = standins_for(callee.adapter.name), super().library_route(callee)
+        if traces is not None and callee.name.endswith(library.harmless_routes):
+            return traces
+        imitates = library.route_for(callee) is not None
+        return self.ops.route(callee) if imitates or traces else None
+
+    def route(self, function: Any) -> Route | None:
+        if parts_of(function) is not None or function is Proxy.__call__:
+            return _untraced
+        route = super().route(function)
+        if type(function) is FunctionType and allowed.asks_the_system(function):
+            return partial(self._guessing, route or enter, True)
+        return route
+
+    def real_route(self, function: Any) -> Route:
+        if type(function) is FunctionType:
+            return self.enter_quietly
+        if type(function) is MethodWrapperType and function.__name__ == "__get__":
+            return lambda frame, get, args, _: self.ops.computed(frame, get.__self__, args[0])
+        callee = allowed.callee_of(function)
+        if callee.adapter is not None:
+            return self.ops.route(callee)
+        if is_class(function):
+            return natives.route_for(self, function)
+        route = self._natives.get(callee)
+        return route or self._natives.setdefault(callee, natives.route_for(self, function))
+
+    def perform_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        function: Any,
+        args: list[Any],
+        kwargs: Keywords,
+    ) -> Any:
+        try:
+            if callee.adapter is None or type(function) is MethodWrapperType:
+                result = self.real_route(function)(frame, function, list(args), kwargs)
+            else:
+                result = self.ops.route(callee)(frame, function, list(args), kwargs)
+        except Thrown as thrown:
+            self._failed_op = id(thrown.error), callee.name
+            raise
+        if not self._is_ahead:
+            if not self.overlay.shadows.keys().isdisjoint(map(id, args)):
+                args = self.overlay.contents(args)
+            self.record_op(callee, writes, frame, args, kwargs, result)
+        return result
+
+    def enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        """Simulate, for its result alone, a Python function that `trace` would just call."""
+        callee = identify(function)
+        if allowed.imports(callee) and not any(map(is_unknown, args)):
+            return run_native(frame, function, args, kwargs)
+        if allowed.reaches_outside(callee):
+            self.is_silenced = True
+            return None if "logging" in callee.name else imitations.skip(self, frame, len, [], None)
+        return self._guessing(quietly, callee.adapter is None, frame, function, args, kwargs)
+
+    def _guessing(
+        self, route: Route, forgives: bool, frame: Frame, function: Any, args: Any, kwargs: Keywords
+    ) -> Any:
+        """Call code that guesses at each branch on an unknown. What follows a guess is unknown."""
+        met, skipped = self._unknowns_met, self.skipped
+        try:
+            result = frame.machine.finish(route(frame, function, args, kwargs))
+        except Thrown as thrown:
+            is_signal = thrown.matches(StopIteration) or frame.machine.fatal is not None
+            if is_signal or skipped == self.skipped or line_of(frame) in self.ops.failed:
+                raise
+            if forgives:
+                return self.unknown(frame)
+            raise self.stop(frame, "this depends on a file, a process or the like") from None
+        is_guess = met != self._unknowns_met and id(type(result)) in SCALARS
+        return self.unknown(frame, result, result) if is_guess and result is not None else result
+
+    def is_users(self, method: FunctionType) -> bool:
+        """Whether a Python function is not part of the simulation itself."""
+        return not method.__code__.co_filename.startswith(PACKAGE_FOLDER)
+
+    def is_quiet(self, frame: Frame) -> bool:
+        return frame.context.eager_only or library_of(frame.code.co_filename) is not None
+
+    def is_symbolic(self, value: Any) -> bool:
+        return is_unknown(value) or self.arrays.adapter_of(value) is not None
+
+    # Unknowns.
+
+    def decide(self, frame: Frame, value: Any, array: Any = None) -> bool:
+        """The arm that this path takes at a truth test of `value`, which came from `array`."""
+        if not is_unknown(value):
+            return bool(value)
+        self._unknowns_met += 1
+        if id(value) not in self._truths:
+            self.depends_on(frame, value)
+            likely = bool(value.sot_examples[0]) if value.sot_examples else True
+            explores = not (self.is_quiet(frame) or value.sot_may_be_array)
+            origin = value.sot_origin if array is None else None
+            arm = self.choices.test(frame, likely, origin, explores)
+            if self.choices.is_loop_test(frame):
+                return arm
+            self._truths[id(value)] = value, arm
+        return self._truths[id(value)][1]
+
+    def pick_item(self, frame: Frame, items: list[Any], key: Unknown) -> int:
+        """Which of `items` an unknown key picks on this path. Each kind of item gets a path."""
+        self._unknowns_met += 1
+        kinds: dict[Any, int] = {}
+        for index, item in enumerate(items):
+            kinds.setdefault(id(item.__code__ if type(item) is FunctionType else type(item)), index)
+        if len(kinds) == 1:
+            return 0
+        arms = tuple(f"{{}} is item {index}" for index in kinds.values())
+        return list(kinds.values())[self.choices.pick(frame, 0, arms, key.sot_origin)]
+
+    def depends_on(self, frame: Frame, value: Unknown) -> None:
+        if value.sot_may_be_array and not frame.context.eager_only:
+            self.blind(frame, "this value is unknown and may be an array, whose use could break")
+
+    def blind(self, frame: Frame, why: str) -> Unknown:
+        """Say that the report is incomplete from here on, and give a value to go on with."""
+        if not self.is_blind:
+            self.is_blind = True
+            self._reach(frame)
+            self.note(frame, "fallbacks", inference_rules.fallback(frame, why))
+        self._unknowns_met += 1
+        return unknown(site_of(frame), (), may_be_array=True)
+
+    def stop(self, frame: Frame, why: str) -> Thrown:
+        """To raise: ends the path here."""
+        self.is_blind = False
+        self.blind(frame, why)
+        return frame.machine.abort(PathStopped())
+
+
+class _Closing(SymbolicRun):
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        pass
+
+    def broke(self, rule: Rule, call: Call) -> None:
+        pass
+
+
+def frame_aside(machine: Machine, caller: Frame) -> Frame:
+    """The frame from which a function is called only to be examined."""
+    return Frame(machine, caller, program_for(frame_aside.__code__), frame_aside, [])  # type: ignore[arg-type]
+
+
+def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """What `sot.trace` wrapped, so that its own report stays as it is."""
+    _, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
+    return frame.machine.call(frame, original, args, kwargs)
+
+
+def _call_to_the_end() -> None:
+    """Never runs: its route calls the function, and drives what that returns if it is lazy."""
+
+
+def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
+    function, args, kwargs = call
+    # A builtin has no instructions, and so no checkpoints.
+    begun = watched(run, frame, run.model.begin, frame, function, list(args), kwargs)
+    result = frame.machine.finish(begun)
+    if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
+        try:
+            for _ in range(_MAX_YIELDS):
+                run_plain(frame, result.send, [None])
+            run_plain(frame, result.close, [])
+        except Thrown as thrown:
+            if not thrown.matches(StopIteration):
+                raise
+
+
+def _call_unknown(run: Any, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """A method of an unknown value gives another. An unknown function may be anything."""
+    function, *given = args
+    takes_arrays = any(map(run.arrays.adapter_of, leaves((given, kwargs))))
+    if not run.is_quiet(frame) and (takes_arrays or not function.sot_is_attribute):
+        if function.sot_may_be_array or not function.sot_is_attribute:
+            return run.blind(frame, "the function called here is unknown, and was not examined")
+        return unknown(function.sot_origin, (), may_be_array=True)
+    run.depends_on(frame, function)
+    return derive(operator.call, run.overlay.contents(args), kwargs)
+
+
+SPECIAL_ROUTES[id(_call_to_the_end.__code__)] = _drive
+SPECIAL_ROUTES[id(Unknown.__call__.__code__)] = _call_unknown

@@ -1,0 +1,183 @@
+"""Calls into array libraries under `explain`, and what a failure to infer one is reported as."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.engine.sites import site_of, user_frame
+from sot.errors.exceptions import SotExtraInfo
+from sot.libraries.callees import Callee, identify
+from sot.libraries.standins import NoInference, Sketch, Treatment, map_leaves, standins_for
+from sot.simulator import Frame, Keywords, Route, Thrown
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.native import run_native
+from sot.symbolic import allowed, imitations, inference_rules, iterators
+from sot.symbolic.sentry import watched
+from sot.symbolic.symbols import NoMetadata, OpFailed, Undecided
+from sot.symbolic.unknowns import derive, is_unknown, leaves
+from sot.symbolic.views import behind_proxy
+from sot.targets.rule import Rule
+
+if TYPE_CHECKING:
+    from sot.symbolic.executor import SymbolicRun
+
+Line = tuple[str, int]
+_LIST = identify(list)
+
+
+def line_of(frame: Frame) -> Line:
+    site = user_frame(frame) or frame
+    return site.code.co_filename, site.line
+
+
+class Ops:
+    def __init__(self, run: SymbolicRun) -> None:
+        self.failed: dict[Line, list[Sketch]] = {}
+        """The operands of each op that would raise."""
+        self.last_judged: tuple[Frame, int] | None = None
+        """Where a rule of the target last applied."""
+        self.inferred = 0
+        self._run = run
+        self._routes: dict[Callee, Route] = {}
+
+    def route(self, callee: Callee) -> Route:
+        """For a function of an array library."""
+        if callee not in self._routes:
+            assert callee.adapter is not None
+            imitation = standins_for(callee.adapter.name).route_for(callee)
+            call = partial(self._call, callee, imitation, {})
+            self._routes[callee] = partial(self._watched, call)
+        return self._routes[callee]
+
+    def _watched(
+        self, call: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        run = self._run
+        if run.inertness.are_inert([*args, *kwargs.values()] if kwargs else args):
+            return call(frame, function, args, kwargs)
+        args = list(map(behind_proxy, args))
+        return watched(run, frame, call, frame, function, args, kwargs)
+
+    def _call(
+        self,
+        callee: Callee,
+        imitation: Any,
+        treatments: dict[bool, Treatment],
+        frame: Frame,
+        function: Any,
+        args: list[Any],
+        kwargs: Keywords,
+    ) -> Any:
+        run = self._run
+        result = imitation(run, frame, function, args, kwargs) if imitation else NotImplemented
+        if result is not NotImplemented:
+            return result
+        on_arrays, others = self._sort(args, kwargs)
+        if on_arrays not in treatments:
+            library = standins_for(callee.library or "")
+            treatments[on_arrays] = library.treatment(callee, function, on_arrays)
+        treatment = treatments[on_arrays]
+        if treatment == "op" and callee.is_python and "<" in function.__qualname__:
+            treatment = "enter"  # a closure or a comprehension of library code that was entered
+        if treatment == "op" and any(map(allowed.has_code, others)):
+            function = function if callee.is_python else getattr(function, "__wrapped__", None)
+            if type(function) is not FunctionType:
+                return run.blind(frame, f"`{callee.name}` would run the code of an argument")
+            treatment = "enter"
+        if treatment == "op":
+            if others:
+                argument = partial(iterators.as_argument, run, frame)
+                args, kwargs = map_leaves(argument, run.overlay.contents((args, kwargs)))
+            return self.infer(callee, frame, function, args, kwargs)
+        if treatment == "enter":
+            return run.enter_quietly(frame, function, args, kwargs)
+        if treatment == "skip":
+            return imitations.skip(run, frame, function, args, kwargs)
+        if others and is_class(function) and issubclass(function, tuple | list):  # a shape
+            if any(map(allowed.has_code, others)):
+                return run.blind(frame, f"`{callee.name}` would run the code of an argument")
+            args = [iterators.as_argument(run, frame, value) for value in args]
+        args = run.overlay.contents(args)
+        if others:  # PyTorch takes a proxy of a tensor for a tensor, and crashes
+            args = map_leaves(behind_proxy, args)
+        if any(map(is_unknown, leaves((args, kwargs)))):
+            return derive(function, args, kwargs)
+        return run_native(frame, function, args, kwargs)
+
+    def _sort(self, args: list[Any], kwargs: Keywords) -> tuple[bool, list[Any]]:
+        """Whether there is an array among the arguments; and those that are no plain values."""
+        arrays, shadows = self._run.arrays, self._run.overlay.shadows
+        on_arrays, others = False, []
+        for value in [*args, *kwargs.values()] if kwargs else args:
+            if id(type(value)) in SCALARS:
+                continue
+            if arrays.adapter_of(value) is not None:
+                on_arrays = True
+                continue
+            if issubclass(type(value), defaultdict):  # a lookup would change it
+                others.append(value)
+            for leaf in leaves(shadows.get(id(value), value)):
+                if arrays.adapter_of(leaf) is not None:
+                    on_arrays = True
+                elif id(type(leaf)) not in SCALARS and id(type(leaf)) not in arrays.constants:
+                    others.append(leaf)
+        return on_arrays, others
+
+    def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+        """An attribute that native code computes."""
+        known = self._run.symbols.known(owner)
+        if known is None or known.sketch is None:
+            callee = identify(descriptor)
+            imitation = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
+            if imitation and known is None:
+                return imitation(self._run, frame, descriptor.__get__, [owner], None)
+            return run_native(frame, descriptor.__get__, [owner])
+        sketch, name = known.sketch, descriptor.__name__
+        found = standins_for(sketch.library).attribute(owner, sketch, name)
+        if found is not NotImplemented:
+            return found
+        return self.infer(identify(descriptor), frame, descriptor.__get__, [owner], None)
+
+    def rows(self, frame: Frame, array: Any) -> Any:
+        """The items of an array."""
+        return self.infer(_LIST, frame, list, [array], None)
+
+    def infer(
+        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    ) -> Any:
+        run = self._run
+        self.inferred += 1
+        try:
+            result = run.symbols.call(callee, function, args, kwargs, site_of(frame))
+        except OpFailed as failure:
+            self.failed[line_of(frame)] = failure.operands
+            raise Thrown(failure.error.with_traceback(None)) from None
+        except Undecided as why:
+            return run.blind(frame, f"`{callee.name}` could not be followed: {why}")
+        except (NoMetadata, NoInference) as why:
+            if callee.is_python and standins_for(callee.library or "").has_python_composites:
+                return run.enter_quietly(frame, function, args, kwargs)
+            if type(why) is NoMetadata:
+                self.find(inference_rules.NO_METADATA, callee, frame, args, None)
+                return run.blind(frame, f"`{callee.name}` is given an array that has no shape")
+            self.find(inference_rules.NO_INFERENCE, callee, frame, args, why)
+            return run.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
+        error = run.symbols.symbolic_error
+        if error is not None:
+            SotExtraInfo(need_breakgraph=True).attach(error)
+            self.find(inference_rules.ONLY_ON_SYMBOLS, callee, frame, args, error)
+        return result
+
+    def find(
+        self, rule: Rule, callee: Callee, frame: Frame, args: list[Any], error: Exception | None
+    ) -> None:
+        """Report what inference found, unless a rule of the target has already spoken."""
+        site = user_frame(frame) or frame
+        judged, at = self.last_judged or (None, None)
+        has_spoken = judged and (user_frame(judged) or judged) is site and judged.at == at
+        if not has_spoken and not site.context.eager_only:
+            call = self._run.model.event(callee, None, args, None, site)
+            self._run.broke(inference_rules.because_of(rule, error), call)

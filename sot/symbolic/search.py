@@ -1,0 +1,162 @@
+"""The search over paths: each branch site is flipped once, and the paths' findings are joined."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, deque
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from sot.engine.options import Options
+from sot.errors.exceptions import ConditionalFallbackError
+from sot.errors.texts import holds_field_names
+from sot.graph.places import place_at
+from sot.libraries.adapter import ArrayTypes, library_of
+from sot.libraries.standins import Sketch, standins_for
+from sot.records.breaks import Break
+from sot.records.coverage import Fallback
+from sot.records.places import Place, at
+from sot.reporting.report import Report
+from sot.symbolic.choices import Decision
+from sot.symbolic.executor import SymbolicRun, ends_only_the_path
+from sot.symbolic.ops import Line
+from sot.symbolic.symbols import Memo
+from sot.symbolic.unknowns import Site, leaves
+
+MAX_PATHS = 500
+_MAX_QUOTE = 60
+_CONDITIONAL = ("breaks", "effects", "exceptions", "fallbacks")
+
+
+class Path(NamedTuple):
+    report: Report
+    decisions: dict[Site, Decision]
+    decisions_before: dict[Hashable, int]
+    operands: dict[Line, list[Sketch]]
+    returned: bool
+
+
+def explore(options: Options, function: Any, args: Any, kwargs: dict[str, Any]) -> Report:
+    memo: Memo = {}
+    home = _home((args, kwargs))
+    pending: deque[dict[Site, int]] = deque([{}])
+    flipped: dict[Site, Decision] = {}
+    fired: Counter[Hashable] = Counter()
+    paths: list[Path] = []
+    while pending and len(paths) < MAX_PATHS:
+        forced = pending.popleft()
+        run = SymbolicRun(options, forced, memo, home)
+        run.fired_earlier = fired  # so that a breakpoint stops once, and not on every path
+        path = _follow(run, function, args, kwargs)
+        paths.append(path)
+        for site, decision in path.decisions.items():
+            if site not in flipped:
+                flipped[site] = decision
+                others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
+                pending += ({**forced, site: arm} for arm in others)
+    report = _join(paths)
+    if pending:
+        place = flipped[next(reversed(pending[0]))].place
+        return _incomplete(report, place, f"the search stopped after {MAX_PATHS} paths")
+    failures = [error for error in report.exceptions if not error.handled]
+    if failures and report.complete and not any(path.returned for path in paths):
+        return _incomplete(report, failures[0], "no path gets past an exception, such as this one")
+    return report
+
+
+def _home(arguments: Any) -> Any:
+    """Arrays that are on no device are taken to be where the other arguments are."""
+    arrays, devices = ArrayTypes(), []
+    for value in leaves(arguments):
+        adapter = arrays.adapter_of(value)
+        sketch = adapter and standins_for(adapter.name).sketch(value)
+        if sketch:
+            devices.append(sketch.device)
+    return next((device for device in devices if str(device) != "cpu"), None)
+
+
+def _follow(run: SymbolicRun, function: Any, args: Any, kwargs: dict[str, Any]) -> Path:
+    returned = False
+    try:
+        run.call(function, args, dict(kwargs))
+        returned = True
+    except BaseException as error:  # the report has it, a fault in `sot` included
+        if run.interrupted or not ends_only_the_path(error):
+            raise
+    return Path(run.report, run.choices.made, run.decisions_before, run.ops.failed, returned)
+
+
+def _join(paths: list[Path]) -> Report:
+    """The longest path's totals, and all paths' findings, each with its highest count."""
+    longest = max(paths, key=lambda path: (path.returned, path.report.ops))
+    tables: dict[str, Any] = {}
+    for table in _CONDITIONAL:
+        found: dict[Hashable, list[tuple[Path, Any]]] = {}
+        for path in paths:
+            for record in getattr(path.report, table):
+                found.setdefault(record.key, []).append((path, record))
+        tables[table] = [_with_notes(paths, hits) for hits in found.values()]
+    if longest.returned:  # a library's own check failed only because its branch was guessed
+        tables["exceptions"] = [error for error in tables["exceptions"] if not _is_check(error)]
+    tables["breaks"].sort(key=lambda found: found.cost, reverse=True)
+    instructions = sum(path.report.instructions for path in paths)
+    return evolve(longest.report, instructions=instructions, **tables)
+
+
+def _is_check(error: Any) -> bool:
+    is_installed = f"-packages{os.sep}" in error.file
+    return is_installed and not error.handled and error.source.lstrip().startswith("raise ")
+
+
+def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
+    def weight(record: Any) -> tuple[bool, int]:
+        return not getattr(record, "hidden", getattr(record, "handled", False)), record.count
+
+    record = max((record for _, record in hits), key=weight)
+    if not hasattr(record, "notes"):
+        return record
+    first, line = hits[0][0], (record.file, record.line)
+    notes, is_break = [], isinstance(record, Break)
+    if not is_break and first.operands.get(line):
+        notes.append(f"the arrays given are {', '.join(map(_in_words, first.operands[line]))}")
+    earlier = list(first.decisions.items())[
+        : first.decisions_before.get(record.key if is_break else line)
+    ]
+    needed = [
+        decision
+        for site, decision in earlier
+        if all(path.decisions.get(site, decision).arm == decision.arm for path, _ in hits)
+        and any(path.decisions.get(site, decision).arm != decision.arm for path in paths)
+    ]
+    if needed:
+        notes.append(f"reached when {' and '.join(map(_condition, needed))}")
+    return evolve(record, notes=(*record.notes, *notes))
+
+
+def _in_words(sketch: Sketch) -> str:
+    dtype = "void" if holds_field_names(sketch.dtype) else str(sketch.dtype).rpartition(".")[2]
+    return f"{dtype}{list(sketch.shape)}"
+
+
+def _quote(place: Place) -> str:
+    text = place.source[place.column - 1 : place.end_column - 1] if place.column else place.source
+    text = text.strip() or "the test"
+    return f"`{text if len(text) <= _MAX_QUOTE else text[: _MAX_QUOTE - 3] + '...'}`"
+
+
+def _condition(decision: Decision) -> str:
+    place = decision.place
+    where = f"line {place.line} in {place.function}"
+    if decision.origin is not None and library_of(decision.origin[0].co_filename) is None:
+        origin = place_at(*decision.origin)
+        if (origin.file, origin.line) != (place.file, place.line):
+            where += f", from {_quote(origin)} on line {origin.line}"
+    return f"{decision.arms[decision.arm].format(_quote(place))} ({where})"
+
+
+def _incomplete(report: Report, place: Place, why: str) -> Report:
+    where = {name: getattr(place, name) for name in at(Place(file="", line=0))}
+    fallback = Fallback(**where, error=ConditionalFallbackError.__name__, message=why)
+    return evolve(report, fallbacks=[*report.fallbacks, fallback])

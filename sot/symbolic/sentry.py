@@ -1,0 +1,217 @@
+"""Keeps native code from really running the user's Python functions, unless they change nothing.
+
+Native code that is given an object may call its methods, at a depth that nobody outside can
+foresee. So while it has an operand that is not inert, a trace function hears of each Python
+function that is about to start. That one is first simulated on its own, and is refused if it would
+do more than work out a result.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import opcode
+import sys
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from types import CellType, FrameType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.libraries.adapter import STANDARD_LIBRARY, library_of
+from sot.simulator import Frame, Thrown, this_thread
+from sot.simulator.native import run_plain
+from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, is_scaffold
+from sot.simulator.thrown import is_asynchronous
+from sot.symbolic.allowed import names, native_base
+from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
+from sot.symbolic.unknowns import derive
+
+if TYPE_CHECKING:
+    from sot.symbolic.executor import SymbolicRun
+
+# Those that do the simulating and the inferring. Code that they generate has no file of theirs.
+_OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy opt_einsum ml_dtypes")
+# Parts of the language that happen to be written in Python. What they call is still watched.
+_LANGUAGE = names("abc enum typing types copyreg re encodings codecs warnings _strptime importlib")
+_IMPORTING = names("_find_and_load _find_spec _handle_fromlist")
+_CLASS_HOOKS = ("__set_name__", "__init_subclass__", "__subclasshook__")
+_CALLERS = (run_plain.__code__, derive.__code__)
+_REFERENT = weakref.ref.__call__
+_START = bytes([opcode.opmap["RESUME"], 0])
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Refused(BaseException):
+    """Takes the place of a function's first instruction. Its argument is the function's name."""
+
+
+class Sentry:
+    """The watch over one native call. As the machine's clock, it rests while that calls back."""
+
+    def __init__(self, run: SymbolicRun, frame: Frame) -> None:
+        self._run, self._frame = run, frame
+        self._refused: str | None = None
+        self._frames: dict[FrameType, bool] = {}
+        """Real frames, and whether all that they call may run."""
+
+    def watch(self, action: Callable[..., Any], *args: Any) -> Any:
+        """The result of `action`. Raises `Refused`, even if native code has swallowed it."""
+        machine = self._frame.machine
+        self._tracer, self._clock = sys.gettrace(), machine.clock
+        self._frames[sys._getframe()] = False
+        try:
+            self.resume()
+            result = action(*args)
+        except (Exception, Thrown, Refused) as failure:
+            if self._refused is None or machine.fatal is not None or _is_interrupt(failure):
+                raise
+        finally:
+            self.stop()
+            self._frames.clear()
+        if self._refused is not None:
+            self._run.skipped += 1
+            raise Refused(self._refused)
+        return result
+
+    def stop(self) -> None:
+        sys.settrace(self._tracer)
+        self._frame.machine.clock = self._clock
+
+    def resume(self) -> None:
+        self._frame.machine.clock = self
+        sys.settrace(self._starting)
+
+    def _starting(self, real: FrameType, event: str, _: object) -> None:
+        if real.f_code.co_filename.startswith(PACKAGE_FOLDER) or not _is_suspect(real):
+            return
+        if self._is_excused(real) or (self._refused is None and self._rehearse(real)):
+            self._frames[real] = True
+            return
+        self._refused = self._refused or real.f_code.co_qualname
+        real.f_trace = _OnRelease(self.resume)  # type: ignore[assignment]
+        raise Refused(self._refused)
+
+    def _is_excused(self, real: FrameType) -> bool:
+        caller: FrameType | None = real
+        while caller is not None and caller not in self._frames:
+            if _imports(caller) or _interrupts(caller):
+                return True
+            caller = caller.f_back
+        return caller is None or self._frames[caller]
+
+    def _rehearse(self, real: FrameType) -> bool:
+        if real.f_code.co_flags & _RESUMABLE:
+            return False
+        try:
+            self.stop()
+            return bool(sys.call_tracing(_is_pure, (self._run, self._frame, *_call_of(real))))
+        finally:
+            self.resume()
+
+
+class _OnRelease:
+    """CPython drops a trace function that raises, and then the `f_trace` of its frame."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __del__(self) -> None:
+        self._action()
+
+
+def watched(run: SymbolicRun, frame: Frame, action: Callable[..., Any], *args: Any) -> Any:
+    """The result of `action` under a sentry, or an unknown."""
+    if type(frame.machine.clock) is Sentry:
+        return action(*args)
+    try:
+        return Sentry(run, frame).watch(action, *args)
+    except Refused as refusal:
+        return unknown_after(run, frame, refusal)
+
+
+def unknown_after(run: SymbolicRun, frame: Frame, refusal: Refused) -> Any:
+    """What to go on with, in place of the result of a native call that was cut short."""
+    if frame.context.eager_only:
+        return run.unknown(frame)
+    return run.blind(frame, reason_for(refusal))
+
+
+def reason_for(refusal: Refused) -> str:
+    return f"native code would call `{refusal.args[0]}` here, which may have effects"
+
+
+def _is_interrupt(failure: BaseException) -> bool:
+    error = failure.error if type(failure) is Thrown else failure
+    return type(error) is not Refused and is_asynchronous(error)
+
+
+def _is_suspect(real: FrameType) -> bool:
+    code, module = real.f_code, real.f_globals.get("__name__")
+    package = module.partition(".")[0] if type(module) is str else ""
+    library = library_of(code.co_filename)
+    if has_marker(code, SCAFFOLD):
+        return False
+    if library is None:
+        return not (package in _OUR_PACKAGES or package.startswith("namedtuple_"))
+    if library != STANDARD_LIBRARY or package in _LANGUAGE or code.co_name in _CLASS_HOOKS:
+        return False
+    if code is cached_property.__get__.__code__:
+        return package_of(type(real.f_locals.get("instance"))) not in _OUR_PACKAGES
+    caller = real.f_back  # the simulator uses the standard library for its own ends too
+    return caller is not None and (caller.f_code in _CALLERS or has_marker(caller.f_code, SCAFFOLD))
+
+
+def _imports(real: FrameType) -> bool:
+    return real.f_code.co_name in _IMPORTING and "importlib" in real.f_code.co_filename
+
+
+def _interrupts(real: FrameType) -> bool:
+    """Whether a function runs only because a signal or the garbage collector has come by."""
+    code = real.f_code
+    if code.co_name == "__del__" or any(getattr(f, "__code__", 0) is code for f in gc.callbacks):
+        return True
+    if is_scaffold(real):
+        return False
+    if code.co_flags & _RESUMABLE:  # unless it is at its start, it is being closed
+        return _is_suspect(real) and code.co_code[real.f_lasti :][:2] != _START
+    return bool(code.co_flags & inspect.CO_OPTIMIZED) and any(
+        value is real.f_back or (issubclass(type(value), weakref.ref) and _REFERENT(value) is None)
+        for value in _arguments(real)[0]
+    )
+
+
+def _arguments(real: FrameType) -> tuple[list[Any], dict[str, Any]]:
+    count, (named, rest, keywords) = real.f_code.co_argcount, inspect.getargs(real.f_code)
+    values = real.f_locals
+    spilled = values.get(rest or "")
+    args = [*map(values.get, named[:count]), *(spilled if type(spilled) is tuple else ())]
+    more = values.get(keywords or "")
+    kwargs = {name: values.get(name) for name in named[count:]}
+    return args, kwargs | more if type(more) is dict else kwargs
+
+
+def _call_of(real: FrameType) -> tuple[FunctionType, list[Any], dict[str, Any]]:
+    """A call like the one that has made this frame."""
+    values = real.f_locals
+    free = real.f_code.co_freevars
+    cells = tuple(CellType(values[name]) if name in values else CellType() for name in free)
+    return FunctionType(real.f_code, real.f_globals, None, None, cells), *_arguments(real)
+
+
+def _is_pure(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the call would end having only read, with nothing imitated or left unknown."""
+    verdict = []
+
+    def rehearse(_: object) -> None:
+        machine: Any = this_thread.machine
+        try:
+            if function.__name__ == "__init__" and args and native_base(type(args[0])) is object:
+                args[0] = machine.invoke(machine.top, object.__new__, [type(args[0])])  # also new
+            machine.finish(machine.inline(machine.top, function, args, kwargs))
+        except Thrown:
+            if machine.fatal is not None:
+                raise
+        verdict.append(not machine.world.has_pretended())
+
+    return not run.has_effects(frame, rehearse) and verdict == [True]

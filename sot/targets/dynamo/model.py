@@ -1,0 +1,372 @@
+"""Dynamo during one call: which frames it has given up on, what that hides, and what it costs."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Hashable
+from functools import partial
+from itertools import islice, pairwise, takewhile
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from sot.errors import reasons
+from sot.graph import Op
+from sot.graph.places import Site, short_name
+from sot.libraries.adapter import STANDARD_LIBRARY, library_of, module_of
+from sot.libraries.callees import Callee, identify
+from sot.records.breaks import Compiler
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.callables import then
+from sot.simulator.kinds import is_class
+from sot.simulator.native import run_native
+from sot.targets import syntax
+from sot.targets.dynamo import frames, result_tracking, settings, watching
+from sot.targets.dynamo.frames import Ledger
+from sot.targets.dynamo.recompiles import policy
+from sot.targets.dynamo.rules import models, python, training
+from sot.targets.events import Call
+from sot.targets.identities import is_instance, own_attributes
+from sot.targets.model import CompilerModel, Cost, Host, Outcome
+from sot.targets.recompiling import Recompiling
+from sot.targets.rule import Rule
+
+# Dynamo has its own version of these standard modules, or of the parts that need C.
+_MODELLED = frozenset(
+    """
+    _collections_abc abc argparse collections copy dataclasses enum importlib inspect logging
+    random re types typing warnings weakref
+    """.split()  # noqa: SIM905
+)
+_TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
+_PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
+_SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook", "opaque-module")
+_DEPRECATED = "deprecated.__call__.<locals>.wrapper"
+_LOGGING = ("logging", "warnings", "_py_warnings")
+_NEVER = (1000, 0)
+_NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
+
+
+def _is_in_logger(frame: Frame) -> bool:
+    """Whether it runs a cached method of a logger, whose call has broken already."""
+    owner = frame.locals[0] if frame.locals else None
+    if not is_instance(owner, "logging", "Logger"):
+        return False
+    method = frame.machine.kind(type(owner)).lookup(frame.code.co_name)
+    return module_of(type(method)) == "functools"
+
+
+def _is_logging(frame: Frame) -> bool:
+    if library_of(frame.code.co_filename) != STANDARD_LIBRARY:
+        return _is_in_logger(frame)
+    return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _LOGGING
+
+
+def _is_modelled_deprecation(frame: Frame) -> bool:
+    """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
+    if frame.code.co_qualname == _DEPRECATED:
+        return bool(frame.function.__module__ == "torch.backends.cuda")
+    if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
+        return False
+    cls = frame.locals[0]
+    return is_class(cls) and module_of(cls).endswith(".amp.autocast_mode")
+
+
+def _ask_natively(frame: Frame, question: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Dynamo has models of these, and for plain subjects they call nothing of the user's."""
+    subject = args[0].__func__ if args and type(args[0]) is MethodType else args and args[0]
+    plain = question is dataclasses.fields or type(subject) is FunctionType
+    if plain and not kwargs and frame.machine.is_real:
+        return run_native(frame, question, args)
+    return frame.machine.inline(frame, question, args, kwargs)
+
+
+class Dynamo(CompilerModel):
+    def __init__(self, host: Host, fullgraph: bool) -> None:
+        super().__init__(host, fullgraph)
+        self.release = settings.release()
+        self.enabled = settings.switched_on()
+        if fullgraph:
+            self.enabled |= {settings.SCALARS, settings.SHAPES}
+        self.made: dict[int, int] = {}
+        """By id, the iterators and context managers made so far, and after how many breaks."""
+        self.orderings: dict[int, str] = {}
+        """By the id of its caller's frame, each `sorted`, `min` or `max` that is under way."""
+        self.deferred_texts: list[Any] = []
+        """The arrays formatted since the last break, whose text Dynamo does not have yet."""
+        self.numpy_loop_at = -1
+        """After how many breaks a NumPy vector was last iterated over. No op shows its items."""
+        self.is_wary = False
+        """Whether ops on arrays that were seen before can break too."""
+        self.has_checkpointed = False
+        self.in_backward = False
+        """Whether a gradient hook or a custom `backward` is being examined."""
+        self.examined: dict[Hashable, Any] = {}
+        """By their code and arguments, the functions examined without being run."""
+        self._abandoned: dict[int, Cost] = {}
+        self._first: Cost | None = None
+
+    @classmethod
+    def settings(cls) -> Hashable:
+        return watching.current()
+
+    def recompiling(self) -> Recompiling:
+        return policy(self.host.options.dynamic, self.host.options.recompile_limit)
+
+    def finished(self) -> None:
+        self.examined.clear()  # their closures hold arrays
+
+    def describe(self) -> Compiler:
+        return settings.compiler(self.fullgraph, self.enabled)
+
+    def is_opaque(self, function: Any) -> bool:
+        return "_dynamo_marked_constant" in own_attributes(function)
+
+    def takes_over(self, function: Any) -> Route | None:
+        asks = function is inspect.signature or function is dataclasses.fields
+        return _ask_natively if asks else None
+
+    def follow(self, callee: Callee, route: Route) -> Route:
+        return result_tracking.follow(self, callee, route)
+
+    def traces(self, name: str) -> bool:
+        """Whether this release traces a callee on which earlier ones break."""
+        return settings.TRACED_SINCE.get(name, _NEVER) <= (self.release or settings.CHECKED[0])
+
+    def site_of(self, call: Call) -> Site | None:
+        """The warning of a deprecated function belongs to the line that calls it."""
+        if call.frame.code.co_qualname != _DEPRECATED:
+            return None
+        outer = islice(call.frame.callers(), 1, None)
+        return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
+
+    def overlooks(self, rule: Rule, call: Call) -> bool:
+        if self.traces(call.callee.name) or self._is_beneath_logging(call.frame):
+            return True
+        for frame in call.frame.callers():
+            library = library_of(frame.code.co_filename)
+            if library is None:
+                return _is_modelled_deprecation(frame) or self._is_allowed_in_graph(rule, frame)
+            module = str(dict.get(frame.globals, "__name__"))
+            if library == "torch":
+                if module.startswith(_PASSES_THROUGH):
+                    continue
+                if not module.startswith(_TRACED_TORCH) or not (
+                    issubclass(rule.reason, reasons.DataDependencyBreak)
+                    or rule.name in _SHOW_IN_TORCH
+                ):
+                    return True
+            elif library == "numpy" or module.partition(".")[0] in _MODELLED:
+                return True
+            elif frame.code.co_qualname == "cached_property.__get__":
+                return module_of(type(frame.locals[1])).startswith(("numpy", "torch."))
+        return False
+
+    def _is_beneath_logging(self, frame: Frame) -> bool:
+        """A logging call runs eagerly, and Dynamo starts again only on a frame with a tensor."""
+        beneath = [*takewhile(lambda caller: not _is_logging(caller), frame.callers())]
+        if beneath and beneath[-1].parent is None:
+            return False
+        arrays = self.host.arrays
+        return not any(
+            frames.can_stand_alone(f) and frames.starts_with_tensor(arrays, f) for f in beneath
+        )
+
+    def _is_allowed_in_graph(self, rule: Rule, frame: Frame) -> bool:
+        """Such a function runs on fake tensors, where only reading data fails."""
+        allowed = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", ())
+        if issubclass(rule.reason, reasons.DataDependencyBreak):
+            return False
+        ids = getattr(allowed, "function_ids", None) or ()
+        return any(
+            id(caller.function) in ids and library_of(caller.code.co_filename) is None
+            for caller in frame.callers()
+        )
+
+    def ledger(self, frame: Frame) -> Ledger:
+        found: Ledger | None = frame.ledger
+        if found is None or found.owner is not self:  # a generator's frame can outlive the run
+            found = frame.ledger = Ledger(self)
+        return found
+
+    def compiled_frame(self, frame: Frame) -> Frame:
+        """The user's frame in whose graph the ops of `frame` are."""
+        top = frame
+        for caller in frame.callers():
+            if library_of(caller.code.co_filename) is None:
+                ledger = self.ledger(caller)
+                top = top if ledger.lost_to else caller
+                if ledger.is_own:
+                    break
+        return top
+
+    def recorded(self, frame: Frame, op: Op) -> None:
+        ledger = self.ledger(frame)
+        if not ledger.ops and not ledger.callees:
+            self._joins_callers(frame)
+        ledger.ops += 1
+        if ledger.lost_to is not None:
+            ledger.lost_to.uncompiled_ops += 1
+            op.eager = True
+
+    def _joins_callers(self, frame: Frame) -> None:
+        """`frame` has its first op. Under a caller that runs uncompiled, that starts a graph."""
+        caller = frame.parent
+        while caller is not None:
+            if library_of(caller.code.co_filename) is None:
+                ledger = self.ledger(caller)
+                ledger.callees += 1
+                if ledger.lost_to is not None:
+                    ledger.lost_to.graphs += 1
+                    return
+                if ledger.ops or ledger.callees > 1:
+                    return
+            caller = caller.parent
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        if issubclass(type(error), ImportError) and "IMPORT_NAME" in syntax.operations_at(frame):
+            call = self.event(identify(__import__), __import__, [], None, frame)
+            self.host.judge([python.FAILED_IMPORT], call)
+
+    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+        outcome = Outcome()
+        self.deferred_texts.clear()
+        if self.fullgraph:
+            self._first = self._first or cost
+            if self._first is cost:
+                outcome.notes.append("with `fullgraph=True`, torch.compile raises an error here")
+            else:
+                outcome.hidden_by = self._first
+                outcome.notes.append(f"torch.compile stops earlier, at {self._first.label}")
+            return outcome
+        self._split(rule, call, cost, outcome)
+        if rule.lifted_by:
+            outcome.notes.append(f"`torch._dynamo.config.{rule.lifted_by} = True` lifts this break")
+        return outcome
+
+    def _split(self, rule: Rule, call: Call, cost: Cost, outcome: Outcome) -> None:
+        stack = [f for f in call.frame.callers() if library_of(f.code.co_filename) != "sot"][::-1]
+        ledgers = [self.ledger(frame) for frame in stack]
+        fresh = next((n for n, ledger in enumerate(ledgers) if not ledger.is_own), len(stack))
+        disabled = (n for n, frame in enumerate(stack) if frames.is_disabled(frame))
+        start = max(0, fresh - 1, *disabled)
+        sealed = next((ledger.sealed_by for ledger in ledgers[:fresh] if ledger.sealed_by), None)
+        entry = next((frame for frame in stack if frames.can_stand_alone(frame)), None)
+        compiled, hider = list[int](), None
+        for number in range(start, 0 if sealed else len(stack)):
+            frame, ledger = stack[number], ledgers[number]
+            if not ledger.is_own and compiled:
+                ledger.lost_to = self._abandoned.get(id(frame.code))
+            if self._compiles(frame, ledger, frame is entry):
+                compiled.append(number)
+            else:
+                hider = (
+                    ledger.lost_to or self._abandoned.get(id(frame.code)) or hider or ledger.latest
+                )
+            ledger.is_own = True
+            if frames.seals(frame):
+                ledger.sealed_by = cost
+                break
+        for number in range(start, len(stack)):
+            ledgers[number].is_own, ledgers[number].latest = True, cost
+        hider = sealed or hider or self._first
+        self._first = self._first or cost
+        if not compiled and hider is not None and rule is not training.OPTIMIZER_STEP:
+            outcome.hidden_by = hider
+            if hider is not cost:
+                outcome.notes.append(f"torch.compile shows this once {hider.label} is fixed")
+            return
+        cost.graphs += self.host.graph.is_open
+        for number in compiled:
+            self._decide(rule, call, cost, outcome, stack[number:], ledgers[number])
+        self._tell_callers(rule, outcome, stack, ledgers)
+
+    def _compiles(self, frame: Frame, ledger: Ledger, is_entry: bool) -> bool:
+        """Whether the frame, or what is left of it, is compiled in its own right."""
+        if ledger.lost_to or id(frame.code) in self._abandoned or not frames.can_stand_alone(frame):
+            return False
+        if ledger.has_tensor is None:
+            ledger.has_tensor = is_entry or frames.starts_with_tensor(self.host.arrays, frame)
+        return ledger.has_tensor
+
+    def _decide(
+        self,
+        rule: Rule,
+        call: Call,
+        cost: Cost,
+        outcome: Outcome,
+        stack: list[Frame],
+        ledger: Ledger,
+    ) -> None:
+        """Resume `stack[0]` after the break, or give up on it."""
+        frame, callees = stack[0], stack[1:]
+        site = None if rule is models.BLANK_MODULE else models.blank_module_site(frame)
+        if site is not None:
+            event = self.event(call.callee, call.function, [], None, frame)
+            event.site = site
+            outcome.consequences.append((models.BLANK_MODULE, event))
+            return
+        unseen = next((n for n, f in enumerate(callees) if frames.can_stand_alone(f)), len(callees))
+        innermost = unseen == len(callees)
+        loss = frames.loss(
+            frame,
+            callees[0] if callees else None,
+            in_generator=any(map(frames.is_generator, callees[:unseen]))
+            or (not callees and call.name == "truth" and syntax.is_given_a_generator(frame)),
+            resumable=not innermost
+            or any(f.code.co_name == "forward" for f in callees)
+            or not (rule.name in _NEVER_RESUMED or call.site),
+        )
+        if loss is None:
+            arrays = self.host.arrays
+            gives_tensor = rule.reason is reasons.DataDependencyDynamicShapeBreak
+            gives_tensor |= call.callee.adapter is not None and call.name not in ("item", "tolist")
+            gives_tensor |= call.callee.name == "operator.getitem"
+            gives_tensor &= not callees
+            ledger.has_tensor = gives_tensor or frames.resumes_with_tensor(arrays, frame)
+            if callees and not ledger.has_tensor:
+                then(callees[0], partial(self._hands_back, ledger))
+            ledger.ops = ledger.callees = 0
+            ledger.pending = tuple(
+                (id(value.__self__), value.__name__, frame.line)
+                for value in frame.stack
+                if type(value) is BuiltinFunctionType and call.library(value.__self__) == "torch"
+            )
+            self.is_wary |= bool(ledger.pending)
+            return
+        ledger.lost_to = cost
+        if loss.whole:
+            self._abandoned[id(frame.code)] = cost
+            cost.uncompiled_ops += ledger.ops
+            cost.graphs += ledger.callees
+        if not frames.is_comprehension(frame):
+            where = f"the call at {os.path.basename(frame.code.co_filename)}:{frame.line}"
+            name = short_name(frame.code)
+            part = f"`{name}` itself" if loss.whole else f"the rest of `{name}`"
+            subject = "this" if innermost else where
+            outcome.notes.append(
+                f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
+            )
+
+    def _hands_back(self, ledger: Ledger, result: Any, error: BaseException | None) -> Any:
+        """The result of a call that broke is one of the inputs of the caller's next graph."""
+        ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
+        return result
+
+    def _tell_callers(
+        self, rule: Rule, outcome: Outcome, stack: list[Frame], ledgers: list[Ledger]
+    ) -> None:
+        own = [n for n, frame in enumerate(stack) if library_of(frame.code.co_filename) is None]
+        for caller, callee in pairwise(own):
+            name = short_name(stack[callee].code)
+            if ledgers[callee].lost_to is not None:
+                effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
+                outcome.callers.append((stack[caller], *effect))
+            else:
+                broke = reasons.BreakGraphInlineCallBreak, f"`{name}` breaks the graph"
+                outcome.callers.append((stack[caller], *broke))
+        if own and (rule.reason is reasons.InlineCallBreak or rule.name.startswith("disabled")):
+            closed = reasons.OtherInlineCallBreak, "torch.compile does not enter the callee"
+            outcome.callers.append((stack[own[-1]], *closed))

@@ -1,0 +1,242 @@
+"""Calls that do not break, but whose results decide what breaks later."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from sot.graph import Value
+from sot.libraries.callees import Callee
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.callables import then
+from sot.simulator.kinds import SCALARS
+from sot.simulator.marks import Holding, Mark, marked
+from sot.simulator.native import run_native
+from sot.targets.dynamo import settings, unexecuted
+from sot.targets.dynamo.rules import numbers, python, shapes, training
+from sot.targets.patterns import ancestors, has_dtype
+from sot.targets.rule import Rule, words
+from sot.targets.scalars import AllTraced, Traced
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
+
+_STANDARD = sys.stdlib_module_names
+_MAX_PLAIN_ITEMS = 1000
+_MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
+_ITERATE = frozenset(words("iter zip map enumerate list tuple"))
+_UNBIND = Callee("torch.Tensor.unbind", "torch", "torch", None, False)
+_SEQUENCE_ITERATORS: tuple[type, ...] = type(iter(())), type(iter([]))
+_ORDERINGS = frozenset(words("sorted list.sort min max"))
+_DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
+_READS = frozenset(words("int float bool torch.Tensor.item torch.Tensor.tolist"))
+_SIZES = frozenset(["len", *words("shape size numel nelement", "torch.Tensor.")])
+
+
+def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
+    name = callee.name
+    if name in _ITERATE:
+        route = partial(_unbind, dynamo, route)
+    if name in _MAKERS or callee.module == "itertools":
+        return partial(_make, dynamo, route)
+    is_users_class = not (callee.is_python or callee.adapter or callee.module in _STANDARD)
+    if name == "object.__new__" or is_users_class:
+        return partial(_make_manager, dynamo, route)
+    if name in unexecuted.ROUTES:
+        return partial(unexecuted.ROUTES[name], dynamo, route)
+    if name == "format":
+        return partial(_format, dynamo, route)
+    if name == "str.join":
+        return partial(_join, dynamo, callee, route)
+    if name == "copy.deepcopy":
+        return partial(_copy, route)
+    if name in _ORDERINGS:
+        return partial(_order, dynamo, name, route)
+    if name in _DRAWS or (name == "_random.Random.random" and dynamo.traces(name)):
+        return partial(_trace_result, dynamo, numbers.DRAWN, route)
+    if name == "torch.Tensor.data_ptr":
+        return partial(_trace_result, dynamo, numbers.ADDRESSES, route)
+    if name in _READS and settings.SCALARS in dynamo.enabled:
+        return partial(_read, dynamo, route)
+    if name in _SIZES and settings.SHAPES in dynamo.enabled:
+        return partial(_measure, dynamo, route)
+    if name == "torch.Tensor.requires_grad_":
+        return partial(_make_leaf, dynamo, callee, route)
+    if name == "torch.utils.checkpoint.checkpoint":
+        dynamo.has_checkpointed = True
+    return route
+
+
+def _is_plain_data(value: Any) -> bool:
+    pending = [value]
+    for item in islice(pending, _MAX_PLAIN_ITEMS):
+        cls = type(item)
+        if cls is dict or cls is list or cls is tuple:
+            if len(item) > _MAX_PLAIN_ITEMS:
+                return False
+            pending += (*item, *item.values()) if cls is dict else item
+        elif id(cls) not in SCALARS:
+            return False
+    return len(pending) <= _MAX_PLAIN_ITEMS
+
+
+def _copy(route: Route, frame: Frame, deepcopy: Any, args: list[Any], kwargs: Keywords) -> Any:
+    """Copying numbers and texts runs nothing of the user's, so there is nothing to simulate."""
+    machine = frame.machine
+    plain = args and not kwargs and all(type(memo) is dict for memo in args[1:])
+    if plain and machine.is_real and _is_plain_data(args[0]):
+        return run_native(frame, deepcopy, args)
+    return route(frame, deepcopy, args, kwargs)
+
+
+def _unbind(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    for position, value in enumerate(args):
+        if dynamo.host.arrays.adapter_of(value) is not None:
+            given = list(args)
+            made = route(frame, function, args, kwargs)
+            dynamo.host.safely(frame, _record_items, dynamo, frame, given, position, made)
+            return made
+    return route(frame, function, args, kwargs)
+
+
+def _record_items(dynamo: Dynamo, frame: Frame, args: list[Any], first: int, made: Any) -> None:
+    """An op makes the items of a vector. Taken for inputs, integers would count as known."""
+    parts = made.__reduce__()[1] if type(made) in (zip, enumerate, map) else [made]
+    for array, items in islice(zip(args, parts, strict=False), first, None):
+        value = dynamo.host.graph.value_of(array)
+        if value is None or len(value.shape or ()) != 1:
+            continue
+        if not str(value.dtype).startswith("torch."):
+            dynamo.numpy_loop_at = dynamo.host.graph.cuts
+        elif has_dtype(value, "int64"):
+            items = items.__reduce__()[1][0] if type(items) in _SEQUENCE_ITERATORS else items
+            dynamo.host.record_op(_UNBIND, False, frame, [array], None, items)
+
+
+def _format(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    text = route(frame, function, args, kwargs)
+    if args and dynamo.host.arrays.adapter_of(args[0]) and not frame.context.eager_only:
+        dynamo.deferred_texts.append(text)
+    return text
+
+
+def _join(dynamo: Dynamo, callee: Callee, route: Route, frame: Frame, *call: Any) -> Any:
+    """Judged by its result, since a generator formats its items only during the call."""
+    text = route(frame, *call)
+    for field in dynamo.deferred_texts:
+        if field in text if type(field) is type(text) is str else type(text) is not str:
+            event = dynamo.event(callee, call[0], [], None, frame)
+            dynamo.host.safely(frame, dynamo.host.judge, [python.JOINED_TEXT], event)
+            break
+    return text
+
+
+def _make(dynamo: Dynamo, route: Route, *call: Any) -> Any:
+    made = route(*call)
+    if not call[2] or made is not call[2][0]:
+        dynamo.made[id(made)] = dynamo.host.graph.cuts
+    return made
+
+
+def _make_manager(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
+    made = route(frame, *call)
+    if any("__enter__" in namespace for namespace in frame.machine.kind(type(made)).namespaces):
+        dynamo.made[id(made)] = dynamo.host.graph.cuts
+    return made
+
+
+def _make_leaf(
+    dynamo: Dynamo,
+    callee: Callee,
+    route: Route,
+    frame: Frame,
+    function: Any,
+    args: list[Any],
+    kwargs: Keywords,
+) -> Any:
+    """A new leaf breaks only if the graph ends, with no other break, on a result that needs it."""
+    host, site = dynamo.host, (frame.code, frame.at)
+    top = dynamo.compiled_frame(frame)
+    cuts = host.graph.cuts
+
+    def leave(result: Any, error: BaseException | None) -> Any:
+        if error is None and host.graph.cuts == cuts:
+            call = dynamo.event(callee, function, [result], None, top)
+            call.site = site
+            host.safely(top, host.judge, [training.LEAKED_LEAF], call)
+        return result
+
+    call = dynamo.event(callee, function, args, kwargs, frame)
+    if not frame.context.eager_only and host.safely(frame, training.becomes_leaf, call):
+        then(top, leave)
+    return route(frame, function, args, kwargs)
+
+
+def _order(dynamo: Dynamo, name: str, route: Route, frame: Frame, *call: Any) -> Any:
+    dynamo.orderings[id(frame)] = name
+    try:
+        return route(frame, *call)
+    finally:
+        dynamo.orderings.pop(id(frame), None)
+
+
+def _with_mark(frame: Frame, result: Any, mark: Mark) -> Any:
+    unseen = frame.context.eager_only or frame.globals.get("__name__") == "random"
+    return result if unseen else marked(frame, result, mark)
+
+
+def _trace_result(
+    dynamo: Dynamo, rules: tuple[Rule, ...], route: Route, frame: Frame, *call: Any
+) -> Any:
+    number = frame.machine.finish(route(frame, *call))
+    return _with_mark(frame, number, Traced(dynamo, rules, (frame.code, frame.at)))
+
+
+def _read(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    adapter = dynamo.host.arrays.adapter_of(args[0]) if args else None
+    result = route(frame, function, args, kwargs)
+    if adapter is None or adapter.name != "torch":
+        return result
+    mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
+    return _with_mark(frame, result, AllTraced(mark) if type(result) is list else mark)
+
+
+def _measure(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    value = dynamo.host.graph.value_of(args[0]) if args else None
+    result = route(frame, function, args, kwargs)
+    axes = dynamo.host.safely(frame, _unknown_axes, dynamo, value) if value else None
+    if not axes or value is None or value.shape is None:
+        return result
+    mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
+    if isinstance(result, tuple):
+        marks = dict.fromkeys([*axes, *(axis - len(result) for axis in axes)], mark)
+        return _with_mark(frame, result, Holding({**marks}))
+    axis = 0 if function is len else args[1] if len(args) > 1 else (kwargs or {}).get("dim")
+    depends = type(axis) is not int or axis % len(value.shape) in axes
+    return _with_mark(frame, result, mark) if depends else result
+
+
+def _unknown_axes(dynamo: Dynamo, value: Value) -> list[int]:
+    """The axes whose size was set by array data in this graph."""
+    segment, axes = dynamo.host.graph.segment, []
+    for axis, size in enumerate(value.shape or ()):
+        through = partial(_carries, size, segment)
+        for op in ancestors(value, through) if through(value) else ():
+            if any(shapes.data_dependent_size(op, output) == size for output in op.outputs):
+                axes.append(axis)
+                break
+    return axes
+
+
+def _carries(size: int, segment: int, value: Value) -> bool:
+    return value.segment == segment and size in (value.shape or ())

@@ -1,0 +1,125 @@
+"""Python numbers that Dynamo traces as symbols: draws from `random`, and captured scalars."""
+
+from __future__ import annotations
+
+from sot.errors import reasons
+from sot.targets.dynamo.settings import SCALARS
+from sot.targets.events import Call
+from sot.targets.rule import Rule, words
+
+_COMPARISONS = frozenset(words("lt le eq ne gt ge", "operator."))
+_TAKE_TENSORS = frozenset(
+    words("""
+        add add_ sub sub_ mul mul_ div div_ pow full full_like fill_ masked_fill masked_fill_ where
+        tensor as_tensor lerp lt le gt ge eq ne clamp clamp_
+    """)
+)
+
+
+def _branches(call: Call) -> bool:
+    return call.callee.name in ("operator.truth", "operator.not_")
+
+
+def _drawn_as_number(call: Call) -> bool:
+    if call.name in ("getitem", "setitem"):
+        return call.is_array(call.args[0]) or type(call.args[0]) in (list, tuple)
+    return call.callee.adapter is not None and call.name not in _TAKE_TENSORS
+
+
+def _drawn_in_arithmetic(call: Call) -> bool:
+    if call.has_array(call.args) or call.callee.name in _COMPARISONS:
+        return False
+    return call.callee.module in ("operator", "math") or call.callee.name in ("int", "round")
+
+
+def _branches_undecided(call: Call) -> bool:
+    if call.callee.name.startswith("torch._check"):
+        call.scalar.settled = True
+    return _branches(call) and not call.scalar.settled and call.assertion != "constant"
+
+
+def _needs_the_value(call: Call) -> bool:
+    if call.name == "getitem":
+        return type(call.args[0]) in (list, tuple, dict) and type(call.args[1]) is not slice
+    return call.callee.name in ("range", "str", "math.isnan", "math.isinf", "math.isfinite")
+
+
+DRAWN = (
+    Rule(
+        name="branch-on-random-number",
+        reason=reasons.DataDependencyControlFlowBreak,
+        on="",
+        when=_branches,
+        message="`{source}` branches on a random draw",
+        help="draw with `torch.rand(())`, and select with `torch.where`",
+        changes="both sides run, and the numbers come from PyTorch's generator",
+        same_numbers=False,
+        before="if random.uniform(0, 1) < 0.5:\n    return x.flip(0)\nreturn x",
+        after="return torch.where(torch.rand(()) < 0.5, x.flip(0), x)",
+    ),
+    Rule(
+        name="random-number-as-size",
+        reason=reasons.DataDependencyOperationBreak,
+        on="",
+        when=_drawn_as_number,
+        message="`{source}` needs the value of a random draw",
+        help="draw with `torch.randint`, and index with the tensor",
+        changes="the numbers come from PyTorch's generator",
+        same_numbers=False,
+        before="return x.roll(random.randint(0, 3), 0)",
+        after="return x[(torch.arange(4) - torch.randint(4, ())) % 4]",
+    ),
+    Rule(
+        name="arithmetic-on-random-number",
+        reason=reasons.UnsupportedOperationBreak,
+        on="",
+        when=_drawn_in_arithmetic,
+        message="`{source}` combines a random draw with a Python number",
+        help="combine the draw with a tensor first",
+        before="share = random.uniform(0, 1)\nreturn x * (1 - share)",
+        after="share = random.uniform(0, 1)\nreturn x - x * share",
+    ),
+)
+
+CAPTURED = (
+    Rule(
+        name="branch-on-captured-number",
+        reason=reasons.DataDependencyControlFlowBreak,
+        on="",
+        when=_branches_undecided,
+        message="branch depends on `{source}`, which comes from array data",
+        help="compare tensors and select with `torch.where`, or state the answer with "
+        "`torch._check`",
+        changes="with `where`, both sides run",
+        needs=SCALARS,
+        before="if x.max().item() > 1:\n    return x / 2\nreturn x",
+        after="return torch.where(x.max() > 1, x / 2, x)",
+    ),
+    Rule(
+        name="captured-number-as-value",
+        reason=reasons.UnsupportedOperationBreak,
+        on="",
+        when=_needs_the_value,
+        message="`{source}` needs the value of a number that comes from array data",
+        help="do the same with tensor ops",
+        needs=SCALARS,
+        before="for _ in range((x[0] > 0).sum().item()):\n    x = x * 2\nreturn x",
+        after="return x * 2 ** (x[0] > 0).sum()",
+    ),
+)
+
+ADDRESSES = (
+    Rule(
+        name="compare-addresses",
+        reason=reasons.UnsupportedOperationBreak,
+        on="",
+        when=lambda call: call.callee.name in _COMPARISONS,
+        message="tensors inside a graph have no address for `{source}` to compare",
+        help="compare the tensors themselves with `is`",
+        changes="two views of the same memory then count as different",
+        before="return x * (x.data_ptr() == (x + 1).data_ptr())",
+        after="return x * (x is x + 1)",
+    ),
+)
+
+RULES = (*DRAWN, *CAPTURED, *ADDRESSES)

@@ -1,0 +1,144 @@
+"""Ops whose result has a shape that depends on array data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sot.errors.reasons import DataDependencyDynamicShapeBreak as Shape
+from sot.graph import Op, Value
+from sot.targets import patterns
+from sot.targets.dynamo.settings import SHAPES
+from sot.targets.events import Call
+from sot.targets.rule import Rule, under, words
+
+_OWNERS = "torch torch.Tensor torch._ops.aten numpy numpy.ndarray"
+_COUNTING = frozenset(
+    words("""
+        nonzero argwhere flatnonzero masked_select unique unique_consecutive bincount
+        repeat_interleave
+    """)
+)
+_BASIC_INDICES = {id(type(index)) for index in (0, None, ..., slice(0))}
+
+
+def _may_be_masked(model: Any, args: list[Any], kwargs: Any) -> bool:
+    parts = args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]
+    basic = _BASIC_INDICES.issuperset(map(id, map(type, parts)))
+    return not basic and patterns.on_array(model, args, kwargs)
+
+
+def data_dependent_size(op: Op, output: Value) -> int | None:
+    """If the data decided one of the sizes of `op`'s output, that size."""
+    name, shape = op.name.rpartition(".")[2], output.shape
+    if not shape or (op.kwargs and "output_size" in op.kwargs):
+        return None
+    if name == "getitem" and len(op.args) == 2:
+        parts = op.args[1] if type(op.args[1]) is tuple else (op.args[1],)
+        masks = (
+            n for n, p in enumerate(parts) if type(p) is Value and patterns.has_dtype(p, "bool")
+        )
+        return next((shape[min(n, len(shape) - 1)] for n in masks), None)
+    counts = name in _COUNTING and (name != "repeat_interleave" or len(op.inputs) > 1)
+    return shape[0] if counts or (name == "where" and len(op.args) == 1) else None
+
+
+def _has_array_counts(call: Call) -> bool:
+    if call.callee.library == "numpy":
+        counts = call.argument(1, "repeats")
+        return type(counts) is list or (call.is_array(counts) and call.value(counts).shape != ())
+    counts = call.argument(1, "repeats", call.argument(0, "input"))
+    return call.is_array(counts) and call.keyword("output_size") is None
+
+
+def _has_no_class_count(call: Call) -> bool:
+    count = call.argument(1, "num_classes", -1)
+    return type(count) is int and count == -1
+
+
+RULES = (
+    Rule(
+        name="boolean-mask",
+        reason=Shape,
+        on="operator.getitem",
+        screen=_may_be_masked,
+        when=patterns.indexes_with_mask,
+        culprit=patterns.mask_in_index,
+        lifted_by=SHAPES,
+        message="the shape of `{source}` depends on how many mask values are true",
+        help="keep the shape, and blank out the other elements with `torch.where`",
+        before="return x[x > 0].sum()",
+        after="return torch.where(x > 0, x, 0).sum()",
+    ),
+    Rule(
+        name="masked-select",
+        reason=Shape,
+        on=under(_OWNERS, "masked_select"),
+        culprit=lambda call: call.argument(1, "mask"),
+        lifted_by=SHAPES,
+        message="the shape of `{source}` depends on how many mask values are true",
+        help="keep the shape, and divide a masked sum by the mask's own sum",
+        before="return x.masked_select(x > 0).mean()",
+        after="return torch.where(x > 0, x, 0).sum() / (x > 0).sum()",
+    ),
+    Rule(
+        name="data-dependent-shape",
+        reason=Shape,
+        on=under(_OWNERS, "nonzero argwhere flatnonzero where"),
+        when=lambda call: call.name != "where" or len(call.operands) == 1,
+        lifted_by=SHAPES,
+        message="the shape of `{source}` depends on how many values are not zero",
+        help="work on all elements and mask the result, or bound the count with "
+        "`torch.nonzero_static(size=...)`",
+        changes="the masked elements are then computed too",
+        before="rows = (x[:, 0] > 0).nonzero().squeeze(1)\n"
+        "return x.index_add(0, rows, x[rows].exp())",
+        after="return x + torch.where(x[:, :1] > 0, x.exp(), 0)",
+    ),
+    Rule(
+        name="distinct-values",
+        reason=Shape,
+        on=under(_OWNERS, "unique unique_consecutive bincount"),
+        lifted_by=SHAPES,
+        message="the shape of `{source}` depends on which values occur",
+        help="count into a table of fixed size with `scatter_add`",
+        changes="values that do not occur get a count of zero",
+        before="return torch.bincount(x.argmax(1), minlength=4)",
+        after="labels = x.argmax(1)\n"
+        "return labels.new_zeros(4).scatter_add(0, labels, torch.ones_like(labels))",
+    ),
+    Rule(
+        name="repeat-by-array",
+        reason=Shape,
+        on="torch.repeat_interleave torch.Tensor.repeat_interleave numpy.repeat "
+        "numpy.ndarray.repeat",
+        when=_has_array_counts,
+        culprit=lambda call: call.argument(1, "repeats"),
+        lifted_by=SHAPES,
+        message="the shape of `{source}` depends on the repeat counts",
+        help="pass their sum as `output_size`",
+        before="return x.repeat_interleave(x[0].argsort(), dim=0)",
+        after="return x.repeat_interleave(x[0].argsort(), dim=0, output_size=6)",
+    ),
+    Rule(
+        name="one-hot-without-count",
+        reason=Shape,
+        on="torch.nn.functional.one_hot",
+        when=_has_no_class_count,
+        message="the width of `{source}` depends on the largest label",
+        help="pass `num_classes`",
+        before="return F.one_hot(x[0].argsort())",
+        after="return F.one_hot(x[0].argsort(), num_classes=4)",
+    ),
+    Rule(
+        name="op-of-unknown-shape",
+        reason=Shape,
+        on="""
+            torch.combinations torch.linalg.lstsq numpy.linalg.lstsq torch.ctc_loss
+            torch.nn.functional.ctc_loss
+        """,
+        message="torch.compile cannot tell the shapes inside `{source}` without the data",
+        help="call it on the result of the compiled function; for least squares, use `pinv`",
+        before="return torch.linalg.lstsq(x[:, :2], x[:, 2:]).solution",
+        after="return torch.linalg.pinv(x[:, :2]) @ x[:, 2:]",
+    ),
+)

@@ -1,0 +1,311 @@
+"""Other parts of PyTorch that Dynamo cannot trace."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from sot.errors import reasons
+from sot.libraries.callees import Callee
+from sot.targets import patterns
+from sot.targets.dynamo import values
+from sot.targets.dynamo.rules.training import requires_grad
+from sot.targets.events import Call
+from sot.targets.identities import is_instance, own_attributes
+from sot.targets.rule import Rule, under, words
+
+_SKIPPED = tuple(
+    words(
+        """
+        _C._functorch.is_functorch _C._functorch.is_gradtracking _C._functorch.is_legacy
+        _C._functorch.get_unwrapped _C._functorch.maybe_get_ autograd.functional.
+        _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
+        hub. jit._async. jit._script. jit._trace.trace nested.nested_tensor nested.as_nested_tensor
+        multiprocessing.
+        quasirandom. utils.data. utils.dlpack. utils.flop_counter.
+        utils.tensorboard. ao.quantization.quantize
+        """,
+        "torch.",
+    )
+)
+_SKIPPED_FUNCTIONS = frozenset(
+    words(
+        """
+        typename set_num_threads _C._to_dlpack jit.isinstance compiler.disable
+        utils.checkpoint.checkpoint_sequential compiler.cudagraph_mark_step_begin mps.is_available
+        backends.mkldnn.MkldnnModule.is_available
+        """,
+        "torch.",
+    )
+)
+_QUERIES = " ".join(
+    (
+        under(
+            "torch.Tensor",
+            """
+            grad_dtype storage_offset storage is_pinned is_shared is_signed is_conj is_neg
+            is_same_size is_set_to is_distributed is_inference dense_dim sparse_dim
+            """,
+        ),
+        under(
+            "torch",
+            """
+            get_device is_conj is_neg is_signed is_same_size is_inference is_distributed is_storage
+            result_type can_cast get_default_device get_num_threads get_float32_matmul_precision
+            is_inference_mode_enabled cuda.device_count cuda.memory.memory_allocated
+            cuda.memory.max_memory_allocated backends.mps.is_available backends.cudnn.is_available
+            backends.cuda.is_built backends.mps.is_built is_anomaly_enabled
+            backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
+            backends.cuda.math_sdp_enabled _C.StorageBase.data_ptr
+            """,
+        ),
+    )
+)
+_RESHAPES_IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ detach_ as_strided_"
+
+
+def _is_skipped(callee: Callee) -> bool:
+    name = callee.name
+    if name.endswith(".empty_cache"):
+        return False
+    return name in _SKIPPED_FUNCTIONS or (name.startswith(_SKIPPED) and "<locals>" not in name)
+
+
+def _is_method(callee: Callee) -> bool:
+    return callee.is_python and "." in callee.name[len(callee.module) + 1 :]
+
+
+def _is_sparse(call: Call, value: Any) -> bool:
+    if call.library(value) != "torch":
+        return False
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():
+        sparse = "sparse" in str(value.layout)
+    call.model.is_wary |= sparse
+    return sparse
+
+
+def _is_nested(call: Call, value: Any) -> bool:
+    """In the strided layout, which has no shape. The jagged one is a subclass, and is traced."""
+    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return is_tensor and call.value(value).shape is None
+
+
+def _makes_sparse(call: Call) -> bool:
+    call.model.is_wary = True
+    return True
+
+
+def _resizes_out(call: Call) -> bool:
+    out = call.keyword("out")
+    if call.library(out) != "torch":
+        return False
+    shape, _, _, _, contiguous = call.arrays.adapter_of(out).signature(out)  # type: ignore[union-attr]
+    return not contiguous or 0 in shape
+
+
+def _replaces_data(call: Call) -> bool:
+    if call.args[1] != "data" or not call.is_array(call.args[2]):
+        return False
+    old, new = call.value(call.args[0]), call.value(call.args[2])
+    return not values.is_input(call, old) or (old.shape, old.dtype) != (new.shape, new.dtype)
+
+
+def _has_grad_fn(call: Call) -> bool:
+    tensor = call.args[0]
+    return requires_grad(call, tensor) and not values.is_input(call, call.value(tensor))
+
+
+def _was_pending(call: Call) -> bool:
+    """Whether this is the call of a method that was looked up before a break on another line."""
+    ledger = call.model.is_wary and call.model.ledger(call.frame)
+    if not ledger or not ledger.pending or not call.args:
+        return False
+    matches = [entry for entry in ledger.pending if entry[:2] == (id(call.args[0]), call.name)]
+    ledger.pending = tuple(entry for entry in ledger.pending if entry not in matches[-1:])
+    return bool(matches) and matches[-1][2] != call.frame.line
+
+
+def _is_new_pair(call: Call) -> bool:
+    """Choosing between formulas breaks, and the choice is remembered."""
+    tables = vars(sys.modules["torch.distributions.kl"])
+    p, q = call.argument(0, "p"), call.argument(1, "q")
+    while all(is_instance(d, "torch.distributions.independent", "Independent") for d in (p, q)):
+        p, q = own_attributes(p).get("base_dist"), own_attributes(q).get("base_dist")
+    if (type(p), type(q)) in tables.get("_KL_MEMOIZE", ()):
+        return False
+    formulas = tables.get("_KL_REGISTRY", ())
+    return sum(issubclass(type(p), a) and issubclass(type(q), b) for a, b in formulas) > 1
+
+
+_PRIOR = (
+    "class Prior(torch.distributions.Normal):\n    pass\n\n"
+    "def f(x):\n    return torch.distributions.kl_divergence(Prior(x, 1), Prior(0, 1))"
+)
+_ROWS = "rows = [torch.ones(2), torch.ones(4)]\n"
+_OUTSIDE = "call it outside the compiled function, and pass the result in"
+
+RULES = (
+    Rule(
+        name="explicit-break",
+        reason=reasons.ForceBreak,
+        on="torch._dynamo.decorators.graph_break torch._dynamo.decorators.skip_frame",
+        message="`{source}` asks for a break",
+        help="remove the request if it is no longer needed",
+        before="torch._dynamo.graph_break()\nreturn x * 2",
+        after="return x * 2",
+    ),
+    Rule(
+        name="tensor-query",
+        reason=reasons.UnsupportedOperationBreak,
+        on=_QUERIES,
+        message="a graph cannot hold the Python object that `{source}` returns",
+        help="ask outside the compiled function, or work from `shape`, `dtype` and `device`",
+        before="return x.to(torch.result_type(x, x.double()))",
+        after="return x.to(torch.promote_types(x.dtype, torch.float64))",
+    ),
+    Rule(
+        name="grad-fn",
+        reason=reasons.UnsupportedOperationBreak,
+        on="torch.Tensor.grad_fn",
+        when=_has_grad_fn,
+        message="tensors inside a graph have no `grad_fn` to read",
+        help="test `requires_grad`",
+        before="layer = nn.Linear(4, 4)\n\n"
+        "def f(x):\n    return x * (layer(x).grad_fn is not None)",
+        after="layer = nn.Linear(4, 4)\n\ndef f(x):\n    return x * layer(x).requires_grad",
+    ),
+    Rule(
+        name="reshape-input-in-place",
+        reason=reasons.UnsupportedOperationBreak,
+        on=under("torch.Tensor", _RESHAPES_IN_PLACE),
+        when=lambda call: values.is_input(call, call.value(call.args[0])),
+        message="`{source}` changes the layout of an input of the graph",
+        help="use the form without the underscore, and assign its result",
+        changes="the caller's tensor stays as it was",
+        before="x.unsqueeze_(0)\nreturn x * 2",
+        after="x = x.unsqueeze(0)\nreturn x * 2",
+    ),
+    Rule(
+        name="resize-in-place",
+        reason=reasons.UnsupportedTorchAPIBreak,
+        on=under("torch.Tensor", "resize_ resize_as_"),
+        message="torch.compile cannot trace `{callee}`",
+        help="make a new tensor, or take a view",
+        before="return x.clone().resize_(2, 8)",
+        after="return x.clone().view(2, 8)",
+    ),
+    Rule(
+        name="change-storage",
+        reason=reasons.UnsupportedOperationBreak,
+        on="setattr " + under("torch.Tensor", "share_memory_ apply_ map_ to_mkldnn"),
+        screen=patterns.on_array,
+        when=lambda call: call.name != "setattr" or _replaces_data(call),
+        message="a graph cannot change a tensor's storage as `{source}` does",
+        help="compute a new tensor, or write into this one with `copy_`",
+        before="y = x + 1\ny.data = x * 2\nreturn y",
+        after="y = x + 1\ny.copy_(x * 2)\nreturn y",
+    ),
+    Rule(
+        name="resized-out",
+        reason=reasons.UnsupportedOperationBreak,
+        on=values.is_op,
+        screen=values.unusual,
+        when=_resizes_out,
+        message="the `out` tensor of `{source}` has to be resized, or is not contiguous",
+        help="leave out `out=`, and use the result",
+        before="y = torch.empty(0)\ntorch.mm(x, x, out=y)\nreturn y",
+        after="return torch.mm(x, x)",
+    ),
+    Rule(
+        name="make-sparse",
+        reason=reasons.UnsupportedTorchAPIBreak,
+        on=" ".join(
+            f"torch.sparse_{layout}_tensor torch.Tensor.to_sparse_{layout}"
+            for layout in words("coo csr csc bsr bsc")
+        )
+        + " torch.Tensor.to_sparse",
+        when=_makes_sparse,
+        message="torch.compile does not support sparse tensors",
+        help="use a dense tensor, or `index_add` over the indices",
+        changes="a dense tensor takes more memory",
+        before="return x.relu().to_sparse().to_dense()",
+        after="return x.relu()",
+    ),
+    Rule(
+        name="sparse-input",
+        reason=reasons.UnsupportedTorchAPIBreak,
+        on=lambda callee: values.is_op(callee) or callee.name == "operator.matmul",
+        screen=values.unusual,
+        when=lambda call: any(_is_sparse(call, operand) for operand in call.args),
+        message="torch.compile does not support the sparse tensor in `{source}`",
+        help="use a dense tensor, or `index_add` over the indices",
+        changes="a dense tensor takes more memory",
+        before="edges = torch.eye(4).to_sparse()\n\n"
+        "def f(x):\n    return torch.sparse.mm(edges, x)",
+        after="edges = torch.eye(4)\n\ndef f(x):\n    return edges @ x",
+    ),
+    Rule(
+        name="nested-input",
+        reason=reasons.UnsupportedOperationBreak,
+        on=values.is_op,
+        screen=values.unusual,
+        when=lambda call: any(_is_nested(call, operand) for operand in call.args),
+        message="torch.compile does not support the strided nested tensor in `{source}`",
+        help="pad the rows, or use `layout=torch.jagged`",
+        before=_ROWS + "nested = torch.nested.nested_tensor(rows)\n\n"
+        "def f(x):\n    return nested.to_padded_tensor(0.0) @ x",
+        after=_ROWS + "\ndef f(x):\n    return nn.utils.rnn.pad_sequence(rows, True) @ x",
+    ),
+    Rule(
+        name="method-across-break",
+        reason=reasons.BuiltinFunctionBreak,
+        on=lambda callee: callee.name.startswith("torch.Tensor."),
+        screen=values.unusual,
+        when=_was_pending,
+        message="this method was looked up before a break in its arguments, so it breaks too",
+        help="fix the break in the arguments, or compute them in a statement of their own",
+        before="return x.mul(\n    x.max().item()\n) + x",
+        after="return x.mul(x.max()) + x",
+    ),
+    Rule(
+        name="legacy-variable",
+        reason=reasons.BuiltinFunctionBreak,
+        on="torch.autograd.variable.Variable",
+        message="torch.compile cannot trace `Variable`",
+        help="use the tensor itself, with `detach()` if need be",
+        before="return torch.autograd.Variable(x) * 2",
+        after="return x.detach() * 2",
+    ),
+    Rule(
+        name="first-kl-divergence",
+        reason=reasons.BuiltinFunctionBreak,
+        on="torch.distributions.kl.kl_divergence",
+        when=_is_new_pair,
+        message="torch.compile cannot trace the first search for the formula of `{source}`",
+        help="call it once on distributions of the same classes, before the compiled function runs",
+        before=_PRIOR,
+        after=_PRIOR + "\n\ntorch.distributions.kl_divergence(Prior(0, 1), Prior(0, 1))",
+    ),
+    Rule(
+        name="torch-object",
+        reason=reasons.InlineCallBreak,
+        on=lambda callee: _is_skipped(callee) and _is_method(callee),
+        when=lambda call: call.name not in ("__iter__", "__next__", "__len__", "__getitem__"),
+        message="torch.compile does not enter `{source}`",
+        help="use it around the compiled function, not inside",
+        before="with torch.autograd.set_detect_anomaly(False):\n    return x * 2",
+        after="def f(x):\n    return x * 2\n\ndef main(x):\n"
+        "    with torch.autograd.set_detect_anomaly(False):\n        return f(x)",
+    ),
+    Rule(
+        name="torch-function",
+        reason=reasons.UnsupportedTorchAPIBreak,
+        on=lambda callee: _is_skipped(callee) and not _is_method(callee),
+        when=lambda call: call.keyword("layout") is None,
+        message="torch.compile does not trace `{callee}`",
+        help=_OUTSIDE + "; or write it out in tensor ops",
+        before="return torch.utils.data.default_collate([x, x])",
+        after="return torch.stack([x, x])",
+    ),
+)

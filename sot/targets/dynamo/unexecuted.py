@@ -1,0 +1,84 @@
+"""Code that Dynamo traces although a real call does not run it there, or not in the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.kinds import SCALARS
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
+
+
+def _outline(value: Any) -> Hashable:
+    if type(value) is tuple:
+        return tuple(map(_outline, value))
+    return id(type(value)), value if id(type(value)) in SCALARS else None
+
+
+def _examine_once(
+    dynamo: Dynamo, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None
+) -> None:
+    """Once for each set of plain arguments, which may lead down other paths."""
+    given = [*args, *(kwargs or {}).items()]
+    key = id(getattr(function, "__code__", function)), *map(_outline, given)
+    if key not in dynamo.examined and frame.context.is_judged and not frame.context.eager_only:
+        dynamo.examined[key] = function
+        dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
+
+
+def _examine_backward(dynamo: Dynamo, frame: Frame, function: Any, args: list[Any]) -> None:
+    outer, dynamo.in_backward = dynamo.in_backward, True
+    try:
+        _examine_once(dynamo, frame, function, args)
+    finally:
+        dynamo.in_backward = outer
+
+
+def _cached(
+    dynamo: Dynamo, route: Route, frame: Frame, cache: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """Dynamo ignores the cache, and inlines the function even on a hit."""
+    function = vars(cache).get("__wrapped__")
+    is_closed = type(function) is FunctionType and frame.machine.is_real
+    if is_closed and not dynamo.is_opaque(function):
+        _examine_once(dynamo, frame, function, args, kwargs)
+    return route(frame, cache, args, kwargs)
+
+
+def _grad_fn(dynamo: Dynamo, value: Any) -> Any:
+    adapter = dynamo.host.arrays.adapter_of(value)
+    is_plain_tensor = adapter and adapter.name == "torch" and type(value) in adapter.array_types
+    return value.grad_fn if is_plain_tensor else None
+
+
+def _apply(
+    dynamo: Dynamo, route: Route, frame: Frame, apply: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """If the result needs a gradient, `backward` is traced with `forward`."""
+    cls = args[0] if args else None
+    result = frame.machine.finish(route(frame, apply, args, kwargs))
+    outputs = result if type(result) is tuple else (result,)
+    context = next(filter(None, (_grad_fn(dynamo, output) for output in outputs)), None)
+    if context is not None and cls is not None and not cls.__module__.startswith("torch."):
+        _examine_backward(dynamo, frame, cls.backward, [context, *outputs])
+    return result
+
+
+def _register_hook(
+    dynamo: Dynamo, route: Route, frame: Frame, method: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """A hook on a tensor computed in the graph is traced at once."""
+    if len(args) == 2 and _grad_fn(dynamo, args[0]) is not None:
+        _examine_backward(dynamo, frame, args[1], args[:1])
+    return route(frame, method, args, kwargs)
+
+
+ROUTES: dict[str, Callable[..., Any]] = {
+    "functools._lru_cache_wrapper.__call__": _cached,
+    "torch.autograd.function.Function.apply": _apply,
+    "torch.Tensor.register_hook": _register_hook,
+}

@@ -1,0 +1,242 @@
+"""`jax.jit` during one call: which values it traces, and the first error, at which it stops."""
+
+from __future__ import annotations
+
+import importlib
+from functools import partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from sot.errors.texts import TracedSource
+from sot.graph.places import Site
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee, identify
+from sot.records.breaks import Compiler
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.callables import then
+from sot.simulator.program import Program
+from sot.targets.events import Call
+from sot.targets.jax import handlers
+from sot.targets.jax.number_flow import Steps, watched
+from sot.targets.jax.numbers import ANY, Marked, Operand, begin_marked, joined
+from sot.targets.jax.recompiles import policy
+from sot.targets.jax.rules import arrays, effects, python
+from sot.targets.jax.tracers import Tracer, Tracers, View, tracers_in
+from sot.targets.model import CompilerModel, Cost, Host, Outcome
+from sot.targets.recompiling import Recompiling
+from sot.targets.rule import Rule
+
+if TYPE_CHECKING:
+    from sot.targets.jax.arguments import Arguments
+
+_CHECKED = "0.10"
+# An error inside one of these is the fault of the line that calls it.
+_FRAMEWORKS = ("equinox", "flax", "optax", "haiku", "chex", "jaxtyping", "diffrax", "einops")
+
+
+class Jit(CompilerModel):
+    marks_arguments = True
+
+    def __init__(self, host: Host, fullgraph: bool) -> None:
+        # Only now, because the rules can be listed where JAX is not installed.
+        from sot.targets.jax.calls import Calls
+        from sot.targets.jax.ops import Ops
+
+        super().__init__(host, fullgraph)
+        self._jax = importlib.import_module("jax")
+        self.steps, self.calls, self.ops = Steps(self), Calls(self), Ops(self)
+        self.tracers = Tracers(host.arrays, self.steps.heap, map(id, self._jax.live_arrays()))
+        self.may_fold = False
+        """Whether the code has used `ensure_compile_time_eval`."""
+        self.entry_numbers: list[Marked] = []
+        self._static: frozenset[str] = frozenset()
+        self._first: Cost | None = None
+        self._viewed: tuple[Call, View] | None = None
+
+    def describe(self) -> Compiler:
+        version = self._jax.__version__
+        checked = "" if version.startswith(f"{_CHECKED}.") else _CHECKED
+        static = ", ".join(sorted(self._static))
+        mode = f"static: {static}" if static else "all arguments traced"
+        mode = "arrays traced" if self.host.options.arrays_only else mode
+        return Compiler(target="jax", name="jax.jit", version=version, mode=mode, checked=checked)
+
+    def recompiling(self) -> Recompiling:
+        return policy(self._static, bool(self.host.options.arrays_only))
+
+    def finished(self) -> None:
+        self.steps.clear()
+        self.calls.clear()
+        self._viewed = None
+
+    def let_go(self, frame: Frame, value: object) -> None:
+        self.steps.let_go(frame, value)
+        self._viewed = None
+
+    def program_for(self, program: Program) -> Program:
+        return watched(program)
+
+    def takes_over(self, function: Any) -> Route | None:
+        return self.calls.call if self.calls.takes(function) else None
+
+    def follow(self, callee: Callee, route: Route) -> Route:
+        return self.ops.follow(callee, route)
+
+    # The call's beginning and end.
+
+    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        taken = self.host.safely(frame, self._take, frame, function, args, kwargs or {})
+        if taken is None:
+            return frame.machine.call(frame, function, args, kwargs)
+        arguments, given, named = taken
+        self.entry_numbers = [(v, mark) for v, mark in (*given, *named.values()) if mark]
+        begun = begin_marked(frame, function, given, named)
+        site = begun if type(begun) is Frame else frame
+        for source, leaf in arguments.refused[:1]:
+            self._refuse(python.UNTRACEABLE_ARGUMENT, site, source, leaf)
+        return then(begun, partial(self._returned, site))
+
+    def _take(
+        self, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> tuple[Arguments, list[Operand], dict[str, Operand]]:
+        from sot.targets.jax.arguments import Arguments
+
+        arguments, for_real = Arguments(self, function, len(args)), frame.machine.is_real
+        self._static = frozenset(arguments.static)
+        if type(function) is not FunctionType:
+            owner = function.__self__ if type(function) is MethodType else function
+            self.steps.outside[id(owner)] = owner
+        pairs = list(zip(arguments.names, args, strict=True))
+        self.steps.outside |= {id(value): value for name, value in pairs if name in self._static}
+        self.calls.for_jax(frame, (args, kwargs))
+        given = [arguments.take(name, value, for_real) for name, value in pairs]
+        named = {name: arguments.take(name, value, for_real) for name, value in kwargs.items()}
+        return arguments, given, named
+
+    def _returned(self, frame: Frame, result: Any, error: BaseException | None) -> Any:
+        from sot.targets.jax.arguments import untraceable_leaves
+
+        if error is None and not self.host.options.arrays_only:
+            leaves = untraceable_leaves(self.calls.for_jax(frame, result))
+            found = self.host.safely(frame, next, leaves, None)
+            if found is not None:
+                self._refuse(python.UNTRACEABLE_RESULT, frame, f"result{found[0]}", found[1])
+        return result
+
+    def _refuse(self, rule: Rule, frame: Frame, source: str, leaf: Any) -> None:
+        source = _shown(frame, source)
+        callee = Callee(f"`{source}` is a `{type(leaf).__name__}`", "", None, None, False)
+        self.find(rule, frame, callee, [])
+
+    # What rules see.
+
+    def view(self, call: Call) -> View:
+        if self._viewed is None or self._viewed[0] is not call:
+            self._viewed = call, self.view_of(call.frame, call.args, call.kwargs)
+        return self._viewed[1]
+
+    def view_of(self, frame: Frame, args: list[Any], kwargs: Keywords) -> View:
+        if not frame.machine.is_real:
+            world: Any = frame.machine.world
+            args, kwargs = world.contents((args, kwargs))
+        doing, seen = self.steps.doing(frame), self.tracers.seen
+        given, named = (doing.given, doing.named) if doing else ([], {})
+        if given and type(given[-1][0]) in (map, filter):  # it calls a builtin on its items
+            heap, items = self.steps.heap, given[-1][0]
+            given = [(value, heap.get(items, ANY, value)) for value in args]
+        # Methods and partial functions put arguments of their own first.
+        given = [*[(None, None)] * (len(args) - len(given)), *given[-len(args) :]]
+
+        def shown(value: Any, operand: Operand) -> Any:
+            return seen(value, operand[1] if operand[0] is value else None)
+
+        positional = list(map(shown, args, given))
+        keywords = {k: shown(v, named.get(k, (None, None))) for k, v in (kwargs or {}).items()}
+        return View(positional, keywords, list(tracers_in([positional, [*keywords.values()]])))
+
+    def lacks(self, name: str) -> bool:
+        return self.ops.lacks(name)
+
+    def judge(self, frame: Frame, function: Any, args: list[Any]) -> None:
+        """For an operation that takes no route."""
+        callee = identify(function)
+        call = self.event(callee, function, args, None, frame)
+        self.host.judge(self.host.target.rules_for(callee), call)
+        self._viewed = None
+
+    def find(
+        self,
+        rule: Rule,
+        frame: Frame,
+        callee: Callee,
+        tracers: list[Tracer],
+        site: Site | None = None,
+    ) -> None:
+        """Apply a rule whose condition has been established."""
+        call = self.event(callee, None, [tracer.value for tracer in tracers], None, frame)
+        call.site = site
+        self._viewed = call, View([*tracers], {}, tracers)
+        world: Any = frame.machine.world
+        world.safely(frame, world.judge, [rule], call)
+        self._viewed = None
+
+    def wrote_outside(self, frame: Frame, function: Any, args: list[Any]) -> None:
+        call = self.event(identify(function), function, args, None, frame)
+        self.host.judge([effects.OUTSIDE_ASSIGNMENT], call)
+
+    # What becomes of a finding.
+
+    def site_of(self, call: Call) -> Site | None:
+        frames = [f for f in call.frame.callers() if library_of(f.code.co_filename) is None]
+        outside = next((frame for frame in frames if not _is_framework(frame)), None)
+        if outside is None or not _is_framework(frames[0]):
+            return None
+        return outside.code, outside.at
+
+    def overlooks(self, rule: Rule, call: Call) -> bool:
+        if not rule.breaks:
+            is_routine = effects.is_routine(call.frame) or _is_framework(call.frame)
+            return is_routine and rule is not effects.SWALLOWED_ERROR
+        doing = self.steps.doing(call.frame)
+        if doing is not None and doing.broke:
+            return True
+        if rule.on != "" or rule in arrays.RULES:
+            catcher = handlers.catcher(call.frame, rule.reason)
+            if catcher is not None:
+                if doing is not None:
+                    doing.broke = True
+                if library_of(catcher.code.co_filename) is None and not _is_framework(catcher):
+                    self.host.judge([effects.SWALLOWED_ERROR], call)
+                return True
+        return False
+
+    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+        doing = self.steps.doing(call.frame)
+        if doing is not None:
+            doing.broke = True
+        outcome = Outcome(notes=_origin(call.frame, self.view(call).tracers))
+        self._viewed = None
+        self._first = self._first or cost
+        if self._first is not cost:
+            outcome.hidden_by = self._first
+            outcome.notes.append(f"jax.jit stops earlier, at {self._first.label}")
+        return outcome
+
+
+def _is_framework(frame: Frame) -> bool:
+    return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _FRAMEWORKS
+
+
+def _shown(frame: Frame, spelt: str) -> str:
+    return TracedSource(caller.code for caller in frame.callers()).expression(spelt)
+
+
+def _origin(frame: Frame, tracers: list[Tracer]) -> list[str]:
+    sources = joined([tracer.sources for tracer in tracers])
+    if not sources:
+        return ["under jax.jit every result of a JAX function is traced"] if tracers else []
+    names = " and ".join(f"`{_shown(frame, source)}`" for source in sources)
+    note = f"the value depends on the argument{'s' * (len(sources) > 1)} {names}"
+    if all(tracer.kind == "number" for tracer in tracers):
+        note += "; jax.jit traces Python numbers too, unless they are static"
+    return [note]

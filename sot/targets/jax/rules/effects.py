@@ -1,0 +1,110 @@
+"""What `jax.jit` does once, while it traces, and never again. None of it is an error."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from sot.errors import reasons
+from sot.libraries.adapter import library_of
+from sot.simulator import Frame
+from sot.targets.events import Call
+from sot.targets.rule import Rule, under
+
+_effect = partial(Rule, reason=reasons.SideEffectBreak, breaks=False)
+_KEEPS_STATE = "pass the state in as an argument, and return the new state"
+
+
+def is_routine(frame: Frame) -> bool:
+    """Whether an effect is a library's own business, like a cache or a counter."""
+    file = frame.code.co_filename
+    is_generated = file == "<string>" and frame.code.co_name == "__init__"
+    return is_generated or library_of(file) is not None or f"-packages{os.sep}" in file
+
+
+def _changes_outside(call: Call) -> bool:
+    return id(call.args[0]) in call.model.steps.outside
+
+
+def _draws_from_outside(call: Call) -> bool:
+    if call.name[:1].isupper() or call.name in ("default_rng", "seed", "__init__"):
+        return False
+    is_method = call.callee.name.split(".")[-2][:1].isupper()
+    owner = call.args[0] if is_method and call.args else getattr(call.function, "__self__", None)
+    is_own = "Generator" in call.callee.name and id(owner) not in call.model.steps.outside
+    return not is_own  # a generator that is seeded in the function gives the same numbers anyway
+
+
+OUTSIDE_ASSIGNMENT = _effect(
+    name="assigned-once",
+    on="",
+    message="jax.jit assigns to `{source}` only while it traces, and not on later calls",
+    help=_KEEPS_STATE,
+    changes="the caller keeps the state",
+    before="calls = 0\n\ndef f(x):\n    global calls\n    calls += 1\n    return x * calls",
+    after="def f(x, calls):\n    return x * (calls + 1), calls + 1\n\ncalls = 0\n\n"
+    "def main(x):\n    global calls\n    y, calls = f(x, calls)\n    return y",
+)
+SWALLOWED_ERROR = _effect(
+    name="swallowed-error",
+    on="",
+    message="`{source}` fails under jax.jit, which then always takes the `except` clause",
+    help="compute the value with `jax.numpy`, so that nothing is raised",
+    before="try:\n    return x / float(x.max())\nexcept TypeError:\n    return x",
+    after="return x / x.max()",
+)
+
+RULES = (
+    _effect(
+        name="printed-once",
+        on="print pprint.pprint warnings.warn io.TextIOWrapper.write "
+        + under("logging logging.Logger", "debug info warning error critical exception log"),
+        message="jax.jit runs `{source}` only while it traces, when arrays have no values",
+        help="use `jax.debug.print`, or `jax.debug.callback` for other output",
+        changes="the output comes when the compiled code runs",
+        before="print(x.sum())\nreturn x * 2",
+        after='jax.debug.print("{}", x.sum())\nreturn x * 2',
+    ),
+    _effect(
+        name="drawn-once",
+        on="random.Random.* _random.Random.* numpy.random.* os.urandom uuid.uuid4 secrets.*",
+        when=_draws_from_outside,
+        message="jax.jit draws `{source}` once, and every call gets the same numbers",
+        help="use `jax.random`, with a key that is an argument",
+        changes="the numbers come from another generator",
+        before="return x + np.random.normal(size=x.shape)",
+        after="def f(x, key):\n    return x + jax.random.normal(key, x.shape)\n\n"
+        "seeds = itertools.count()\n\ndef main(x):\n    return f(x, jax.random.key(next(seeds)))",
+        same_numbers=False,
+    ),
+    _effect(
+        name="clock-read-once",
+        on=under("time", "time time_ns perf_counter perf_counter_ns monotonic monotonic_ns sleep")
+        + " time.process_time datetime.datetime.now datetime.date.today",
+        message="jax.jit runs `{source}` only while it traces",
+        help="use the clock outside the function; to time it, call `jax.block_until_ready` first",
+        before="def f(x):\n    return x * 2, time.perf_counter_ns() % 2**30",
+        after="def f(x):\n    return x * 2\n\n"
+        "def main(x):\n    return jax.block_until_ready(f(x)), time.perf_counter_ns() % 2**30",
+        same_numbers=False,
+    ),
+    _effect(
+        name="changed-once",
+        on=" ".join(
+            [
+                under("list", "append extend insert pop remove clear"),
+                under("dict", "update pop clear"),
+                under("set", "add update remove discard"),
+                under("collections.deque", "append appendleft pop popleft"),
+            ]
+        ),
+        when=_changes_outside,
+        message="jax.jit runs `{source}` only while it traces, and arrays stored there are tracers",
+        help="return the value, and store it outside the function",
+        before="seen = []\n\ndef f(x):\n    seen.append(x.sum())\n    return x * len(seen)",
+        after="seen = []\n\ndef f(x, count):\n    return x * count, x.sum()\n\n"
+        "def main(x):\n    y, total = f(x, len(seen) + 1)\n    seen.append(total)\n    return y",
+    ),
+    OUTSIDE_ASSIGNMENT,
+    SWALLOWED_ERROR,
+)

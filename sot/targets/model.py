@@ -1,0 +1,164 @@
+"""What a compiler does during one call. Each target has a subclass; a run holds one instance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from attrs import define, field
+
+from sot.errors.reasons import InlineCallBreak
+from sot.graph import Op
+from sot.graph.places import Site
+from sot.graph.recorder import Recorder
+from sot.libraries.adapter import ArrayTypes
+from sot.libraries.callees import Callee
+from sot.records.breaks import Compiler
+from sot.simulator import Frame, Keywords, Route
+from sot.simulator.program import Program
+from sot.targets.events import Call
+from sot.targets.recompiling import Recompiling
+
+if TYPE_CHECKING:
+    from sot.targets.rule import Release, Rule, Target
+
+_T = TypeVar("_T")
+
+
+class Host(Protocol):
+    """The run, as a target knows it."""
+
+    target: Target
+    arrays: ArrayTypes
+    graph: Recorder
+    options: Any
+
+    def op_route(self, callee: Callee) -> Route: ...
+    def contents(self, value: Any) -> Any: ...
+    def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
+    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None: ...
+    def record_op(
+        self,
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        args: list[Any],
+        kwargs: Keywords,
+        result: Any,
+    ) -> None: ...
+    def safely(self, frame: Frame | None, action: Callable[..., _T], *args: Any) -> _T | None: ...
+
+
+@define(eq=False)
+class Cost:
+    """What one break has cost so far. It can grow until the call ends."""
+
+    label: str
+    """How notes on other breaks refer to this one."""
+    graphs: int = 0
+    uncompiled_ops: int = 0
+
+
+@define
+class Outcome:
+    """What the compiler makes of one hit of a rule."""
+
+    hidden_by: Cost | None = None
+    """The earlier break because of which the compiler does not get this far."""
+    notes: list[str] = field(factory=list)
+    callers: list[tuple[Frame, type[InlineCallBreak], str]] = field(factory=list)
+    """What it does to the frames on the way to it."""
+    consequences: list[tuple[Rule, Call]] = field(factory=list)
+    """Further breaks that this one brings about."""
+
+
+class CompilerModel:
+    """As it stands, a compiler that runs into every break and carries on."""
+
+    marks_arguments = False
+    """Whether to call `entered`."""
+
+    def __init__(self, host: Host, fullgraph: bool) -> None:
+        self.host = host
+        self.fullgraph = fullgraph
+        self.release: Release | None = None
+        """Of the installed compiler."""
+        self.enabled: set[str] = set()
+        """The names of its settings that are on."""
+
+    @classmethod
+    def settings(cls) -> Hashable:
+        """All of the compiler's global state that a verdict depends on."""
+        return None
+
+    def describe(self) -> Compiler:
+        return Compiler(target=self.host.target.name, name=self.host.target.compiler)
+
+    def holds(self, rule: Rule) -> bool:
+        """Whether the rule is in force for this release and these settings."""
+        return (
+            rule.lifted_by not in self.enabled
+            and (not rule.needs or rule.needs in self.enabled)
+            and (self.release is None or rule.since <= self.release <= rule.until)
+        )
+
+    def recompiling(self) -> Recompiling:
+        """When the compiler starts again, given this call's options."""
+        return self.host.target.recompiling
+
+    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        """Begin the traced call itself."""
+        begun = frame.machine.call(frame, function, args, kwargs)
+        if type(begun) is Frame and self.marks_arguments:
+            self.host.safely(frame, self.entered, begun)
+        return begun
+
+    def finished(self) -> None:
+        """The call is over: the time to let go of the user's objects."""
+
+    def let_go(self, frame: Frame, value: object) -> None:
+        """The references to `value` are about to be counted, so none may be ours."""
+
+    def program_for(self, program: Program) -> Program:
+        """The steps to run for a code object. A copy may have steps that watch the others."""
+        return program
+
+    def takes_over(self, function: Any) -> Route | None:
+        """A route for `function`, and all that share its code, in place of the usual one."""
+        return None
+
+    def site_of(self, call: Call) -> Site | None:
+        """Where to report a finding, if not at the innermost frame outside the array libraries."""
+        return None
+
+    def entered(self, entry: Frame) -> None:
+        """The traced function's own frame is about to run: the time to mark its arguments."""
+
+    def is_opaque(self, function: Any) -> bool:
+        """Whether the compiler takes this Python function as one op, and does not look inside."""
+        return False
+
+    def follow(self, callee: Callee, route: Route) -> Route:
+        """`route`, or one around it that watches the calls of `callee` or marks their results."""
+        return route
+
+    def overlooks(self, rule: Rule, call: Call) -> bool:
+        """Whether the call is in code that the compiler has a model of, and so never runs."""
+        return False
+
+    def recorded(self, frame: Frame, op: Op) -> None:
+        """The user's frame has added `op` to the graph."""
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        """`error` starts to unwind from `frame`."""
+
+    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+        """The rule has applied. The graph has not been cut yet."""
+        cost.graphs += self.host.graph.is_open
+        return Outcome()
+
+    def event(
+        self, callee: Callee, function: Any, args: list[Any], kwargs: Keywords, frame: Frame
+    ) -> Call:
+        host = self.host
+        return Call(callee, function, args, kwargs, frame, host.arrays, host.graph, self)

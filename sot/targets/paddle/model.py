@@ -1,0 +1,403 @@
+"""SOT during one call: which frames it has given up on, what that hides, and what it costs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import partial
+from inspect import CO_GENERATOR
+from itertools import pairwise
+from types import FunctionType
+from typing import Any
+
+from attrs import evolve
+
+from sot.errors import reasons
+from sot.graph import Op
+from sot.graph.places import Site, short_name
+from sot.libraries.adapter import library_of
+from sot.libraries.callees import Callee, identify
+from sot.records.breaks import Compiler
+from sot.simulator import Frame, Keywords, Route, this_thread
+from sot.simulator.program import Program, program_for
+from sot.simulator.weak import WeakKeys
+from sot.targets import syntax
+from sot.targets.events import Call
+from sot.targets.extending import is_declared
+from sot.targets.model import Cost, Host, Outcome
+from sot.targets.paddle import frames, statements, values
+from sot.targets.paddle.frames import Fallback, Ledger, Shutdown
+from sot.targets.paddle.rules import paddle_api, whole_frames
+from sot.targets.paddle.rules.tensors import SIZE_RULES
+from sot.targets.paddle.sizes import UnknownSizes
+from sot.targets.rule import Rule
+
+# The builtins whose iterators SOT follows, and where their iterables begin.
+_ITERATOR_MAKERS = {"enumerate": 0, "zip": 0, "reversed": 0, "iter": 0, "map": 1}
+_TEST_THEIR_ITEMS = ("any", "all", "min", "max")
+_FROM_BUILTINS = (LookupError, ArithmeticError, TypeError, ValueError)
+
+
+def _event(name: str) -> Callee:
+    return Callee(name, "", None, None, False)
+
+
+_LAYER = _event("call.layer")
+
+
+def _line_of(site: Site) -> tuple[str, int]:
+    return site[0].co_filename, program_for(site[0]).listing.span(site[1]).line
+
+
+class PaddleSot(statements.Listener):
+    def __init__(self, host: Host, fullgraph: bool) -> None:
+        super().__init__(host, fullgraph)
+        self.sizes = UnknownSizes(self, SIZE_RULES)
+        self._ledgers: WeakKeys[Frame, Ledger] = WeakKeys()
+        self._inlined: WeakKeys[Frame, Ledger] = WeakKeys()
+        """The frames of Paddle's own code that SOT simulates. They are never roots."""
+        self._iterators: dict[int, int] = {}
+        """By id, those that SOT can follow, and how many breaks came before each."""
+        self._stale: dict[int, Any] = {}
+        """By id, the shapes and dict views from before a graph began: plain objects to SOT."""
+        self._examined: set[int] = set()
+        self._follow_ups: dict[int, Ledger] = {}
+        """By the id of their event, the breaks that another has just brought about."""
+        self._late: list[Frame] = []
+        """The frames that began before the target was known, and are still to be judged."""
+        machine = this_thread.machine
+        if machine is not None and machine.top is not None and machine.world is host:  # type: ignore[comparison-overlap]
+            self._join_late(machine.top)
+
+    def describe(self) -> Compiler:
+        version = getattr(sys.modules.get("paddle"), "__version__", None)
+        return evolve(super().describe(), version=version) if version else super().describe()
+
+    def finished(self) -> None:
+        self._stale.clear()
+
+    def program_for(self, program: Program) -> Program:
+        code = program.listing.code
+        if frames.is_users(code):
+            return statements.telling(program, statements=True)
+        is_of_note = frames.is_sequential(code) or frames.may_be_inlined(code)
+        return statements.telling(program, statements=False) if is_of_note else program
+
+    def _join_late(self, top: Frame) -> None:
+        """The call had no tensor or layer among its arguments, and has now come to use Paddle."""
+        self._late = [frame for frame in top.callers() if frames.is_users(frame.code)]
+        for frame in reversed(self._late):
+            statements.join_late(frame)
+            self._ledgers[frame] = self._open_ledger(frame)
+
+    def follow(self, callee: Callee, route: Route) -> Route:
+        if callee.name == "operator.truth":
+            return partial(self._truth, route)
+        return self.sizes.follow(callee, route)
+
+    def _truth(self, route: Route, frame: Frame, truth: Any, args: Any, kwargs: Keywords) -> Any:
+        """What a generator gives to `any` or `max` shows only now."""
+        ledger = self._ledger(frame)
+        if ledger and ledger.compares and values.kind_of(args[0]) == "tensor":
+            builtin, ledger.compares = ledger.compares, ""
+            self.host.safely(frame, self.tell, frame, f"call.{builtin}", args)
+        return route(frame, truth, args, kwargs)
+
+    def overlooks(self, rule: Rule, call: Call) -> bool:
+        return not self._simulates(call.frame)
+
+    def _simulates(self, frame: Frame) -> bool:
+        """Whether SOT looks at the frame's code, or would if no earlier break were in the way."""
+        for caller in frame.callers():
+            ledger = self._ledgers.get(caller)
+            if ledger is not None:
+                is_for_real = caller is not frame and ledger.has_broken_at(caller.at)
+                return not (ledger.is_unseen or is_for_real)
+            if frames.is_one_op(caller):
+                break
+        return False
+
+    # Events.
+
+    def began(self, frame: Frame) -> None:
+        if not frames.may_be_inlined(frame.code):
+            self._ledgers[frame] = self._open_ledger(frame)
+            self._judge_start(frame)
+        elif self._simulates(frame) and not frames.is_property(frame, frame.parent or frame):
+            self._inlined[frame] = Ledger()
+            statements.join_late(frame)
+
+    def _ledger(self, frame: Frame) -> Ledger | None:
+        return self._ledgers.get(frame) or self._inlined.get(frame)
+
+    def _judge_start(self, frame: Frame) -> None:
+        given = frame.locals[: frame.program.named + 2]
+        if self._ledgers[frame].is_root:
+            self._stale |= values.known_only_in_a_graph(given)
+        self._judge_as_root(frame, "frame.start", given, whole_frames.start_of(frame))
+
+    def _open_ledger(self, frame: Frame) -> Ledger:
+        ledger, caller, is_op = Ledger(), frame.parent, False
+        while caller is not None and caller not in self._ledgers:
+            is_op = is_op or frames.is_one_op(caller)
+            caller = caller.parent
+        if caller is None:
+            ledger.is_root = True
+            return ledger
+        outer = self._ledgers[caller]
+        made_for_real = outer.latest[1] if outer.latest and outer.has_broken_at(caller.at) else None
+        ledger.sealed_by = ledger.lost_to = outer.sealed_by
+        ledger.made_root_by = outer.lost_to or made_for_real
+        ledger.is_root = ledger.made_root_by is not None
+        if not ledger.is_root:
+            is_op = is_op or frames.is_marked_whole(frame.function)
+            ledger.is_unseen = outer.is_unseen or is_op or frames.is_property(frame, caller)
+            outer.callees.setdefault(id(frame.code), ledger)
+        return ledger
+
+    def tell(self, frame: Frame, event: str, args: list[Any], scalar: Any = None) -> Rule | None:
+        callee = _event(event)
+        call = self.event(callee, None, args, None, frame)
+        call.scalar = scalar
+        return self.host.judge(self.host.target.rules_for(callee), call)
+
+    def statement(self, frame: Frame, name: str, args: list[Any]) -> None:
+        ledger = self._ledgers.get(frame)
+        latent = ledger.latent if ledger and ledger.is_root else None
+        if name == "with" and latent and _line_of(latent[1])[1] == frame.line:
+            return  # it is why the frame was skipped, and has been reported
+        if not (self._stale and self._uses_stale(frame, name, args)):
+            self.tell(frame, f"statement.{name}", args)
+
+    def _uses_stale(self, frame: Frame, use: str, args: list[Any]) -> bool:
+        if self._stale.keys().isdisjoint(map(id, args)):
+            return False
+        return self.tell(frame, f"stale.{use}", args) is not None
+
+    def iterates(self, frame: Frame, iterable: Any) -> None:
+        if frames.loop_ahead(frame) is not None:
+            self._judge_as_root(frame, "frame.loop", [], (frame.code, frame.at))
+        self.statement(frame, "iterate", [iterable])
+
+    def called(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        breaks_before = self.host.graph.cuts
+        sources: list[Any] | None = None
+        if type(function) is FunctionType:
+            code = function.__code__
+            if code.co_flags & CO_GENERATOR:
+                sources = []
+            elif library_of(code.co_filename) is None and not paddle_api.is_forced(function):
+                return
+        if is_declared(function):
+            return
+        if paddle_api.is_layer(function):
+            call = self.event(_LAYER, function, args, kwargs, frame)
+            self.host.judge(self.host.target.rules_for(_LAYER), call)
+            return
+        callee = identify(function)
+        if callee.library == "sot" or callee.module.startswith("sot."):
+            return
+        if callee.is_python and callee.adapter and "<locals>" in callee.name:
+            callee = identify(function, by_code=False)
+        if self._stale and self._uses_stale(frame, callee.name, args):
+            return
+        if callee.name in _ITERATOR_MAKERS:
+            sources = args[_ITERATOR_MAKERS[callee.name] :]
+        elif callee.name == "functools._lru_cache_wrapper.__call__":  # SOT goes past the cache
+            self._examine(frame, function.__wrapped__, args, kwargs)
+        call = self.event(callee, function, args, kwargs, frame)
+        rule = self.host.judge(self.host.target.rules_for(_event(f"call.{callee.name}")), call)
+        ledger = self._ledger(frame)
+        if rule is None and ledger is not None:
+            if callee.name in _TEST_THEIR_ITEMS:
+                ledger.compares = callee.name
+            elif sources is not None and all(map(partial(values.can_iterate, call), sources)):
+                ledger.makes_iterator = breaks_before
+
+    def _examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+        if type(function) is FunctionType and id(function.__code__) not in self._examined:
+            self._examined.add(id(function.__code__))
+            self.host.examine(frame, function, args, kwargs)
+
+    def returned(self, frame: Frame, result: Any) -> None:
+        ledger = self._ledger(frame)
+        if ledger is None:
+            return
+        ledger.compares = ""
+        if ledger.makes_iterator is not None:
+            self._iterators[id(result)], ledger.makes_iterator = ledger.makes_iterator, None
+        if ledger.has_broken_at(frame.at) and not ledger.lost_to:
+            self._stale |= values.known_only_in_a_graph([result])
+            self._judge_as_root(frame, "frame.resume", syntax.live_values(frame), (frame.code, 0))
+
+    def has_made(self, iterator: Any) -> bool:
+        """Whether it was made in the current graph. After a break it is an iterator like any."""
+        return self._iterators.get(id(iterator)) == self.host.graph.cuts
+
+    def _judge_as_root(self, frame: Frame, event: str, args: list[Any], site: Site) -> None:
+        ledger = self._ledgers.get(frame)
+        if ledger is None or ledger.sealed_by or frame.context.eager_only:
+            return
+        call = self.event(_event(event), None, args, None, frame)
+        call.site = site
+        rules = self.host.target.rules_for(call.callee)
+        rule = next((rule for rule in rules if rule.when is None or rule.when(call)), None)
+        if rule is not None:
+            ledger.latent = ledger.latent or (rule, site)
+            if ledger.is_root:
+                self.host.judge([rule], call)
+
+    def raised(self, frame: Frame, error: BaseException) -> None:
+        is_simulated = issubclass(type(error), _FROM_BUILTINS) and frame in self._ledgers
+        if is_simulated and {"RAISE", "RERAISE"}.isdisjoint(syntax.operations_at(frame)):
+            self.statement(frame, "error", [])
+
+    def recorded(self, frame: Frame, op: Op) -> None:
+        while self._late:
+            self._judge_start(self._late.pop())
+        self.sizes.recorded(op)
+        ledger = self._ledgers.get(frame)
+        if ledger is None:
+            return
+        if ledger.lost_to is not None:
+            ledger.lost_to.uncompiled_ops += 1
+            op.eager = True
+            return
+        if not ledger.ops and ledger.made_root_by and not ledger.latest:
+            ledger.made_root_by.graphs += 1
+        ledger.ops += 1
+
+    # What a break does to the frames.
+
+    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+        outcome = Outcome()
+        self.sizes.clear()
+        ledger = self._follow_ups.pop(id(call), None)
+        if ledger is not None:
+            self._blame(rule, ledger, outcome)
+            return outcome
+        stack = [frame for frame in call.frame.callers() if frame in self._ledgers][::-1]
+        if self.fullgraph:
+            outcome.notes.append("this holds for `full_graph=False`; sot does not predict AST mode")
+        if not stack:
+            return super().broke(rule, call, cost)
+        ledgers = [self._ledgers[frame] for frame in stack]
+        root = max((n for n, ledger in enumerate(ledgers) if ledger.is_root), default=0)
+        hider = ledgers[-1].sealed_by or (ledgers[root].lost_to if root == len(stack) - 1 else None)
+        if hider is not None:
+            outcome.hidden_by = hider
+            if hider is not cost:
+                outcome.notes.append(f"Paddle SOT shows this once {hider.label} is fixed")
+            return outcome
+        cost.graphs += self.host.graph.is_open
+        if call.site is not None:
+            self._blame(rule, ledgers[-1], outcome)
+        promoted: list[Ledger] = []
+        for frame, ledger in zip(stack[root:], ledgers[root:], strict=True):
+            if frame.code.co_flags & CO_GENERATOR and not ledger.is_root:
+                ledger.is_root, ledger.lost_to = True, cost  # its consumer breaks in its place
+            self._promote(ledger, cost, promoted)
+            if ledger.lost_to is None:
+                self._decide(rule, frame, frame is call.frame, cost, outcome, promoted)
+        self._follow_up(promoted, call.site or (stack[-1].code, stack[-1].at), call, outcome)
+        self._tell_callers(rule, stack, outcome)
+        return outcome
+
+    def _decide(
+        self,
+        rule: Rule,
+        frame: Frame,
+        innermost: bool,
+        cost: Cost,
+        outcome: Outcome,
+        promoted: list[Ledger],
+    ) -> None:
+        """Resume a root after the break, or abandon it."""
+        ledger, name = self._ledgers[frame], short_name(frame.code)
+        seals = isinstance(rule, Shutdown)
+        falls_back = seals or (innermost and isinstance(rule, Fallback))
+        why = None if falls_back else frames.why_abandoned(frame)
+        lost = falls_back or why is not None
+        if frames.is_checked(
+            frame.code, "NO_FALLBACK_CODES" if falls_back else "NO_BREAKGRAPH_CODES"
+        ):
+            outcome.notes.append(f"`{name}` has a check of `psdb` on it, so Paddle raises an error")
+        part = f"the rest of `{name}`" if ledger.latest else f"`{name}`"
+        ledger.latest = frame.at, cost
+        if not lost:
+            self._stale |= values.known_only_in_a_graph(
+                self.host.contents(syntax.live_values(frame))
+            )
+            ledger.ops = 0
+            ledger.callees.clear()
+            return
+        if seals:
+            for inner in frame.machine.top.callers() if frame.machine.top else ():
+                if inner in self._ledgers:
+                    self._ledgers[inner].sealed_by = self._ledgers[inner].lost_to = cost
+                if inner is frame:
+                    break
+            cost.uncompiled_ops += ledger.ops
+            outcome.notes.append(f"Paddle SOT runs {part}, and all that it calls, uncompiled")
+            return
+        self._abandon(ledger, cost, promoted)
+        if frames.is_sequential(frame.code):
+            outcome.notes.append("each layer of the `Sequential` around this is compiled apart")
+        elif why is None:
+            outcome.notes.append(f"Paddle SOT runs {part} uncompiled")
+        else:
+            where = f"the call at {os.path.basename(frame.code.co_filename)}:{frame.line}"
+            subject = "this" if innermost else where
+            outcome.notes.append(f"{subject} is {why}, so Paddle SOT runs {part} uncompiled")
+
+    def _promote(self, ledger: Ledger, cause: Cost, promoted: list[Ledger]) -> None:
+        if not ledger.is_root:
+            ledger.is_root, ledger.is_unseen, ledger.made_root_by = True, False, cause
+            if ledger.latent is not None:
+                promoted.append(ledger)
+                self._abandon(ledger, cause, promoted)
+
+    def _abandon(self, ledger: Ledger, cause: Cost, promoted: list[Ledger]) -> None:
+        ledger.lost_to = cause
+        cause.uncompiled_ops += ledger.ops
+        for callee in ledger.callees.values():
+            cause.graphs += bool(callee.ops) and callee.latent is None
+            self._promote(callee, cause, promoted)
+
+    def _follow_up(
+        self, promoted: list[Ledger], where: Site, cause: Call, outcome: Outcome
+    ) -> None:
+        """Report what holds for the frames that have just become roots."""
+        here = _line_of(where)
+        for ledger in promoted:
+            assert ledger.latent is not None
+            rule, site = ledger.latent
+            if _line_of(site) != here:
+                call = self.event(_event("frame.start"), None, [], None, cause.frame)
+                call.site = site
+                self._follow_ups[id(call)] = ledger
+                outcome.consequences.append((rule, call))
+
+    def _blame(self, rule: Rule, ledger: Ledger, outcome: Outcome) -> None:
+        """For a rule that holds only in a root: say what made the frame one."""
+        cause = ledger.made_root_by
+        if cause is not None:
+            outcome.notes.append(
+                f"Paddle SOT would inline this, but for the break at {cause.label}"
+            )
+            if rule is whole_frames.SKIPPED:  # it says nothing of such a frame
+                outcome.hidden_by = cause
+
+    def _tell_callers(self, rule: Rule, stack: list[Frame], outcome: Outcome) -> None:
+        own = [frame for frame in stack if not frames.is_sequential(frame.code)]
+        for caller, callee in pairwise(own):
+            name = short_name(callee.code)
+            if self._ledgers[callee].lost_to is not None:
+                effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
+                outcome.callers.append((caller, *effect))
+            else:
+                broke = reasons.BreakGraphInlineCallBreak, f"`{name}` breaks the graph"
+                outcome.callers.append((caller, *broke))
+        if own and rule is paddle_api.FORCED:
+            closed = reasons.OtherInlineCallBreak, "Paddle SOT does not enter the callee"
+            outcome.callers.append((own[-1], *closed))

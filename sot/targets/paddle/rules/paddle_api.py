@@ -1,0 +1,269 @@
+"""The parts of Paddle that are no ops, and the ways in which code asks SOT for a break."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import Any
+
+from sot.errors import reasons
+from sot.targets.events import Call
+from sot.targets.paddle.frames import Fallback, Shutdown, has_hooks
+from sot.targets.paddle.values import holds_tensor, kind_of
+from sot.targets.rule import Rule, under
+
+_LAYER = "call.paddle.nn.layer.layers.Layer"
+_LINEAR = "NET = nn.Linear(4, 4)\n"
+_MODES = (
+    under("call.paddle.base.dygraph.base", "is_grad_enabled set_grad_enabled enable_grad")
+    + " call.paddle.device.set_device"
+)
+
+
+def is_layer(value: Any) -> bool:
+    return kind_of(value) in ("layer", "layers")
+
+
+def is_forced(callee: Any) -> bool:
+    """Whether a function, or the class of a layer, is marked `force_dynamic`."""
+    marks = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
+    if marks is None:
+        return False
+    if is_layer(callee):
+        return type(callee) in marks.break_graph_layer_classes
+    return any(callee is marked for marked in marks.break_graph_functions)
+
+
+def _is_layer_class(call: Call) -> bool:
+    layer = getattr(sys.modules.get("paddle.nn"), "Layer", None)
+    return layer is not None and type(call.function) is type and issubclass(call.function, layer)
+
+
+def _makes_weights(call: Call) -> bool:
+    parameters = inspect.signature(call.function.__init__).parameters
+    takes_weights = any(name.startswith("weight") and "attr" in name for name in parameters)
+    return takes_weights and call.keyword("weight_attr") is not False
+
+
+def _has_tensor_for_a_constant(call: Call) -> bool:
+    named = [
+        value for name, value in (call.kwargs or {}).items() if name not in ("x", "input", "out")
+    ]
+    given = call.args[:2] if call.name.startswith("rand") else call.args[1:]
+    return holds_tensor(call, [*given, *named])
+
+
+def _is_traced_anyway(call: Call) -> bool:
+    if call.callee.module.startswith("paddle.distribution"):
+        return call.name != "sample"
+    return call.name.startswith("is_compiled_with") or ".Size." in call.callee.name
+
+
+FORCED = Rule(
+    name="force-dynamic",
+    reason=reasons.ForceBreak,
+    on="call.*",
+    when=lambda call: is_forced(call.function),
+    message="`{source}` is marked `paddle.jit.marker.force_dynamic`",
+    help="remove the mark, or call it outside the converted function",
+    before="@paddle.jit.marker.force_dynamic\ndef limit(x):\n    return x.clip(0, 1)\n\n"
+    "def f(x):\n    return limit(x * 2)",
+    after="def limit(x):\n    return x.clip(0, 1)\n\ndef f(x):\n    return limit(x * 2)",
+)
+
+RULES = (
+    FORCED,
+    Rule(
+        name="psdb-breakgraph",
+        reason=reasons.PsdbBreakReason,
+        on="call.paddle.jit.sot.psdb.breakgraph",
+        message="`psdb.breakgraph()` asks for a break",
+        help="remove the call",
+        before="x = x + 1\npsdb.breakgraph()\nreturn x * 2",
+        after="x = x + 1\nreturn x * 2",
+    ),
+    Shutdown(
+        name="psdb-recursive-fallback",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.paddle.jit.sot.psdb.fallback",
+        when=lambda call: call.argument(0, "recursive") is True,
+        message="`psdb.fallback(recursive=True)` asks Paddle SOT to give up",
+        help="remove the call",
+        before="psdb.fallback(recursive=True)\nreturn x * 2",
+        after="return x * 2",
+    ),
+    Fallback(
+        name="psdb-fallback",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.paddle.jit.sot.psdb.fallback",
+        message="`psdb.fallback()` asks Paddle SOT to give up",
+        help="remove the call",
+        before="psdb.fallback()\nreturn x * 2",
+        after="return x * 2",
+    ),
+    Rule(
+        name="layer-with-hooks",
+        reason=reasons.BuiltinFunctionBreak,
+        on="call.layer",
+        when=lambda call: has_hooks(call.function),
+        message="the layer in `{source}` has forward hooks, as `weight_norm` adds",
+        help="remove the hook, and do its work in `forward`",
+        before=_LINEAR + "NET.register_forward_post_hook(lambda layer, inputs, out: out * 2)\n\n"
+        "def f(x):\n    return NET(x)",
+        after=_LINEAR + "\ndef f(x):\n    return NET(x) * 2",
+    ),
+    Rule(
+        name="generic-rnn",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.layer",
+        when=lambda call: type(call.function) is sys.modules["paddle.nn"].RNN,
+        message="Paddle SOT cannot trace `nn.RNN`",
+        help="use `nn.LSTM`, `nn.GRU` or `nn.SimpleRNN`, or call the cell in a loop",
+        before="RNN = nn.RNN(nn.GRUCell(4, 4))\n\ndef f(x):\n    return RNN(x[None])[1]",
+        after="CELL = nn.GRUCell(4, 4)\n\ndef f(x):\n    state = paddle.zeros([1, 4])\n"
+        "    for step in range(len(x)):\n        _, state = CELL(x[step][None], state)\n"
+        "    return state",
+    ),
+    Rule(
+        name="new-layer",
+        reason=reasons.BuiltinFunctionBreak,
+        on="call.*",
+        when=lambda call: call.callee.adapter is None and _is_layer_class(call),
+        message="`{source}` builds a layer inside the converted function",
+        help="build it once, in `__init__`",
+        changes="its weights then last from call to call",
+        before="class Twice(nn.Layer):\n    def forward(self, x):\n        return x * 2\n\n"
+        "def f(x):\n    return Twice()(x)",
+        after="class Twice(nn.Layer):\n    def forward(self, x):\n        return x * 2\n\n"
+        "TWICE = Twice()\n\ndef f(x):\n    return TWICE(x)",
+    ),
+    Rule(
+        name="new-weights",
+        reason=reasons.UnsupportedPaddleAPIBreak,
+        on="call.paddle.nn.layer.*",
+        when=lambda call: _is_layer_class(call) and _makes_weights(call),
+        message="Paddle SOT stops with an error at `{source}`, which builds a layer with weights",
+        help="build it once, in `__init__`",
+        changes="its weights then last from call to call",
+        before="return nn.LayerNorm(4)(x)",
+        after="NORM = nn.LayerNorm(4)\n\ndef f(x):\n    return NORM(x)",
+    ),
+    Rule(
+        name="layer-management",
+        reason=reasons.BuiltinFunctionBreak,
+        on=under(
+            _LAYER,
+            "parameters named_parameters children named_children sublayers named_sublayers buffers "
+            "named_buffers state_dict set_state_dict train eval clear_gradients apply to "
+            "create_parameter astype register_forward_pre_hook register_forward_post_hook",
+        ),
+        message="Paddle SOT cannot trace `{source}`",
+        help="call it once outside, and keep the result in a list",
+        changes="later changes to the layer are not seen",
+        before=_LINEAR + "\ndef f(x):\n    weights = NET.parameters()\n"
+        "    return NET(x) + weights[0].sum()",
+        after=_LINEAR + "WEIGHTS = NET.parameters()\n\ndef f(x):\n"
+        "    return NET(x) + WEIGHTS[0].sum()",
+    ),
+    Rule(
+        name="register-buffer",
+        reason=reasons.DataDependencyControlFlowBreak,
+        on=f"{_LAYER}.register_buffer",
+        message="`{source}` branches on the tensor that it is given",
+        help="register the buffer in `__init__`, and assign to it here",
+        before=_LINEAR + '\ndef f(x):\n    NET.register_buffer("last", x * 2)\n    return NET.last',
+        after=_LINEAR + 'NET.register_buffer("last", paddle.zeros([4, 4]))\n\n'
+        "def f(x):\n    NET.last = x * 2\n    return NET.last",
+    ),
+    Rule(
+        name="parameter-list",
+        reason=reasons.DataDependencyOperationBreak,
+        on="call.operator.getitem call.zip call.enumerate statement.iterate",
+        when=lambda call: "parameters" in map(kind_of, call.args),
+        message="Paddle SOT cannot take the items of a `ParameterList`",
+        help="keep the same parameters in a plain list too, and use that",
+        before=_LINEAR + "WEIGHTS = nn.ParameterList([NET.weight])\n\n"
+        "def f(x):\n    return x @ WEIGHTS[0]",
+        after=_LINEAR + "WEIGHTS = list(nn.ParameterList([NET.weight]))\n\n"
+        "def f(x):\n    return x @ WEIGHTS[0]",
+    ),
+    Rule(
+        name="optimizer-step",
+        reason=reasons.UnsupportedOperationBreak,
+        on="call.paddle.optimizer.* call.paddle.amp.grad_scaler.*",
+        when=lambda call: (
+            call.name in ("step", "clear_grad", "minimize", "update", "unscale_")
+            and call.callee.module != "paddle.optimizer.lr"
+        ),
+        message="Paddle SOT cannot trace `{source}`",
+        help="convert only the forward pass, and step in the caller",
+        before=_LINEAR + "SGD = paddle.optimizer.SGD(0.1, parameters=NET.parameters())\n\n"
+        "def f(x):\n    SGD.clear_grad()\n    return NET(x)",
+        after=_LINEAR + "SGD = paddle.optimizer.SGD(0.1, parameters=NET.parameters())\n\n"
+        "def f(x):\n    return NET(x)\n\ndef main(x):\n    SGD.clear_grad()\n    return f(x)",
+    ),
+    Rule(
+        name="dtype-limits",
+        reason=reasons.UnsupportedOperationBreak,
+        on=under("call.paddle.framework.dtype", "finfo iinfo"),
+        message="Paddle SOT cannot trace `{source}`",
+        help="read the limit once outside, or from `np.finfo`",
+        before="return x.clip(min=paddle.finfo(x.dtype).eps)",
+        after="EPS = paddle.finfo(paddle.float32).eps\n\ndef f(x):\n    return x.clip(min=EPS)",
+    ),
+    Rule(
+        name="tensor-for-constant",
+        reason=reasons.InferMetaBreak,
+        on=under(
+            "call.paddle.nn.functional",
+            "leaky_relu elu celu selu hardtanh hardshrink softshrink softplus thresholded_relu "
+            "softmax log_softmax",
+        )
+        + " "
+        + under("call.paddle", "tril triu transpose flip randperm randint"),
+        when=_has_tensor_for_a_constant,
+        message="in a static graph, `{callee}` takes a Python number where it is given a tensor",
+        help="pass a Python number, or write the op out with tensors",
+        before="return F.leaky_relu(x, x.abs().mean())",
+        after="return paddle.where(x > 0, x, x * x.abs().mean())",
+    ),
+    Rule(
+        name="static-control-flow",
+        reason=reasons.DataDependencyOperationBreak,
+        on=under("call.paddle.static.nn.control_flow", "cond case switch_case"),
+        message="Paddle SOT takes `{callee}` in its eager form, which reads the condition",
+        help="write an `if`, in a function marked `paddle.jit.marker.capture_control_flow`",
+        before="return paddle.static.nn.cond(x.sum() > 0, lambda y=x: y, lambda y=x: -y)",
+        after="@paddle.jit.marker.capture_control_flow\ndef signed(x):\n    if x.sum() > 0:\n"
+        "        return x\n    return -x\n\ndef f(x):\n    return signed(x)",
+    ),
+    Rule(
+        name="custom-backward",
+        reason=reasons.BuiltinFunctionBreak,
+        on="call.paddle.autograd.py_layer.PyLayer.apply",
+        message="Paddle SOT cannot trace a `PyLayer`",
+        help="write the gradient with plain ops: `y + (forward - y).detach()` has the value of "
+        "`forward` and the gradient of `y`",
+        before="class Round(paddle.autograd.PyLayer):\n    @staticmethod\n"
+        "    def forward(ctx, x):\n        return x.round()\n\n    @staticmethod\n"
+        "    def backward(ctx, grad):\n        return grad\n\ndef f(x):\n    return Round.apply(x)",
+        after="return x + (x.round() - x).detach()",
+    ),
+    Rule(
+        name="eager-only-api",
+        reason=reasons.BuiltinFunctionBreak,
+        on=f"{_MODES} call.paddle.static.nn.control_flow.while_loop "
+        + under(
+            "call.paddle",
+            "base.libpaddle.* nn.utils.* framework.io.* distributed.fleet.recompute.* "
+            "distributed.fleet.utils.recompute distribution.* autograd.backward_mode.* "
+            "sparse.* text.viterbi_decode.viterbi_decode metric.metrics.Accuracy.update "
+            "framework.random.get_rng_state framework.random.set_rng_state",
+        ),
+        when=lambda call: not _is_traced_anyway(call),
+        message="Paddle SOT cannot trace `{callee}`",
+        help="use the public op that does the same, or call it outside the converted function",
+        before="return paddle._C_ops.relu(x)",
+        after="return F.relu(x)",
+    ),
+)

@@ -1,0 +1,137 @@
+"""The functions that SOT inlines, but gives up on when it has to translate them on their own."""
+
+from __future__ import annotations
+
+from inspect import CO_GENERATOR
+from typing import Any
+
+from sot.errors.reasons import UnsupportedIteratorBreak, UnsupportedOperationBreak
+from sot.graph.places import Site
+from sot.simulator import Frame
+from sot.targets import syntax
+from sot.targets.events import Call
+from sot.targets.paddle import frames
+from sot.targets.paddle.frames import Fallback, Shutdown
+
+_MAX_ITEMS, _MAX_NESTING = 64, 3
+
+
+def _first_guarded(frame: Frame) -> int | None:
+    """The offset of the first `try` or `with`."""
+    listing = frame.program.listing
+    for entry in listing.exception_table if frame.code.co_exceptiontable else ():
+        if listing.block(entry.target)[0][0] == "PUSH_EXC_INFO":
+            return max(0, entry.start_offset - 1)
+    return None
+
+
+def start_of(frame: Frame) -> Site:
+    """Where to report what holds for a whole frame: its first `try` or `with`, or its header."""
+    return frame.code, _first_guarded(frame) or 0
+
+
+def _has_empty_tensor(call: Call, values: Any, nesting: int = _MAX_NESTING) -> bool:
+    for value, _ in zip(values, range(_MAX_ITEMS), strict=False):
+        cls = type(value)
+        if cls is list or cls is tuple or cls is dict:
+            parts = value.values() if cls is dict else value
+            if nesting and _has_empty_tensor(call, parts, nesting - 1):
+                return True
+        elif call.library(value) == "paddle" and 0 in (call.value(value).shape or ()):
+            return True
+    return False
+
+
+def _returns_from_loop(call: Call) -> bool:
+    start, end = frames.loop_ahead(call.frame) or (0, 0)
+    return any(op == "RETURN_VALUE" and start < at < end for op, _, at in syntax.ahead(call.frame))
+
+
+SKIPPED = Fallback(
+    name="skipped-function",
+    reason=UnsupportedOperationBreak,
+    on="frame.start",
+    when=lambda call: _first_guarded(call.frame) is not None,
+    message="Paddle SOT silently skips a function that has a `try` or a `with`, reached or not",
+    help="move the block into the caller, or replace it: `detach()` or a function decorated with "
+    "`paddle.no_grad()` for `with paddle.no_grad()`, a test for a `try`",
+    before="with paddle.no_grad():\n    target = F.softmax(x)\nreturn x - target",
+    after="target = F.softmax(x).detach()\nreturn x - target",
+)
+
+RULES = (
+    SKIPPED,
+    Fallback(
+        name="generator-on-its-own",
+        reason=UnsupportedOperationBreak,
+        on="frame.start",
+        when=lambda call: call.frame.code.co_flags & CO_GENERATOR,
+        message="Paddle SOT can inline a generator, but cannot translate one on its own",
+        help="fix the break that leaves its caller uncompiled, or return a list",
+        before="def f(x):\n    yield x + 1\n    yield x * 2\n\n"
+        "def main(x):\n    return paddle.stack(list(f(x)))",
+        after="def f(x):\n    return [x + 1, x * 2]\n\n"
+        "def main(x):\n    return paddle.stack(list(f(x)))",
+    ),
+    Fallback(
+        name="comprehension-on-its-own",
+        reason=UnsupportedIteratorBreak,
+        on="frame.start",
+        when=lambda call: call.frame.code.co_varnames[:1] == (".0",),
+        message="Paddle SOT can inline a comprehension, but cannot translate one on its own",
+        help="fix the break that leaves the function around it uncompiled",
+        before="rows = [x * k for k in (1, 2)]\nreturn rows[0] / rows[1].max().item()",
+        after="rows = [x * k for k in (1, 2)]\nreturn rows[0] / rows[1].max()",
+    ),
+    Fallback(
+        name="uses-locals",
+        reason=UnsupportedOperationBreak,
+        on="frame.start",
+        when=lambda call: (
+            "locals" in call.frame.code.co_names
+            and any(
+                step[:2] == ("LOAD_GLOBAL", "locals") for step in syntax.instructions(call.frame)
+            )
+        ),
+        message="Paddle SOT gives up on a function that uses `locals`",
+        help="put the values in a dict by name",
+        before='y = x * 2\nreturn locals()["y"]',
+        after='y = x * 2\nreturn {"y": y}["y"]',
+    ),
+    Shutdown(
+        name="empty-input",
+        reason=UnsupportedOperationBreak,
+        on="frame.start frame.resume",
+        when=lambda call: _has_empty_tensor(call, call.args),
+        message="Paddle SOT gives up on a call in which a tensor has an axis of size 0",
+        help="deal with the empty case in the caller, or pass `False` in place of the tensor",
+        before="def f(past, x):\n    return paddle.concat([past, x]) * 2\n\n"
+        "def main(x):\n    return f(x[:0], x)",
+        after="def f(past, x):\n    if past is not False:\n        x = paddle.concat([past, x])\n"
+        "    return x * 2\n\ndef main(x):\n    return f(False, x)",
+    ),
+    Fallback(
+        name="loop-in-closure",
+        reason=UnsupportedOperationBreak,
+        on="frame.loop",
+        when=lambda call: frames.has_cells(call.frame.code),
+        message="Paddle SOT gives up on a `for` in a function that shares variables with an inner "
+        "or outer one, as `super()`, lambdas and comprehensions do",
+        help="move the loop into a helper function, which is then inlined",
+        before="scale = lambda row: row / x.max()\nfor _ in range(2):\n    y = scale(x[0])\n"
+        "return y",
+        after="def repeat(scale, x):\n    for _ in range(2):\n        y = scale(x[0])\n"
+        "    return y\n\ndef f(x):\n    return repeat(lambda row: row / x.max(), x)",
+    ),
+    Fallback(
+        name="return-in-loop",
+        reason=UnsupportedOperationBreak,
+        on="frame.loop",
+        when=_returns_from_loop,
+        message="Paddle SOT gives up on a `for` whose body has a `return`",
+        help="leave the loop with `break`, and return after it",
+        before="for size in (2, 4, 8):\n    if len(x) <= size:\n        return x / size\nreturn x",
+        after="for size in (2, 4, 8):\n    if len(x) <= size:\n        x = x / size\n"
+        "        break\nreturn x",
+    ),
+)

@@ -1,0 +1,92 @@
+"""`sot.explain` and `sot.spec`: a diagnosis with no data and no effects."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sot.engine.options import Options, as_compiled
+from sot.libraries.adapter import module_of
+from sot.libraries.standins import STANDINS, standins_for
+from sot.reporting.report import Report
+from sot.tracing.api import original_of
+
+__all__ = ["explain", "spec"]
+
+_INSTRUCTIONS_PER_PATH = 20_000_000
+
+
+def explain(
+    function: Callable[..., Any],
+    /,
+    *,
+    target: str | None = None,
+    fullgraph: bool | None = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
+    arrays_only: bool | None = None,
+    max_instructions: int = _INSTRUCTIONS_PER_PATH,
+) -> Callable[..., Report]:
+    """Return a function that takes the arguments of `function`, and reports its graph breaks.
+
+    Nothing is computed and nothing is changed. Only the shapes, dtypes and devices of arrays are
+    read, and both arms of each branch on their data are examined.
+    """
+    if not callable(function):
+        given = f"the {type(function).__name__} {function!r:.60}"
+        raise TypeError(f"sot.explain needs a function or a model, but {given} is not callable")
+    options = Options(
+        target=target,
+        fullgraph=fullgraph,
+        max_instructions=max_instructions,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        arrays_only=arrays_only,
+    )
+    options = as_compiled(options, function)
+    original = original_of(function)
+    from sot.symbolic.search import explore  # it would add a sixth to `import sot`
+
+    def explained(*args: Any, **kwargs: Any) -> Report:
+        return explore(options, original, args, kwargs)
+
+    return explained
+
+
+def spec(
+    shape: int | Iterable[int],
+    dtype: Any = "float32",
+    *,
+    library: str | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Any:
+    """An array that has no data, as an argument or a weight for `explain`.
+
+    `library` defaults to that of `dtype`, or else to the one imported library other than NumPy,
+    or else to NumPy. `device` need not exist on this machine.
+    """
+    try:
+        sides = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise TypeError(f"shape must be a sequence of integers, not {shape!r}") from None
+    if any(side < 0 for side in sides):
+        raise ValueError(f"shape must have no negative size, but is {sides}")
+    library = library or _library_for(dtype)
+    if library not in STANDINS:
+        raise ValueError(f"unknown library {library!r}; the libraries are {', '.join(STANDINS)}")
+    importlib.import_module(library)
+    return standins_for(library).spec(sides, dtype, device, requires_grad)
+
+
+def _library_for(dtype: Any) -> str:
+    package = module_of(dtype if isinstance(dtype, type) else type(dtype)).partition(".")[0]
+    if package in STANDINS:
+        return package
+    in_use = [name for name in STANDINS if name != "numpy" and name in sys.modules]
+    if len(in_use) > 1:
+        raise ValueError(f"{' and '.join(in_use)} are both imported: say which with `library=`")
+    return in_use[0] if in_use else "numpy"
