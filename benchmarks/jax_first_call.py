@@ -10,15 +10,13 @@ import gc
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent / "corpus"))
 TOOLS = ("plain call", "sot.trace", "sot.explain", "jax.make_jaxpr", "jax.jit")
 
 
 def measure(tool):
     import jax
-    from jax_transformer import Transformer
+    from corpus.cases.jax.jax_transformer import Transformer
 
     import sot
 

@@ -11,8 +11,6 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent / "corpus"))
-
 
 def seconds(action):
     gc.collect()  # so that no side pays for what building the model left behind
@@ -34,8 +32,8 @@ def per_call(actions, repeats, rounds):
 
 
 def first_call(tool, name, layers):
-    import hf_models
     import torch._dynamo
+    from corpus.cases.torch import hf_models
 
     import sot
 
@@ -65,7 +63,7 @@ def one_op():
 
 
 def decoder(name, layers):
-    import hf_models
+    from corpus.cases.torch import hf_models
 
     import sot
 
@@ -128,8 +126,8 @@ def plain_python(tool):
 
 
 def growth(what, size):
-    import hf_models
     import torch
+    from corpus.cases.torch import hf_models
 
     import sot
 

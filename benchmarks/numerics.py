@@ -28,7 +28,7 @@ class IsFinite(TorchDispatchMode):
 
 
 def workloads():
-    import hf_models
+    from corpus.cases.torch import hf_models
     from transformers import AutoModel, AutoTokenizer, T5ForConditionalGeneration
 
     for name, layers in (("llama", 6), ("bert", 12), ("gpt2", 12), ("vit", 12)):

@@ -2,9 +2,6 @@
 
 import contextlib
 import io
-import runpy
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +9,10 @@ import numpy as np
 import pytest
 
 import sot
+from benchmarks.corpus import cases
+from benchmarks.corpus.oracles.oracle_jax import real_breaks
+from benchmarks.corpus.scorers import score
 from sot.targets import target_named
-
-CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
-sys.path.insert(0, str(CORPUS))
-from oracle_jax import real_breaks  # noqa: E402
 
 TARGET = target_named("jax")
 BREAKS = [rule for rule in TARGET.rules if rule.breaks]
@@ -119,10 +115,8 @@ def test_an_effect_is_no_break_and_its_fix_restores_the_behaviour(rule, load):
 
 # Tracing runs each op, and XLA takes half a minute to compile those of all the cases.
 @pytest.mark.parametrize(
-    ("mode", "pattern"), [([], "jax_cases.py"), (["--explain"], "jax_*cases.py")], ids=str
+    ("explain", "pattern"), [(False, "jax_cases.py"), (True, "*")], ids=["trace", "explain"]
 )
-def test_the_corpus_is_predicted(mode, pattern, monkeypatch, capsys):
-    files = map(str, sorted(CORPUS.glob(pattern)))
-    monkeypatch.setattr(sys, "argv", ["score.py", "--need", "0.99", *mode, *files])
-    monkeypatch.setattr("logging.disable", lambda level: None)
-    assert runpy.run_path(str(CORPUS / "score.py"))["main"]() == 0, capsys.readouterr().out
+def test_the_corpus_scores_as_the_readme_claims(explain, pattern):
+    total = score.tally([path for path in cases.files("jax") if path.match(pattern)], explain)
+    assert score.reaches(total, 0.99), total

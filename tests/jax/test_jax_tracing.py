@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import gc
 import random
-import sys
 import typing
 import weakref
 from pathlib import Path
@@ -17,9 +16,7 @@ import pytest
 from jax import lax
 
 import sot
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks" / "corpus"))
-from jax_transformer import Transformer, train_step
+from benchmarks.corpus.cases.jax.jax_transformer import Transformer, train_step
 
 X = jnp.arange(4.0)
 

@@ -10,6 +10,8 @@ from paddle.jit.sot import symbolic_translate
 from paddle.jit.sot.utils.exceptions import InnerError
 
 import sot
+from benchmarks.corpus import cases
+from benchmarks.corpus.scorers import score
 from sot.targets import target_named
 
 TARGET = target_named("paddle")
@@ -97,9 +99,8 @@ def test_rules_have_different_names():
 
 
 @pytest.mark.parametrize("explain", [False, True], ids=["trace", "explain"])
-def test_the_corpus_scores(score, case_file, explain):
-    cases = score.marked_cases(case_file)
-    total = sum((score.judge(case, explain) for case in cases), score.Counter())
+def test_the_corpus_scores_as_the_readme_claims(explain):
+    total = score.tally(cases.files("paddle"), explain)
     assert not total["crashed"] and not total["incomplete"]
-    assert total["won"] / (total["won"] + total["lost"]) >= 0.97
+    assert score.reaches(total, 0.99), total
     assert total["same_class"] >= 0.97 * total["right"]

@@ -1,4 +1,4 @@
-"""Over the whole corpus, `explain` changes nothing, and agrees with `trace`."""
+"""Over the whole corpus, `explain` changes nothing, and agrees with `trace` and the markers."""
 
 import builtins
 import functools
@@ -7,17 +7,18 @@ import inspect
 import io
 import random
 import types
-from pathlib import Path
 
-import hf_models
 import numpy as np
 import pytest
-import score
 import torch
 
 import sot
+from benchmarks.corpus import cases
+from benchmarks.corpus.cases.torch import hf_models
+from benchmarks.corpus.scorers import score
+from sot.targets.dynamo import settings
 
-FILES = sorted(Path(score.__file__).parent.glob("torch_*cases.py"))
+FILES = cases.files("torch")
 CASES = {f"{path.stem}-{case.name}": case for path in FILES for case in score.marked_cases(path)}
 for name in ("llama", "big_bird", "longformer", "mixtral"):
     CASES[name] = score.Case(
@@ -27,6 +28,17 @@ for name in ("llama", "big_bird", "longformer", "mixtral"):
         {},
         None,
     )
+# Each has one wrong line. Every other case must be exact, which holds F1 at the README's 0.99
+# with no second pass over the corpus.
+KNOWN_MISSES = {
+    "torch_applied_cases-case_attention_kernel_by_old_manager",
+    "torch_applied_cases-case_ensemble_with_stacked_state",
+    "torch_applied_cases-case_nested_tensor_padding",
+    "torch_applied_cases-case_single_dispatch_to_device",
+    "torch_flow_cases-case_while_on_item_shadowed",
+    "torch_tensor_cases-case_tensor_subclass_keeps_type",
+    "torch_training_cases-case_allowed_function_still_reads_data",
+}
 CACHED = type(functools.cache(len))
 
 
@@ -113,3 +125,13 @@ def test_explain_changes_nothing_and_agrees_with_trace(name, capfd):
     if not seen.unexamined:
         certain = {f.key for f in explained.breaks if "reached when" not in " ".join(f.notes)}
         assert certain <= {found.key for found in seen.breaks}
+
+    if CASES[name].site and settings.release() == (2, 13):  # the release of the markers
+        counts = score.compare(CASES[name], explained.to_dict(), explain=True)
+        assert counts["lost"] <= (name in KNOWN_MISSES)
+
+
+def test_the_known_misses_leave_the_score_that_the_readme_claims():
+    assert CASES.keys() >= KNOWN_MISSES
+    right = sum(len(case.expected) for case in CASES.values()) - len(KNOWN_MISSES)
+    assert score.f1({"won": 2 * right, "lost": len(KNOWN_MISSES)}) >= 0.99

@@ -3,13 +3,13 @@
 import random
 import warnings
 
-import hf_models
 import pytest
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import sot
+from benchmarks.corpus.cases.torch import hf_models
 
 X = torch.ones(2, 3)
 

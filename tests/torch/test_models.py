@@ -3,13 +3,13 @@
 import copy
 import io
 
-import hf_models
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import sot
+from benchmarks.corpus.cases.torch import hf_models
 
 
 def gradients(model):

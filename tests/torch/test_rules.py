@@ -1,20 +1,19 @@
 """Every rule's example and advice, put to the real compiler."""
 
-import importlib.util
 import linecache
 import random
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import sot
+from benchmarks.corpus import cases
+from benchmarks.corpus.oracles import oracle_torch
+from benchmarks.corpus.scorers import score
 from sot.targets import target_named
 from sot.targets.dynamo import settings
 
-CORPUS = Path(__file__).parents[2] / "benchmarks" / "corpus"
 TARGET = target_named("dynamo")
 RULES = [rule for rule in TARGET.rules if rule.since <= settings.release() <= rule.until]
 ON_NUMPY = [rule.on_numpy for rule in RULES if rule.on_numpy]
@@ -22,14 +21,6 @@ each_rule = pytest.mark.parametrize(
     "rule", RULES + ON_NUMPY, ids=lambda rule: rule.name + "-numpy" * (rule in ON_NUMPY)
 )
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(scope="module")
-def oracle():
-    spec = importlib.util.spec_from_file_location("oracle_torch", CORPUS / "oracle_torch.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def run(rule, form, wrap):
@@ -53,9 +44,9 @@ def found_by_sot(rule, form):
     return sot.report().breaks
 
 
-def found_by_dynamo(oracle, rule, form):
+def found_by_dynamo(rule, form):
     torch._dynamo.reset()
-    with oracle._recording() as reports:
+    with oracle_torch.recording() as reports:
         result = run(rule, form, lambda f: torch.compile(f, backend="eager"))
     stacks = [found["stack"] for found in reports.values()]
     own = [[line for file, line in stack if file.startswith("/examples/")] for stack in stacks]
@@ -75,26 +66,26 @@ def assert_agree(rule, got, wanted):
 
 
 @each_rule
-def test_the_example_breaks_where_sot_says(oracle, rule):
+def test_the_example_breaks_where_sot_says(rule):
     shown = [found for found in found_by_sot(rule, "before") if not found.hidden]
     predicted = {found.line for found in shown if found.rule == rule.name}
     assert predicted
-    assert predicted & found_by_dynamo(oracle, rule, "before")[0]
+    assert predicted & found_by_dynamo(rule, "before")[0]
 
 
 @each_rule
-def test_following_the_advice_removes_the_break_and_keeps_the_result(oracle, rule):
+def test_following_the_advice_removes_the_break_and_keeps_the_result(rule):
     assert not found_by_sot(rule, "after")
-    lines, result = found_by_dynamo(oracle, rule, "after")
+    lines, result = found_by_dynamo(rule, "after")
     assert not lines
     assert_agree(rule, result, run(rule, "before", lambda f: f))
 
 
 @pytest.mark.parametrize("rule", [r for r in RULES if r.lifted_by], ids=lambda rule: rule.name)
-def test_the_setting_that_a_rule_names_lifts_it(oracle, rule):
+def test_the_setting_that_a_rule_names_lifts_it(rule):
     with torch._dynamo.config.patch({rule.lifted_by: True}):
         assert not found_by_sot(rule, "before")
-        assert not found_by_dynamo(oracle, rule, "before")[0]
+        assert not found_by_dynamo(rule, "before")[0]
 
 
 @pytest.mark.parametrize("rule", ON_NUMPY, ids=lambda rule: rule.name)
@@ -111,14 +102,10 @@ def test_rules_have_different_names():
     assert len({rule.name for rule in TARGET.rules}) == len(TARGET.rules)
 
 
-@pytest.mark.parametrize("file", sorted(CORPUS.glob("torch_*cases.py")), ids=lambda f: f.stem)
-def test_the_corpus_scores(file, monkeypatch):
-    monkeypatch.syspath_prepend(CORPUS)
-    monkeypatch.delitem(sys.modules, "score", raising=False)
-    score = importlib.import_module("score")
-    total = sum((score.judge(case, False) for case in score.marked_cases(file)), score.Counter())
+def test_the_corpus_scores_as_the_readme_claims():
+    total = score.tally(cases.files("torch"), explain=False)
     assert not total["crashed"] and not total["incomplete"]
     if settings.release() != (2, 13):
         pytest.skip("the markers are those of torch 2.13")
-    assert total["won"] / (total["won"] + total["lost"]) >= 0.95
-    assert total["same_class"] >= 0.9 * total["right"]
+    assert score.reaches(total, 0.99), total
+    assert total["same_class"] >= 0.97 * total["right"]

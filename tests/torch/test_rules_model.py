@@ -1,6 +1,5 @@
 """What a report says beyond the line: hidden breaks, cost, origins, callers, modes."""
 
-import importlib.util
 import logging
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 import torch
 
 import sot
+from benchmarks.corpus.cases.torch import moe_model
 from sot.targets.dynamo import settings
 
 X = torch.tensor([[1.0, -2.0], [3.0, 4.0]])
@@ -21,12 +21,9 @@ def report_of(function, *args, **options):
 
 
 def test_all_seven_lines_of_the_mixture_show_and_two_are_hidden():
-    path = Path(__file__).parents[2] / "benchmarks" / "corpus" / "moe_model.py"
-    spec = importlib.util.spec_from_file_location("moe_model", path)
-    moe = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(moe)
+    path = Path(moe_model.__file__)
     torch.manual_seed(0)
-    breaks = report_of(moe.Net(), *moe.batch(5)).breaks
+    breaks = report_of(moe_model.Net(), *moe_model.batch(5)).breaks
     marked = {n for n, line in enumerate(path.read_text().splitlines(), 1) if "# hazard" in line}
     assert {found.line for found in breaks} == marked
     assert len({found.line for found in breaks if found.hidden}) == 2

@@ -1,20 +1,21 @@
-"""Check that each model of a models file gives exactly its eager outputs and gradients when traced.
+"""Check that traced models give exactly their eager outputs and gradients.
 
-python check_outputs.py models.json
+python -m benchmarks.corpus.scorers.check_outputs MODELS.json
 """
 
 import copy
 import json
-import logging
 import sys
-import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-import hf_models
 import sot
+
+from .. import silence
+from ..cases.torch import hf_models
 
 
 def tensors_from(model, inputs, train):
@@ -27,9 +28,8 @@ def tensors_from(model, inputs, train):
 
 
 def main(path):
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    keys, failures = list(json.load(open(path))["models"]), 0
+    silence()
+    keys, failures = list(json.loads(Path(path).read_text())["models"]), 0
     for key in keys:
         name, mode = key.split(":")
         model, inputs = hf_models.build(name, train=mode == "train")

@@ -1,6 +1,6 @@
 """Run CPython's own regression tests through the simulator.
 
-    python cpython_suite.py [--need SHARE] [--wide] [--slowest SECONDS] [test_grammar ...]
+    python -m benchmarks.corpus.scorers.cpython_suite [OPTIONS] [test_grammar ...]
 
 Needs an interpreter that ships its `test` package. Each test method that passes natively
 is run again under sot.trace; it counts when it passes again and was wholly simulated.
@@ -40,7 +40,9 @@ WIDE = """
     test_ordered_dict test_deque test_context test_module test_type_annotations test_print
     test_reprlib test_genericalias test_string
 """.split()
-INTROSPECTS = re.compile(r"(gi|cr|ag)_(frame|code)|set(trace|profile)|f_lasti|getrefcount|getsizeof")
+INTROSPECTS = re.compile(
+    r"(gi|cr|ag)_(frame|code)|set(trace|profile)|f_lasti|getrefcount|getsizeof"
+)
 
 
 def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
