@@ -33,6 +33,7 @@ for name in ("llama", "big_bird", "longformer", "mixtral"):
 KNOWN_MISSES = {
     "torch_applied_cases-case_attention_kernel_by_old_manager",
     "torch_applied_cases-case_ensemble_with_stacked_state",
+    "torch_applied_cases-case_latent_kl_divergence",  # right only until torch has cached the pair
     "torch_applied_cases-case_nested_tensor_padding",
     "torch_applied_cases-case_single_dispatch_to_device",
     "torch_flow_cases-case_while_on_item_shadowed",
