@@ -8,10 +8,10 @@ from collections.abc import Hashable
 
 from attrs import evolve
 
-from sot.engine.origins import origin_note, quote, users_call
+from sot.engine.origins import origin_note, users_call
 from sot.engine.sites import user_place
 from sot.errors.reasons import BreakGraphReasonBase, DataDependencyBreak
-from sot.graph.places import Site, place_at
+from sot.graph.places import Site, place_at, quote
 from sot.records.breaks import MAX_STACKS, Break, Caller, CallPath
 from sot.records.effects import Effect
 from sot.records.places import Place, at

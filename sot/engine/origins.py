@@ -7,7 +7,7 @@ from types import FrameType
 
 from sot.engine.sites import user_frame
 from sot.graph import Value
-from sot.graph.places import place_at
+from sot.graph.places import place_at, quote
 from sot.libraries.adapter import library_of
 from sot.records.places import Place
 from sot.simulator import Frame
@@ -15,15 +15,7 @@ from sot.simulator.mirror import whole_stack
 from sot.targets.events import Call
 from sot.targets.rule import Rule
 
-_MAX_QUOTE, _MAX_SEARCH = 60, 32
-
-
-def quote(place: Place) -> str:
-    """The source text of a place, shortened."""
-    text = place.source[place.column - 1 : place.end_column - 1] if place.column else ""
-    if len(text) > _MAX_QUOTE:
-        return text[: _MAX_QUOTE - 3] + "..."
-    return f"{text}...)" if text.endswith("(") else text
+_MAX_SEARCH = 32
 
 
 def line_of(place: Place, seen_from: Place) -> str:

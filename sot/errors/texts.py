@@ -66,6 +66,13 @@ def without_texts(line: str) -> str:
     return _IN_LINE.sub(lambda found: found[1] + "*" * len(found[2]) + found[3], line)
 
 
+def code_and_comment(line: str) -> tuple[str, str]:
+    for found in _IN_LINE.finditer(line) if "#" in line else ():
+        if found[1] == "#":
+            return line[: found.start()], line[found.start() :]
+    return line, ""
+
+
 def _constants(values: Iterable[object]) -> Iterator[str | bytes]:
     for value in values:
         if type(value) is str or type(value) is bytes:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Self
 
 from attrs import evolve, frozen
 
 from sot.errors.reasons import BreakGraphReasonBase, InlineCallBreak
-from sot.records.places import Counted, Place
+from sot.records.places import Counted, Place, at
 
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
@@ -32,6 +32,8 @@ class Caller(Place):
 
 @frozen(kw_only=True)
 class Break(Counted):
+    """A graph break: all hits with one reason on one line. Its place is that of one of them."""
+
     reason: BreakGraphReasonBase
     rule: str
     target: str
@@ -50,6 +52,20 @@ class Break(Counted):
     """For a break in an installed package, the user's call that led to it."""
     callers: tuple[Caller, ...] = ()
     stacks: tuple[CallPath, ...] = ()
+    other_spans: tuple[Place, ...] = ()
+    """The other expressions that begin on its line, and break for the same reason."""
+
+    @property
+    def spans(self) -> tuple[Place, ...]:
+        return self, *self.other_spans
+
+    def with_spans_of(self, others: Iterable[Self]) -> Self:
+        """Only of those that saw the same text: a saved report may be of an earlier edit."""
+        spans = {_extent(s): s for o in (self, *others) for s in o.spans if s.source == self.source}
+        del spans[_extent(self)]
+        if len(spans) == len(self.other_spans):
+            return self
+        return evolve(self, other_spans=tuple(Place(**at(spans[key])) for key in sorted(spans)))
 
     @property
     def key(self) -> Hashable:
@@ -65,13 +81,18 @@ class Break(Counted):
         for path in other.stacks:
             if path.frames in paths or len(paths) < MAX_STACKS:
                 paths[path.frames] = paths.get(path.frames, 0) + path.count
+        first, second = (other, self) if self.hidden and not other.hidden else (self, other)
         return evolve(
-            other if self.hidden and not other.hidden else self,
+            first.with_spans_of([second]),
             count=self.count + other.count,
             graphs=self.graphs + other.graphs,
             uncompiled_ops=self.uncompiled_ops + other.uncompiled_ops,
             stacks=tuple(CallPath(frames=frames, count=n) for frames, n in paths.items()),
         )
+
+
+def _extent(span: Place) -> tuple[int, int, int]:
+    return span.column, max(span.line, span.end_line), span.end_column
 
 
 @frozen(kw_only=True)

@@ -33,7 +33,7 @@ class OpTime(Timing):
 
     @property
     def key(self) -> Hashable:
-        span = self.line, self.column, self.end_column
+        span = self.line, self.column, self.end_line, self.end_column
         return self.file, span, self.op, self.graph, self.queued_on
 
 

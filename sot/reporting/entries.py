@@ -5,6 +5,7 @@ To show a new table in all of them, add a function to `SECTIONS`, or a list to `
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -27,7 +28,16 @@ MAX_ROWS = 10
 """Of each table of a profile, in the terminal and in Markdown."""
 
 
+class MarkedLine(NamedTuple):
+    number: int
+    text: str
+    marks: list[tuple[int, int]]
+    """The slices to underline, in order. They may overlap."""
+
+
 class Entry(NamedTuple):
+    """One finding of any kind, in the shape that every rendering lays out."""
+
     kind: str
     name: str
     """The rule, or what stands for one."""
@@ -46,6 +56,17 @@ class Entry(NamedTuple):
     @property
     def allowed(self) -> bool:
         return self.status in ("known", "ignored")
+
+    @property
+    def excerpt(self) -> list[MarkedLine]:
+        """The lines of all its spans."""
+        lines: dict[int, MarkedLine] = {}
+        for span in self.place.spans if self.place.source else ():
+            for number, text, start, end in span.pieces():
+                line = lines.setdefault(number, MarkedLine(number, text, []))
+                if start < end:
+                    insort(line.marks, (start, end))
+        return [*lines.values()]
 
 
 def verdict(report: Report) -> str:

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from sot.errors.texts import code_and_comment
 from sot.records.breaks import Break
 from sot.reporting import ranks
-from sot.reporting.sources import code_and_comment, source_files
+from sot.reporting.sources import source_files
 from sot.reporting.text import counted
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ from importlib.resources import files as resources
 from typing import TYPE_CHECKING, NamedTuple
 
 from sot.records.origins import SourceFile, Timeline
-from sot.records.places import Place
 from sot.reporting import entries as wording
 from sot.reporting import gate, html
 from sot.reporting.entries import Entry
@@ -27,12 +26,16 @@ MAX_CARDS = 300
 MAX_TIMELINES = 12
 MAX_LISTED = 200
 _QUOTED = re.compile("`([^`]+)`")
+_Cards = dict[tuple[str, int], list[tuple[int, Entry]]]
+"""By file and line: the entries that begin there, with their numbers."""
 
 
 class Line(NamedTuple):
     number: int
     text: str
+    marks: list[tuple[int, int]]
     follows_gap: bool
+    colored_as: Entry | None
     entries: list[tuple[int, Entry]]
 
 
@@ -46,7 +49,7 @@ class Stretch(NamedTuple):
 def render(report: Report, review: Review) -> str:
     found, files = wording.entries(report, review), source_files(report)
     cards = list(enumerate(found[:MAX_CARDS], 1))
-    at_line: dict[tuple[str, int], list[tuple[int, Entry]]] = defaultdict(list)
+    at_line: _Cards = defaultdict(list)
     for number, entry in cards:
         at_line[entry.place.file, entry.place.line].append((number, entry))
     shown = (files[file] for file in dict.fromkeys(file for file, _ in at_line))
@@ -91,27 +94,35 @@ def _tags(entry: Entry) -> list[str]:
     return [tag for tag in (*tags, "some ranks only" * entry.uneven) if tag]
 
 
-def _split(text: str, place: Place) -> tuple[str, str, str]:
-    """`text` before, within and after the place's columns."""
-    start = max(0, place.column - 1)
-    end = max(start, place.end_column - 1)
-    return text[:start], text[start:end], text[end:]
+def _split(text: str, marks: list[tuple[int, int]]) -> Iterator[tuple[str, str]]:
+    """`text` in pairs: a part that is not marked, and the marked one after it."""
+    done = 0
+    for start, end in sorted(marks):
+        yield text[done:start], text[max(done, start) : end]
+        done = max(done, end)
+    yield text[done:], ""
 
 
-def _stretches(
-    timeline: Timeline, at_line: dict[tuple[str, int], list[tuple[int, Entry]]]
-) -> Iterator[Stretch]:
+def _stretches(timeline: Timeline, at_line: _Cards) -> Iterator[Stretch]:
     for ops, file, line in timeline.segments:
         breaks = (card for card in at_line.get((file, line), ()) if "break" in card[1].kind)
         yield Stretch(ops, *next(breaks, (None, None)))
 
 
-def _lines(
-    source: SourceFile, at_line: dict[tuple[str, int], list[tuple[int, Entry]]]
-) -> Iterator[Line]:
+def _lines(source: SourceFile, at_line: _Cards) -> Iterator[Line]:
+    marks: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    covering: dict[int, Entry] = {}
+    for (file, line), cards in at_line.items():
+        for _, entry in cards if file == source.file else ():
+            covering.setdefault(line, entry)
+            for marked in entry.excerpt:
+                covering.setdefault(marked.number, entry)
+                marks[marked.number] += marked.marks
     previous = None
     for number, text in source.lines:
-        if any((source.file, number + step) in at_line for step in range(-CONTEXT, CONTEXT + 1)):
+        if any(number + step in covering for step in range(-CONTEXT, CONTEXT + 1)):
             follows_gap = previous is not None and number > previous + 1
-            yield Line(number, text, follows_gap, at_line.get((source.file, number), []))
+            cards = at_line.get((source.file, number), [])
+            first = cards[0][1] if cards else covering.get(number)
+            yield Line(number, text, marks[number], follows_gap, first, cards)
             previous = number

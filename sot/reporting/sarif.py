@@ -82,9 +82,15 @@ def _result(entry: Entry, uris: dict[str, str]) -> dict[str, Any]:
         "locations": [_location(entry.place, uris[entry.place.file])],
         "occurrenceCount": max(1, entry.place.count),
     }
-    if isinstance(entry.place, Break) and (call := entry.place.called_from):
-        related = {**_location(call, uris[call.file]), "message": _text("your call")}
-        result["relatedLocations"] = [related]
+    # Not more `locations`: GitHub shows only the first of those.
+    related = [(span, "also here") for span in entry.place.spans[1:]]
+    if isinstance(entry.place, Break) and entry.place.called_from:
+        related.insert(0, (entry.place.called_from, "your call"))
+    if related:
+        result["relatedLocations"] = [
+            {**_location(place, uris.get(place.file, "")), "message": _text(why)}
+            for place, why in related
+        ]
     if entry.status in ("new", "known"):
         result["baselineState"] = "new" if entry.status == "new" else "unchanged"
     result["suppressions"] = [{"kind": _SUPPRESSIONS[entry.status]}] if entry.allowed else []
@@ -95,7 +101,9 @@ def _location(place: Place, uri: str) -> dict[str, Any]:
     physical: dict[str, Any] = {"artifactLocation": {"uri": uri}}
     if place.line > 0:
         physical["region"] = {"startLine": place.line}
-        if 0 < place.column < place.end_column:
+        if goes_on := place.end_line > place.line:
+            physical["region"]["endLine"] = place.end_line
+        if place.column > 0 and place.end_column > (0 if goes_on else place.column):
             physical["region"].update(startColumn=place.column, endColumn=place.end_column)
     function = {"fullyQualifiedName": place.function, "kind": "function"}
     return {"physicalLocation": physical, "logicalLocations": [function] if place.function else []}

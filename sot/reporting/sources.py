@@ -22,14 +22,6 @@ CONTEXT = 3
 """How many lines are kept on each side of a finding."""
 
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.+)")
-_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|(#.*)""")
-
-
-def code_and_comment(line: str) -> tuple[str, str]:
-    for match in _STRING_OR_COMMENT.finditer(line) if "#" in line else ():
-        if match[1]:
-            return line[: match.start()], match[1]
-    return line, ""
 
 
 def portable_path(file: str) -> str:
@@ -53,6 +45,8 @@ def source_files(report: Report) -> dict[str, SourceFile]:
             lines = texts[record.file]
             if not getattr(record, "routine", False):
                 lines[record.line] = getattr(record, "text", record.source)
+                for span in record.spans:
+                    lines.update(enumerate(span.later_lines, span.line + 1))
     for found in report.breaks:
         if found.called_from is not None and found.called_from.file not in known:
             texts.setdefault(found.called_from.file, {})

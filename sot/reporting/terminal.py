@@ -76,7 +76,7 @@ def entry_text(entry: Entry, where: str, paint: Paint) -> str:
     lines = [
         paint(printable(entry.title), f"bold {entry.tone}") + message,
         f"  {paint('-->', 'blue')} {where}{wording.times(entry.place)}",
-        *_excerpt(entry.place, entry.tone, paint),
+        *_excerpt(entry, paint),
         *(f"{paint(kind + ':', 'bold cyan')} {printable(text)}" for kind, text in entry.remarks),
     ]
     return "\n".join(lines)
@@ -93,11 +93,22 @@ def _shown(source: str) -> str:
     return printable(source.replace("\t", "    "))
 
 
-def _excerpt(place: Place, color: str, paint: Paint) -> Iterator[str]:
-    if place.source:
-        yield f"{paint(f'{place.line} |', 'blue')} {_shown(place.source)}"
-    if 0 < place.column <= len(place.source):
-        indent = cell_len(_shown(place.source[: place.column - 1]))
-        width = cell_len(_shown(place.source[place.column - 1 : place.end_column - 1]))
-        margin = paint(f"{' ' * len(str(place.line))} |", "blue")
-        yield f"{margin} {' ' * indent}{paint('^' * max(1, width), f'bold {color}')}"
+def _excerpt(entry: Entry, paint: Paint) -> Iterator[str]:
+    lines = entry.excerpt
+    for number, text, marks in lines:
+        width = len(str(lines[-1].number))
+        yield f"{paint(f'{number:{width}} |', 'blue')} {_shown(text)}"
+        for row in _underlines(text, marks):
+            carets = paint(row.lstrip(), f"bold {entry.tone}")
+            yield f"{paint(' ' * width + ' |', 'blue')} {' ' * row.index('^')}{carets}"
+
+
+def _underlines(text: str, marks: list[tuple[int, int]]) -> list[str]:
+    """Marks share a row unless they would touch."""
+    rows: list[str] = []
+    for start, end in marks:
+        indent, width = cell_len(_shown(text[:start])), cell_len(_shown(text[start:end]))
+        if not rows or len(rows[-1]) >= indent:
+            rows.append("")
+        rows[-1] = rows[-1].ljust(indent) + "^" * max(1, width)
+    return rows

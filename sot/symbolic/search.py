@@ -12,7 +12,7 @@ from attrs import evolve
 from sot.engine.options import Options
 from sot.errors.exceptions import ConditionalFallbackError
 from sot.errors.texts import holds_field_names
-from sot.graph.places import place_at
+from sot.graph.places import place_at, quote
 from sot.libraries.adapter import ArrayTypes, library_of
 from sot.libraries.standins import Sketch, standins_for
 from sot.records.breaks import Break
@@ -26,7 +26,6 @@ from sot.symbolic.symbols import Memo
 from sot.symbolic.unknowns import Site, leaves
 
 MAX_PATHS = 500
-_MAX_QUOTE = 60
 _CONDITIONAL = ("breaks", "effects", "exceptions", "fallbacks")
 
 
@@ -119,7 +118,9 @@ def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
         return record
     first, line = hits[0][0], (record.file, record.line)
     notes, is_break = [], isinstance(record, Break)
-    if not is_break and first.operands.get(line):
+    if is_break:
+        record = record.with_spans_of(other for _, other in hits)
+    elif first.operands.get(line):
         notes.append(f"the arrays given are {', '.join(map(_in_words, first.operands[line]))}")
     earlier = list(first.decisions.items())[
         : first.decisions_before.get(record.key if is_break else line)
@@ -140,23 +141,17 @@ def _in_words(sketch: Sketch) -> str:
     return f"{dtype}{list(sketch.shape)}"
 
 
-def _quote(place: Place) -> str:
-    text = place.source[place.column - 1 : place.end_column - 1] if place.column else place.source
-    text = text.strip() or "the test"
-    return f"`{text if len(text) <= _MAX_QUOTE else text[: _MAX_QUOTE - 3] + '...'}`"
-
-
 def _condition(decision: Decision) -> str:
     place = decision.place
     where = f"line {place.line} in {place.function}"
     if decision.origin is not None and library_of(decision.origin[0].co_filename) is None:
         origin = place_at(*decision.origin)
-        if (origin.file, origin.line) != (place.file, place.line):
-            where += f", from {_quote(origin)} on line {origin.line}"
-    return f"{decision.arms[decision.arm].format(_quote(place))} ({where})"
+        if (origin.file, origin.line) != (place.file, place.line) and quote(origin):
+            where += f", from `{quote(origin)}` on line {origin.line}"
+    test = f"`{quote(place) or 'the test'}`"
+    return f"{decision.arms[decision.arm].format(test)} ({where})"
 
 
 def _incomplete(report: Report, place: Place, why: str) -> Report:
-    where = {name: getattr(place, name) for name in at(Place(file="", line=0))}
-    fallback = Fallback(**where, error=ConditionalFallbackError.__name__, message=why)
+    fallback = Fallback(**at(place), error=ConditionalFallbackError.__name__, message=why)
     return evolve(report, fallbacks=[*report.fallbacks, fallback])
