@@ -1,6 +1,5 @@
 """How the user's exceptions travel through the simulator without mixing with its faults."""
 
-import signal
 import sys
 import threading
 from collections import defaultdict
@@ -8,18 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int, c_ulong, py_object
 from functools import partial
-from inspect import CO_VARARGS
 from opcode import opname
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import NoReturn, TypeVar
 
 from sot.simulator.capi import c_function
+from sot.simulator.real_frames import handles_a_signal
 from sot.simulator.stubs import STAND_IN, has_marker, is_scaffold
 
 _E = TypeVar("_E", bound=BaseException)
 _postponed: list[tuple[object, ...]] = []
 """The `args` of the latest such error, to know it by: raising it anew may drop its traceback."""
-_DELETED = object()
 _ARGS = vars(BaseException)["args"]
 _BARE_FROM_C = (StopIteration, StopAsyncIteration, GeneratorExit, MemoryError)
 
@@ -67,31 +65,6 @@ def raised(error: BaseException) -> Thrown:
         del error  # its traceback holds this frame
 
 
-def _handles_a_signal(frame: FrameType, interrupted: FrameType | None) -> bool:
-    """Whether the frame was given a signal's number and then a frame, as Python gives a handler."""
-    code, variables = frame.f_code, frame.f_locals
-    if not (code.co_argcount or code.co_flags & CO_VARARGS):
-        return False
-    given = [variables.get(name, _DELETED) for name in code.co_varnames[: code.co_argcount]]
-    if code.co_flags & CO_VARARGS:
-        rest = variables.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
-        given += rest if type(rest) is tuple else [_DELETED] * 2
-    for name, number, place in zip([*code.co_varnames[1:], *[""] * len(given)], given, given[1:]):  # noqa: B905
-        if number is _DELETED or (issubclass(type(number), int) and 0 < number < signal.NSIG):
-            if type(place) is FrameType:
-                return True
-            # It has dropped the frame, or walked off the stack. Its caller is then the evidence.
-            is_gone = place is _DELETED or (place is None and "f_back" in code.co_names)
-            if is_gone and interrupted and ("frame" in name or _is_foreign(frame, interrupted)):
-                return True
-    return False
-
-
-def _is_foreign(frame: FrameType, caller: FrameType) -> bool:
-    """Whether our own code seems to have called something that is no installed library."""
-    return is_scaffold(caller) and "-packages" not in frame.f_code.co_filename
-
-
 def _was_injected(error: BaseException, last: TracebackType) -> bool:
     """Whether no `raise` made `error`, which is bare: so it is from C or from another thread."""
     code = last.tb_frame.f_code
@@ -111,7 +84,7 @@ def is_interrupt(error: BaseException) -> bool:
     while True:
         frame = entry.tb_frame
         is_real = not (is_scaffold(frame) or has_marker(frame.f_code, STAND_IN))
-        if is_real and _handles_a_signal(frame, caller or frame.f_back):
+        if is_real and handles_a_signal(frame, caller or frame.f_back):
             return True
         if entry.tb_next is None:
             return _was_injected(error, entry)

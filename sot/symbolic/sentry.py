@@ -8,20 +8,18 @@ do more than work out a result.
 
 from __future__ import annotations
 
-import gc
-import inspect
 import opcode
 import sys
-import weakref
 from collections.abc import Callable
 from functools import cached_property
-from types import CellType, FrameType, FunctionType
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from sot.libraries.adapter import STANDARD_LIBRARY, library_of
 from sot.simulator import Frame, Thrown, this_thread
 from sot.simulator.native import run_plain
-from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, is_scaffold
+from sot.simulator.real_frames import RESUMABLE, arguments_of, comes_unasked, function_like
+from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, variables_of
 from sot.simulator.thrown import is_asynchronous
 from sot.symbolic.allowed import names, native_base
 from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
@@ -37,9 +35,7 @@ _LANGUAGE = names("abc enum typing types copyreg re encodings codecs warnings _s
 _IMPORTING = names("_find_and_load _find_spec _handle_fromlist")
 _CLASS_HOOKS = ("__set_name__", "__init_subclass__", "__subclasshook__")
 _CALLERS = (run_plain.__code__, derive.__code__)
-_REFERENT = weakref.ref.__call__
 _START = bytes([opcode.opmap["RESUME"], 0])
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Refused(BaseException):
@@ -101,11 +97,12 @@ class Sentry:
         return caller is None or self._frames[caller]
 
     def _rehearse(self, real: FrameType) -> bool:
-        if real.f_code.co_flags & _RESUMABLE:
+        if real.f_code.co_flags & RESUMABLE:
             return False
         try:
             self.stop()
-            return bool(sys.call_tracing(_is_pure, (self._run, self._frame, *_call_of(real))))
+            call = function_like(real), *arguments_of(real)
+            return bool(sys.call_tracing(_is_pure, (self._run, self._frame, *call)))
         finally:
             self.resume()
 
@@ -157,7 +154,7 @@ def _is_suspect(real: FrameType) -> bool:
     if library != STANDARD_LIBRARY or package in _LANGUAGE or code.co_name in _CLASS_HOOKS:
         return False
     if code is cached_property.__get__.__code__:
-        return package_of(type(real.f_locals.get("instance"))) not in _OUR_PACKAGES
+        return package_of(type(variables_of(real).get("instance"))) not in _OUR_PACKAGES
     caller = real.f_back  # the simulator uses the standard library for its own ends too
     return caller is not None and (caller.f_code in _CALLERS or has_marker(caller.f_code, SCAFFOLD))
 
@@ -167,36 +164,10 @@ def _imports(real: FrameType) -> bool:
 
 
 def _interrupts(real: FrameType) -> bool:
-    """Whether a function runs only because a signal or the garbage collector has come by."""
     code = real.f_code
-    if code.co_name == "__del__" or any(getattr(f, "__code__", 0) is code for f in gc.callbacks):
-        return True
-    if is_scaffold(real):
-        return False
-    if code.co_flags & _RESUMABLE:  # unless it is at its start, it is being closed
+    if code.co_flags & RESUMABLE:  # unless it is at its start, it is being closed
         return _is_suspect(real) and code.co_code[real.f_lasti :][:2] != _START
-    return bool(code.co_flags & inspect.CO_OPTIMIZED) and any(
-        value is real.f_back or (issubclass(type(value), weakref.ref) and _REFERENT(value) is None)
-        for value in _arguments(real)[0]
-    )
-
-
-def _arguments(real: FrameType) -> tuple[list[Any], dict[str, Any]]:
-    count, (named, rest, keywords) = real.f_code.co_argcount, inspect.getargs(real.f_code)
-    values = real.f_locals
-    spilled = values.get(rest or "")
-    args = [*map(values.get, named[:count]), *(spilled if type(spilled) is tuple else ())]
-    more = values.get(keywords or "")
-    kwargs = {name: values.get(name) for name in named[count:]}
-    return args, kwargs | more if type(more) is dict else kwargs
-
-
-def _call_of(real: FrameType) -> tuple[FunctionType, list[Any], dict[str, Any]]:
-    """A call like the one that has made this frame."""
-    values = real.f_locals
-    free = real.f_code.co_freevars
-    cells = tuple(CellType(values[name]) if name in values else CellType() for name in free)
-    return FunctionType(real.f_code, real.f_globals, None, None, cells), *_arguments(real)
+    return comes_unasked(real)
 
 
 def _is_pure(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Any) -> bool:

@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Container
-from inspect import (
-    CO_ASYNC_GENERATOR,
-    CO_COROUTINE,
-    CO_GENERATOR,
-    CO_OPTIMIZED,
-    CO_VARARGS,
-    CO_VARKEYWORDS,
-)
-from itertools import islice
-from types import CellType, FrameType, FunctionType
+from inspect import CO_OPTIMIZED
+from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL
@@ -31,6 +21,7 @@ from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import truth
+from sot.simulator.real_frames import RESUMABLE, arguments_of, comes_unasked, function_like
 from sot.simulator.stubs import SCAFFOLD, has_marker, is_scaffold, variables_of
 from sot.targets.rule import words
 
@@ -40,7 +31,6 @@ if TYPE_CHECKING:
 _COMPARISONS = frozenset(f"__{name}__" for name in words("eq ne lt le gt ge contains"))
 _ATTRIBUTE_HOOKS = ("__getattribute__", "__getattr__")
 _TESTED = object()
-_RESUMED = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _NOT_TRACED = ("warnings", "_py_warnings", "importlib", "_frozen_importlib")
 _CONVERSION = Callee("sot.conversion", "sot", "sot", None, True)
 """Rules know by this name that an op has an object of the user's turn itself into an operand."""
@@ -69,13 +59,13 @@ class Hook:
 
     def _entered(self, real: FrameType) -> None:
         run, frame, code = self._run, self._frame, real.f_code
-        args, kwargs = ([], {}) if code.co_flags & _RESUMED else _arguments(real)
+        args, kwargs = ([], {}) if code.co_flags & RESUMABLE else arguments_of(real)
         name, function = _function_of(real, args)
         if self._names is not None and name not in self._names:
             return
         if name in _ATTRIBUTE_HOOKS and is_special(args[-1] if args else None):
             return  # CPython is only looking for a method of some protocol
-        if code.co_flags & _RESUMED:
+        if code.co_flags & RESUMABLE:
             why = f"`{code.co_qualname}` was begun outside the traced call, and goes on natively"
             run.fell_back(frame, function, FallbackError(why))
             return
@@ -110,7 +100,7 @@ def _is_outermost(real: FrameType) -> bool:
     caller: FrameType | None = real
     while caller is not None and not is_scaffold(caller):
         is_users = caller is not real and library_of(caller.f_code.co_filename) is None
-        if is_users or _comes_unasked(caller):
+        if is_users or _is_untraced(caller) or comes_unasked(caller):
             return False
         caller = caller.f_back
     if caller is None or caller is real:
@@ -119,44 +109,21 @@ def _is_outermost(real: FrameType) -> bool:
     return caller.f_code is run_plain.__code__ or has_marker(caller.f_code, SCAFFOLD)
 
 
-def _comes_unasked(real: FrameType) -> bool:
-    """For an import, a warning, a finalizer, a signal handler or a hook of the collector."""
-    code, module = real.f_code, dict.get(real.f_globals, "__name__")
-    if code.co_name == "__del__" or (type(module) is str and module.split(".")[0] in _NOT_TRACED):
-        return True
-    if any(type(hook) is FunctionType and hook.__code__ is code for hook in gc.callbacks):
-        return True
-    return not code.co_flags & _RESUMED and any(
-        (type(value) is FrameType and value is real.f_back)
-        or (issubclass(type(value), weakref.ref) and weakref.ref.__call__(value) is None)
-        for value in _arguments(real)[0][-1:]
-    )
-
-
-def _arguments(real: FrameType) -> tuple[list[Any], dict[str, Any]]:
-    """Those of a frame that has just begun."""
-    code, variables = real.f_code, variables_of(real)
-    names = iter(code.co_varnames)
-    args = [variables.get(name) for name in islice(names, code.co_argcount)]
-    kwargs = {name: variables.get(name) for name in islice(names, code.co_kwonlyargcount)}
-    if code.co_flags & CO_VARARGS and type(rest := variables.get(next(names))) is tuple:
-        args += rest
-    if code.co_flags & CO_VARKEYWORDS and type(named := variables.get(next(names))) is dict:
-        kwargs |= named
-    return args, kwargs
+def _is_untraced(real: FrameType) -> bool:
+    """For an import or a warning."""
+    module = dict.get(real.f_globals, "__name__")
+    return type(module) is str and module.partition(".")[0] in _NOT_TRACED
 
 
 def _function_of(real: FrameType, args: list[Any]) -> tuple[str, FunctionType]:
-    """A frame does not tell its function, so it is looked for as a method, or else made anew."""
+    """The frame's function, and its name as a method if it is one."""
     code = real.f_code
     for owner in args[:1]:
         for cls in (type(owner), owner) if is_class(owner) else (type(owner),):
             for name, function in methods_of(cls):
                 if function.__code__ is code and (not code.co_freevars or _closes(function, real)):
                     return name, function
-    variables = variables_of(real)
-    cells = (CellType(variables[n]) if n in variables else CellType() for n in code.co_freevars)
-    return code.co_name, FunctionType(code, real.f_globals, closure=tuple(cells))
+    return code.co_name, function_like(real)
 
 
 def _closes(function: FunctionType, real: FrameType) -> bool:
