@@ -70,7 +70,7 @@ class Report:
     processes: list[Process] = field(factory=list)
     files: list[SourceFile] = field(factory=list, eq=False)
     """Filled in when the report is saved."""
-    graph: Graph = field(factory=Graph, eq=False)
+    graph: Graph = field(factory=Graph, eq=False, metadata={"unsaved": True})
     """The ops of the latest trace. It is not part of the JSON form."""
 
     @property
@@ -159,15 +159,14 @@ class Report:
     @classmethod
     def from_dict(cls, plain: Any) -> Report:
         """The report with this JSON form. Raises `ValueError` if it is not one."""
-        from sot.reporting.saved import from_plain
+        from sot.reporting.loading import from_plain
 
-        report: Report = from_plain(cls, TOTALS + TABLES, plain)
-        return report
+        return from_plain(cls, plain)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Report:
         """Read a saved JSON report. Raises `ValueError`, naming the file, if it is not one."""
-        from sot.reporting.saved import read_json
+        from sot.reporting.loading import read_json
 
         try:
             return cls.from_dict(read_json(path))

@@ -2,6 +2,9 @@ import codecs
 import json
 import pickle
 import random
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import attrs
@@ -82,6 +85,32 @@ def test_a_bad_file_gets_one_line_and_the_output_stays(cli, cause, given_as):
     assert "bad.json: " in line
     assert cause in line
     assert Path("out.html").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("message", None, "message should be of type str, not None"),
+        ("count", "1", "count should be of type int, not '1'"),
+        ("count", True, "count should be of type int"),
+        ("hidden", "no", "hidden should be of type bool"),
+        ("notes", "a @ .b", "notes should be a list, not 'a @ .b'"),
+        ("called_from", [], "called_from should be an object"),
+        ("stacks", [{"frames": [{"file": ""}]}], "stacks[0].frames[0].line is missing"),
+        ("reason", "Later", "reason should be a reason class"),
+        ("reason_details", 1, "reason has details that should be an object"),
+    ],
+)
+def test_a_wrong_value_is_named_and_never_converted(name, value, cause):
+    plain = json.loads(GOOD)
+    plain["breaks"][1][name] = value
+    with pytest.raises(ValueError, match=re.escape(f"damaged: breaks[1].{cause}")):
+        Report.from_dict(plain)
+
+
+def test_only_loading_imports_cattrs(tmp_path):
+    script = "import sys, sot; sot.report().save('r.json'); assert 'cattrs' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def slots(value):
