@@ -11,16 +11,15 @@ from typing import Any, TypeVar, cast
 from sot.collect.breakpoints import Breakpoint
 from sot.collect.collector import Collector
 from sot.collect.conditions import Condition
-from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.protocols import Notice
+from sot.engine.run import Run
 from sot.engine.sites import user_place
+from sot.engine.special import RunRoute, when_simulated
 from sot.errors.exceptions import BreakGraphError, FallbackError, SotErrorBase
 from sot.errors.reasons import PsdbBreakReason
 from sot.libraries.callees import identify
-from sot.observers.breakpoints import fire
-from sot.observers.exceptions import ObservedRun
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords
-from sot.simulator.callables import then
 from sot.simulator.native import run_native
 from sot.targets.events import Call
 from sot.targets.rule import Rule
@@ -41,28 +40,96 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _Refusal = Callable[[Report], SotErrorBase | None]
 
 
+# What the functions below do when they are simulated.
+
+_RULE = Rule(
+    name="psdb-breakgraph",
+    reason=PsdbBreakReason,
+    on="sot.psdb.breakgraph",
+    message="`psdb.breakgraph()` asks for a break",
+    help="remove the call once you have finished debugging",
+)
+
+
+def _break(run: Run, frame: Frame) -> None:
+    call = Call(identify(breakgraph), breakgraph, [], None, frame, run.arrays, run.graph)
+    run.safely(frame, run.judge, [_RULE], call)
+
+
+def _fall_back(run: Run, frame: Frame) -> None:
+    run.fell_back(frame, None, FallbackError("`psdb.fallback()` ended the examination"))
+
+
+def _say_yes(run: Run, frame: Frame) -> bool:
+    run.always_simulate = True
+    return True
+
+
+def _stop(run: Run, frame: Frame) -> None:
+    run.always_simulate = True
+    name = "psdb.breakpoint()"
+    with Breakpoint(Condition(name)) as here:
+        run.announce(frame, Notice("line", name, user_place(frame), only=[here]))
+
+
+def _acting(act: Callable[[Run, Frame], Any]) -> RunRoute:
+    def route(run: Run, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+        run_native(frame, function, args, kwargs)  # for the error if it was given arguments
+        return act(run, frame)
+
+    return route
+
+
+def _unjudged(
+    run: Run, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+) -> object:
+    function = builtins.print if function is print else function
+    return run.native_route(function)(frame, function, args, kwargs)
+
+
+def _call_checked(
+    run: Run, frame: Frame, checked: Any, args: list[Any], kwargs: Keywords
+) -> object:
+    function, refusal = checked._sot_check
+    run.always_simulate = True
+
+    def close(result: object, report: Report, error: BaseException | None) -> object:
+        refused = refusal(report)
+        if refused is not None and error is None:
+            raise frame.machine.abort(refused)
+        return result
+
+    return run.call_in_scope(Collector(), close, frame, function, args, kwargs)
+
+
+@when_simulated(_acting(_break))
 def breakgraph() -> None:
     """Break the graph here."""
 
 
+@when_simulated(_acting(_fall_back))
 def fallback() -> None:
     """Stop examining the call here. It goes on, and its report is not complete."""
 
 
+@when_simulated(_acting(_say_yes))
 def in_sot() -> bool:
     """Whether the caller is being simulated."""
     return False
 
 
+@when_simulated(_acting(_stop))
 def breakpoint() -> None:
     """Open the debugger here, if the caller is being simulated."""
 
 
+@when_simulated(_unjudged)
 def print(*values: Any, **options: Any) -> None:
     """The builtin `print`, but with no graph break."""
     builtins.print(*values, **options)
 
 
+@when_simulated(_unjudged)
 def assert_true(condition: Any, message: str = "psdb.assert_true failed") -> None:
     """Raise `AssertionError` if `condition` is false, with no graph break."""
     if not condition:
@@ -104,75 +171,4 @@ def _checked(function: Any, refusal: _Refusal) -> Any:
 
 
 def _passing_on(function: Any) -> Any:
-    return lambda *args, **kwargs: function(*args, **kwargs)
-
-
-# What the functions above do when they are simulated.
-
-_RULE = Rule(
-    name="psdb-breakgraph",
-    reason=PsdbBreakReason,
-    on="sot.psdb.breakgraph",
-    message="`psdb.breakgraph()` asks for a break",
-    help="remove the call once you have finished debugging",
-)
-
-
-def _break(run: ObservedRun, frame: Frame) -> None:
-    call = Call(identify(breakgraph), breakgraph, [], None, frame, run.arrays, run.graph)
-    run.safely(frame, run.judge, [_RULE], call)
-
-
-def _fall_back(run: ObservedRun, frame: Frame) -> None:
-    run.fell_back(frame, None, FallbackError("`psdb.fallback()` ended the examination"))
-
-
-def _say_yes(run: ObservedRun, frame: Frame) -> bool:
-    run.always_simulate = True
-    return True
-
-
-def _stop(run: ObservedRun, frame: Frame) -> None:
-    run.always_simulate = True
-    name = "psdb.breakpoint()"
-    with Breakpoint(Condition(name)) as here:
-        fire(run, frame, [here], kind="line", summary=name, place=user_place(frame))
-
-
-def _acting(act: Callable[[ObservedRun, Frame], Any]) -> Any:
-    def route(run: ObservedRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-        run_native(frame, function, args, kwargs)  # for the error if it was given arguments
-        return act(run, frame)
-
-    return route
-
-
-def _unjudged(function: Any) -> Any:
-    return lambda run, frame, _, *call: run.real_route(function)(frame, function, *call)
-
-
-def _call_checked(run: ObservedRun, frame: Frame, checked: Any, args: Any, kwargs: Keywords) -> Any:
-    function, refusal = checked._sot_check
-    machine, outer = frame.machine, frame.context
-    run.always_simulate = True
-
-    def close(result: Any, error: BaseException | None) -> Any:
-        refused = refusal(run.leave_scope(scope, machine.instructions, error))
-        if refused is not None and error is None:
-            raise machine.abort(refused)
-        return result
-
-    frame.context, scope = run.enter_scope(frame, Collector())
-    try:
-        return then(machine.call(frame, function, args, kwargs), close)
-    finally:
-        frame.context = outer
-
-
-SPECIAL_ROUTES[id(breakgraph.__code__)] = _acting(_break)
-SPECIAL_ROUTES[id(fallback.__code__)] = _acting(_fall_back)
-SPECIAL_ROUTES[id(in_sot.__code__)] = _acting(_say_yes)
-SPECIAL_ROUTES[id(breakpoint.__code__)] = _acting(_stop)
-SPECIAL_ROUTES[id(print.__code__)] = _unjudged(builtins.print)
-SPECIAL_ROUTES[id(assert_true.__code__)] = _unjudged(assert_true)
-SPECIAL_ROUTES[id(_passing_on(None).__code__)] = _call_checked
+    return when_simulated(_call_checked)(lambda *args, **kwargs: function(*args, **kwargs))

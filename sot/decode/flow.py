@@ -6,6 +6,7 @@ from typing import Any, Literal
 from sot.decode.listing import Listing, Span
 from sot.decode.translate import Instruction
 
+_MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
 BRANCHES = ("BRANCH", "BRANCH_ON_NONE", "BRANCH_OR_POP")
 
 
@@ -82,3 +83,15 @@ def calls_in_both_arms(listing: Listing, branch: int, taken: int, other: int) ->
     others = [spelling(listing, arms[1], at) for at in calls[1] - calls[0]]
     own = calls[0] - calls[1] if others else ()
     return frozenset(at for at in own if spelling(listing, arms[0], at) in others)
+
+
+def is_in_try(listing: Listing, at: int) -> bool:
+    """Whether an `except` clause covers the instruction, and not only `with` or `finally`."""
+    seen = set()
+    while (entry := listing.handler_at(at)) is not None and entry.target not in seen:
+        at = entry.target
+        seen.add(at)
+        ops = [op for op, _, _ in listing.block(at)]
+        if ops[:2] == ["PUSH_EXC_INFO", "POP_TOP"] or any(op in _MATCHES for op in ops):
+            return True
+    return False

@@ -8,10 +8,11 @@ meanwhile is eager-only. Whatever differs between the two when they meet is mark
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Hashable, Iterator
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
 
 from sot.decode import NULL, flow
 from sot.decode.translate import ENDS_BLOCK
@@ -35,10 +36,10 @@ from sot.graph.places import place_at
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.callables import then
 from sot.simulator.frame import cell_contents
-from sot.simulator.instrument import OP_OF
+from sot.simulator.instrument import OP_OF, Instrument
 from sot.simulator.kinds import is_class
 from sot.simulator.marks import Holding, Mark, marked, steps_ahead, watch
-from sot.simulator.program import Blocks, Program, Stack, Step
+from sot.simulator.program import Program, Stack, Step
 from sot.targets.syntax import instructions
 
 if TYPE_CHECKING:
@@ -88,25 +89,19 @@ def _follower(frame: Frame, run: Run) -> _Follower:
     return state.before_step
 
 
-def _begin_following(frame: Frame, stack: Stack, _: Any) -> None:
-    frame.machine.remaining += 1  # this step is no instruction of the user's
-    _follower(frame, frame.machine.world)  # type: ignore[arg-type]
+def _begin_following(frame: Frame, stack: Stack, _: object) -> None:
+    if hasattr(frame.machine.world, "differences"):  # a generator may be resumed by any world
+        _follower(frame, frame.machine.world)  # type: ignore[arg-type]
 
 
-class _Followed(Blocks):
-    def __init__(self, plain: Blocks) -> None:
-        super().__init__(plain.listing)
-        self._plain = plain
+class Following(Instrument):
+    """Has a frame look out for `Differences` from its start."""
 
-    def __missing__(self, start: int) -> list[Step]:
-        return self._plain[start] if start else [(_begin_following, None, 0), *self._plain[0]]
-
-
-def followed(program: Program) -> Program:
-    """A copy of `program` whose frames look out for `Differences`."""
-    twin = copy.copy(program)
-    twin.blocks = _Followed(program.blocks)
-    return twin
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
+        if not start:
+            yield _begin_following, None, 0
+        yield from program.blocks[start]
 
 
 class _Follower:
@@ -282,10 +277,8 @@ class _Follower:
         before = self._extent()
         self._is_stuck = not foresee(self.run, frame, ghost, stop)
         if self._is_stuck and not (may_wait and ghost.op in CALLS):
-            from sot.symbolic.dry_run import follow_arm  # slow to load, and seldom needed
-
             self._is_stuck = False
-            self._ghost = follow_arm(self.run, frame, ghost, stop)
+            self._ghost = self.run.dry_runs().follow_arm(self.run, frame, ghost, stop)
         if self._extent() != before:
             self._spread(frame)
 
@@ -296,7 +289,7 @@ class _Follower:
         """Have all code that may read a new difference look out for it."""
         concern, routes = self.differences.concern, frame.machine.routes
         for key, route in list(routes.items()):
-            is_plain = type(route) is Program and type(route.blocks) is not _Followed
+            is_plain = type(route) is Program and Following not in route.instruments
             if is_plain and concern(route.listing.code):  # type: ignore[union-attr]
                 del routes[key]
         for caller in frame.callers():
@@ -498,7 +491,7 @@ class _Follower:
 def _enter_state(frame: Frame, eager_only: bool, is_judged: bool) -> None:
     context = frame.context
     if context.eager_only is not eager_only or context.is_judged is not is_judged:
-        frame.context = type(context)(context.scopes, eager_only, is_judged)
+        frame.context = evolve(context, eager_only=eager_only, is_judged=is_judged)
 
 
 def _receiver(value: Any) -> Any:

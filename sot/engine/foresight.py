@@ -17,7 +17,7 @@ from sot.engine import routes
 from sot.engine.differences import CELL, Differences
 from sot.libraries.callees import identify
 from sot.simulator import Frame, Thrown
-from sot.simulator.instrument import OP_OF, call_operands
+from sot.simulator.instrument import OP_OF, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.marks import Mark
 from sot.simulator.program import HANDLERS, Stack, Step
@@ -159,9 +159,13 @@ def foresee(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> bool:
     return False
 
 
+def ghost_instruments(run: Run) -> list[Instrument]:
+    return [i for i in run.instruments.values() if isinstance(i, Instrument) and i.sees_ghosts]
+
+
 def _tell_instruments(run: Run, frame: Frame, op: str, arg: Any, before: Stack) -> None:
     """So that guards know what a changing value decides in the arm."""
-    for instrument in run.instruments.values():
+    for instrument in ghost_instruments(run):
         for hook, stack in zip(instrument.hooks.get(op, ()), (before, frame.stack), strict=False):
             if hook is not None:
                 hook(instrument, frame, stack, arg)
@@ -220,7 +224,7 @@ def _load_attr(run: Run, frame: Frame, stack: Stack, name: str) -> bool:
     if value is NULL or run.arrays.adapter_of(owner):
         return False
     if name not in machine.tracked.get(id(owner), (name,)):
-        run.read_attribute(frame, owner, name)
+        run.reader.read_attribute(frame, owner, name)
     stack[-1] = value
     return True
 
@@ -234,7 +238,7 @@ def _store_attr(run: Run, frame: Frame, stack: Stack, name: str) -> bool:
         return False
     if run.arrays.adapter_of(owner):
         return False
-    routes._judged(run, _SETATTR, lambda *call: None)(frame, setattr, [owner, name, value], None)
+    routes.judged(run, _SETATTR, lambda *call: None)(frame, setattr, [owner, name, value], None)
     run.differences.write(namespace, name, value)
     del stack[-2:]
     return True

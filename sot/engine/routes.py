@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from sot.libraries.adapter import library_of
+from sot.libraries.adapter import ArrayTypes, library_of
 from sot.libraries.callees import Callee, class_method_behind, identify
 from sot.simulator import Frame, Keywords, Route, enter
 from sot.simulator.counting import counts_references
@@ -28,10 +28,10 @@ def plan(run: Run, function: Any) -> Route | None:
     callee = identify(function)
     if callee.library == "sot":
         return None
-    if callee.adapter is not None and callee.adapter.target and not run.is_aimed:
+    if callee.adapter is not None:
         run.aim(callee.adapter.target)
     if DECLARED and is_declared(function):
-        return _as_op(run, callee)
+        return run.plain_op_route(callee)
     taken = run.model.takes_over(function)
     if taken is not None:
         return taken
@@ -39,29 +39,19 @@ def plan(run: Run, function: Any) -> Route | None:
         descriptor = class_method_behind(function)
         if descriptor is not None:
             return partial(_unbound, descriptor)
-        named = run.target.names(callee) or run.library_route(callee)
+        named = run.target.names(callee) or run.executor.library_route(callee)
         if "<locals>" in callee.name and callee.is_python and not named:
             return partial(_by_identity, run, {})
     return _plan(run, function, callee)
 
 
-def _as_op(run: Run, callee: Callee) -> Route:
-    perform = run.perform_op  # not `partial`, whose call from C costs twice as much
-    return lambda frame, function, args, kwargs: perform(
-        callee, False, frame, function, args, kwargs
-    )
-
-
-def for_op(run: Run, callee: Callee) -> Route:
-    """The route that has rules judge a call, and records it as one op."""
-    return _judged(run, callee, _as_op(run, callee))
-
-
 def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
     """The route that reads an attribute which native code computes, like `x.T`."""
+    if callee.name.endswith(".__dict__") and not run.is_real:  # a real run reads it directly
+        return run.native_route(getter)
     if callee.adapter is None or callee.name.rpartition(".")[2] in _METADATA:
-        return _judged(run, callee, run.real_route(getter))
-    return _judged(run, callee, _as_op(run, callee))
+        return judged(run, callee, run.native_route(getter))
+    return run.op_route(callee)
 
 
 def _by_identity(
@@ -92,30 +82,31 @@ def _unbound(descriptor: Any, frame: Frame, method: Any, args: list[Any], kwargs
 
 def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
     if callee.name in run.target.answers:
-        return partial(run.ask, run.target.answers[callee.name])
+        return partial(run.executor.answer, run.target.answers[callee.name])
     adapter = callee.adapter
-    special = run.library_route(callee) if adapter else None
+    special = run.executor.library_route(callee) if adapter else None
     if special is not None:
-        return _judged(run, callee, special)
+        return judged(run, callee, special)
     if adapter is not None and run.is_real and counts_references(function):
-        return _judged(
-            run, callee, partial(_counting, _as_op(run, callee), run.real_route(function))
+        return judged(
+            run, callee, partial(_counting, run.plain_op_route(callee), run.native_route(function))
         )
     if adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module)):
-        return _judged(run, callee, _as_op(run, callee))
+        return run.op_route(callee)
     if callee.is_python:
         if run.model.is_opaque(function):
-            return _as_op(run, callee)
-        route = _judged(run, callee, enter)
+            return run.plain_op_route(callee)
+        route = judged(run, callee, enter)
         return None if route is enter else route
-    real = run.real_route(function)
+    real = run.native_route(function)
     if (callee.module == "operator" and function not in _NEVER_OPS) or (
         callee.name in _ARRAY_BUILTINS
     ):
         # Only the container decides whether a subscript is an op.
         operands = 1 if callee.name.endswith("item") else 2
-        return _judged(run, callee, partial(_maybe_op, run, callee, operands, real))
-    return _judged(run, callee, real)
+        op = run.plain_op_route(callee, writes=function in _ITEM_WRITERS)
+        return judged(run, callee, partial(_maybe_op, run.arrays, operands, op, real))
+    return judged(run, callee, real)
 
 
 def _counting(
@@ -127,9 +118,9 @@ def _counting(
 
 
 def _maybe_op(
-    run: Run,
-    callee: Callee,
+    arrays: ArrayTypes,
     operands: int,
+    op: Route,
     real: Route,
     frame: Frame,
     function: Any,
@@ -137,13 +128,14 @@ def _maybe_op(
     kwargs: Keywords,
 ) -> Any:
     for value in args[:operands]:
-        if run.arrays.adapter_of(value) is not None:
-            return run.perform_op(callee, function in _ITEM_WRITERS, frame, function, args, kwargs)
+        if arrays.adapter_of(value) is not None:
+            return op(frame, function, args, kwargs)
     value = None  # the callee may count references
     return real(frame, function, args, kwargs)
 
 
-def _judged(run: Run, callee: Callee, plain: Route) -> Route:
+def judged(run: Run, callee: Callee, plain: Route) -> Route:
+    """`plain`, after the target's rules on `callee` have had their say."""
     model, arrays, graph = run.model, run.arrays, run.graph
     route = model.follow(callee, plain)
     rules = tuple(filter(model.holds, run.target.rules_for(callee)))
@@ -181,7 +173,7 @@ def _judged(run: Run, callee: Callee, plain: Route) -> Route:
                 return _calling_back(run, closures, frame, function, args, kwargs)
         is_probed = run.options.is_probed and callee.adapter
         if plain is enter:
-            inside = quietly if is_probed else run.real_route(function)
+            inside = quietly if is_probed else run.native_route(function)
             return inside(frame, function, args, kwargs)
         if not (is_probed and "<locals>" in callee.name):
             return route(frame, function, args, kwargs)
@@ -219,7 +211,7 @@ def _calling_back(
     for closure in closures:
         machine.remember(machine.routes, closure.__code__, _examined)
     try:
-        inside = quietly if machine.is_real else run.real_route(function)
+        inside = quietly if machine.is_real else run.native_route(function)
         return machine.finish(inside(frame, function, args, kwargs))
     finally:
         for closure in closures:

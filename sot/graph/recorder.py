@@ -63,6 +63,10 @@ class Recorder:
         return self.graphs - (self._open is not None)
 
     @property
+    def kept_ops(self) -> int:
+        return min(self.ops, self._max_ops)
+
+    @property
     def is_open(self) -> bool:
         """Whether there has been an op since the last break."""
         return self._open is not None

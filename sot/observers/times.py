@@ -1,4 +1,4 @@
-"""A run that times each op and each break: `profile=True`."""
+"""The observer that times each op and each break: `profile=True`."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from dataclasses import is_dataclass
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from sot.engine.run import Run, Scope
+from sot.engine.protocols import Observer
+from sot.engine.run import Run
+from sot.engine.scopes import Scope, scopes_of
 from sot.engine.sites import user_frame
 from sot.graph.places import place_at
 from sot.libraries.callees import Callee
 from sot.libraries.values import reader_for
+from sot.records.breaks import Break
 from sot.records.places import Place, at
 from sot.records.times import BREAK, CALL, MAX_SPANS, UNCOMPILED, BreakTime, OpTime, Spans
-from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords, Machine, Route
 from sot.simulator.kinds import SCALARS
-from sot.targets.events import Call
-from sot.targets.rule import Rule
+from sot.targets.model import RecordOp
 
 _OBJECTS_PER_OP = 32
 _MAX_NESTING = 8
@@ -93,54 +94,52 @@ def _label(place: Place) -> str:
     return f"{os.path.basename(place.file)}:{place.line}"
 
 
-class TimedRun(Run):
-    """Comes right before `Run` among a run's bases, so that the clock is next to the real call."""
+class Times(Observer):
+    """Times ops, and the calls that break. It comes first, so that its clock is next to them."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self._breaking: _Breaking | None = None
         self._graph_name = (-1, "")
         self._times: dict[Scope, _Times] = {}
-        self._places: dict[tuple[int, int], tuple[Any, Place, str]] = {}
+        self._places: dict[tuple[int, int], tuple[object, Place, str]] = {}
 
-    def perform_op(
-        self,
-        callee: Callee,
-        writes: bool,
-        frame: Frame,
-        function: Any,
-        args: list[Any],
-        kwargs: Keywords,
-    ) -> Any:
-        perform = super().perform_op
-        _collect_if_due()
-        with _Stopwatch(frame.machine):
-            return perform(callee, writes, frame, function, args, kwargs)
+    def around_op(self, callee: Callee, route: Route) -> Route:
+        def timed(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+            _collect_if_due()
+            with _Stopwatch(frame.machine):
+                return route(frame, function, args, kwargs)
 
-    def record_op(
-        self,
-        callee: Callee,
-        writes: bool,
-        frame: Frame,
-        args: list[Any],
-        kwargs: Keywords,
-        result: Any,
-    ) -> None:
-        clock = frame.machine.clock
-        taken, ops = clock.read() if type(clock) is _Stopwatch else 0, self.graph.ops
-        waited = self.safely(frame, self._wait, args, result)
-        super().record_op(callee, writes, frame, args, kwargs, result)
-        if waited is not None:
-            array, device, waiting = waited
-            made = array if self.graph.ops > ops else None
-            self.safely(frame, self._count_op, frame, callee.name, made, device, taken + waiting)
+        return timed
+
+    def around_record(self, record: RecordOp) -> RecordOp:
+        run = self.run
+
+        def read_clock_and_record(
+            callee: Callee,
+            writes: bool,
+            frame: Frame,
+            args: list[Any],
+            kwargs: Keywords,
+            result: object,
+        ) -> None:
+            clock = frame.machine.clock
+            taken, ops = clock.read() if type(clock) is _Stopwatch else 0, run.graph.ops
+            waited = run.safely(frame, self._wait, args, result)
+            record(callee, writes, frame, args, kwargs, result)
+            if waited is not None:
+                array, device, waiting = waited
+                made = array if run.graph.ops > ops else None
+                run.safely(frame, self._count_op, frame, callee.name, made, device, taken + waiting)
+
+        return read_clock_and_record
 
     def _wait(self, args: list[Any], result: Any) -> tuple[Any, str, int] | None:
         """The op's first array, the device that is still at work, and the time spent waiting."""
         arrays = [*self._arrays_in(result)] or [*self._arrays_in(args)]
         device, waiting = "", 0
         for array in arrays:
-            adapter = self.arrays.adapter_of(array)
+            adapter = self.run.arrays.adapter_of(array)
             assert adapter is not None
             reader = reader_for(adapter.name)
             device = reader.queued_on(array) or device
@@ -152,7 +151,7 @@ class TimedRun(Run):
 
     def _arrays_in(self, tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
         """A transform takes and returns whole trees of arrays, like a model's gradients."""
-        if self.arrays.adapter_of(tree) is not None:
+        if self.run.arrays.adapter_of(tree) is not None:
             yield tree
         elif nesting and (issubclass(type(tree), dict | list | tuple) or is_dataclass(type(tree))):
             for part in gc.get_referents(tree):  # which runs no code of the user's
@@ -166,15 +165,15 @@ class TimedRun(Run):
             place = place_at(site.code, site.at)
             self._places[key] = site.code, place, _label(place)
         _, place, label = self._places[key]
-        value = None if made is None else self.graph.value_of(made)
+        value = None if made is None else self.run.graph.value_of(made)
         breaking = self._break_under_way(frame)
         if breaking is not None:
             graph = BREAK
         elif frame.context.eager_only or (value and value.op and value.op.eager):
             graph = UNCOMPILED
         else:
-            if self._graph_name[0] != self.graph.cuts:
-                self._graph_name = self.graph.cuts, f"{place.function} ({label})"
+            if self._graph_name[0] != self.run.graph.cuts:
+                self._graph_name = self.run.graph.cuts, f"{place.function} ({label})"
             graph = self._graph_name[1]
         for times in self._times_of(frame):
             _add(times.ops, (place, name, graph, device), 1, taken)
@@ -184,16 +183,13 @@ class TimedRun(Run):
 
     def _times_of(self, frame: Frame) -> list[_Times]:
         known = self._times
-        return [known.get(s) or known.setdefault(s, _Times()) for s in frame.context.scopes]
+        return [known.get(s) or known.setdefault(s, _Times()) for s in scopes_of(frame.context)]
 
-    def broke(self, rule: Rule, call: Call) -> None:
-        super().broke(rule, call)
-        found = self.latest_break
-        if found is not None:
-            place = Place(file=found.file, line=found.line, function=found.function)
-            self._breaking = _Breaking(call.frame, call.frame.at, found.rule, place)
-            for times in self._times_of(call.frame):
-                _add(times.breaks, (place, found.rule), 1, 0)
+    def on_break(self, found: Break, frame: Frame) -> None:
+        place = Place(file=found.file, line=found.line, function=found.function)
+        self._breaking = _Breaking(frame, frame.at, found.rule, place)
+        for times in self._times_of(frame):
+            _add(times.breaks, (place, found.rule), 1, 0)
 
     def _break_under_way(self, frame: Frame) -> _Breaking | None:
         found = self._breaking
@@ -201,9 +197,7 @@ class TimedRun(Run):
             self._breaking = None
         return self._breaking
 
-    def real_route(self, function: Any) -> Route:
-        route = super().real_route(function)
-
+    def around_native(self, route: Route) -> Route:
         def timed(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
             breaking = self._breaking and self._break_under_way(frame)
             if not breaking:
@@ -219,7 +213,7 @@ class TimedRun(Run):
 
         return timed
 
-    def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
+    def on_scope_end(self, scope: Scope, error: BaseException | None) -> None:
         times, note = self._times.pop(scope, None) or _Times(), scope.findings.tally.note
         self._breaking = None
         for (place, op, graph, device), (count, total) in times.ops.items():
@@ -229,4 +223,3 @@ class TimedRun(Run):
             note("break_times", BreakTime(**at(place), count=count, nanoseconds=total, rule=rule))
         # Even with no ops, since this is what marks a report as profiled.
         note("spans", Spans(process=os.getpid(), spans=((CALL, CALL, "", 0), *times.spans)))
-        return super().leave_scope(scope, instructions, error)

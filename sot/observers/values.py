@@ -1,4 +1,4 @@
-"""A run that checks the values of each op: `numerics=`."""
+"""The observer that checks the values of each op: `numerics=`."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ import numpy as np
 from attrs import define, evolve, fields_dict
 
 from sot.collect.breakpoints import ACTIVE
-from sot.collect.log import FINDINGS, LOG
-from sot.engine.run import Scope
+from sot.collect.log import LOG
+from sot.engine.protocols import Notice, Observer
+from sot.engine.run import Run
+from sot.engine.scopes import Scope, scopes_of
+from sot.engine.signature import Signature, definition_place
 from sot.engine.sites import user_frames, user_place
 from sot.errors.exceptions import NumericsError
 from sot.errors.texts import TracedSource
@@ -28,13 +31,10 @@ from sot.numerics.operands import Operand
 from sot.numerics.ops import SELECTIONS
 from sot.numerics.ranges import range_of
 from sot.numerics.steps import Step
-from sot.observers.exceptions import ObservedRun
-from sot.observers.guards.names import Signature, definition_place
 from sot.records.coverage import Fallback
 from sot.records.numerics import Kind, NumericsFinding
 from sot.records.places import Place, at
-from sot.reporting.report import Report
-from sot.simulator import Frame, Keywords
+from sot.simulator import Frame, Keywords, Route
 
 _VALUES = {"nan": "NaN", "overflow": "inf", "saturation": "values at float16's limit of 65,504"}
 
@@ -48,50 +48,44 @@ class _Found:
     is_told: bool = False
 
 
-class CheckedRun(ObservedRun):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        option = self.options.numerics
+class Values(Observer):
+    """Checks what each op gives, and blames the first op that makes a bad value."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        option = run.options.numerics
         self._forecast = option if isinstance(option, str) else None
-        self._checker = Checker(self.arrays, self._forecast, self._describe)
-        self._modules = ModulePaths(self.source)
+        self._checker = Checker(run.arrays, self._forecast, self._describe)
+        self._modules = ModulePaths(run.source)
         self._earlier: dict[Hashable, NumericsFinding] | None = None
         self._unread: set[str] = set()
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-        self.safely(None, self._check_arguments, function, args, kwargs or {})
+    def on_call(self, function: object, args: Sequence[object], kwargs: Keywords) -> None:
+        self.run.safely(None, self._check_arguments, function, args, kwargs or {})
         self._settle(None)
-        return super().call(function, args, kwargs)
 
-    def perform_op(
-        self,
-        callee: Callee,
-        writes: bool,
-        frame: Frame,
-        function: Any,
-        args: list[Any],
-        kwargs: Keywords,
-    ) -> Any:
-        step = self.safely(frame, self._checker.before, frame, callee, function, args, kwargs)
-        result = super().perform_op(callee, writes, frame, function, args, kwargs)
-        if step is not None:
-            self.safely(frame, self._check, step, result)
-            if self._checker.undecided:
-                self._settle(frame)
-        return result
+    def around_op(self, callee: Callee, route: Route) -> Route:
+        safely = self.run.safely
 
-    def leave_scope(self, scope: Scope, instructions: int, error: BaseException | None) -> Report:
+        def checked(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+            step = safely(frame, self._checker.before, frame, callee, function, args, kwargs)
+            result = route(frame, function, args, kwargs)
+            if step is not None:
+                safely(frame, self._check, step, result)
+                if self._checker.undecided:
+                    self._settle(frame)
+            return result
+
+        return checked
+
+    def on_scope_end(self, scope: Scope, error: BaseException | None) -> None:
         ended = list(self._checker.decided(lambda found: scope in found.scopes))
         for found in ended:
             self._note(found)
-        if scope is self.scope:  # what the checker knows holds frames
-            self._checker = Checker(self.arrays, self._forecast, self._describe)
-        try:
-            for found in ended:
-                self._announce(None, found)
-        finally:
-            report = super().leave_scope(scope, instructions, error)
-        return report
+        if scope is self.run.scope:  # what the checker knows holds frames
+            self._checker = Checker(self.run.arrays, self._forecast, self._describe)
+        for found in ended:
+            self._announce(None, found)
 
     def _check(self, step: Step, result: Any) -> None:
         try:
@@ -101,7 +95,9 @@ class CheckedRun(ObservedRun):
             if message not in self._unread:
                 self._unread.add(message)
                 place, kind = at(user_place(step.frame)), "ConditionalFallbackError"
-                self.note(step.frame, "fallbacks", Fallback(**place, error=kind, message=message))
+                self.run.notes.add(
+                    step.frame, "fallbacks", Fallback(**place, error=kind, message=message)
+                )
 
     def _check_arguments(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if type(function) is MethodType and library_of(definition_place(function).file):
@@ -133,7 +129,7 @@ class CheckedRun(ObservedRun):
             name=name,
             message=f"the argument `{name}` came in with {self._values(kind)}",
         )
-        return self._detailed(record, self.context.scopes, [operand], [])
+        return self._detailed(record, (self.run.scope,), [operand], [])
 
     def _describe(
         self, step: Step, kind: Kind, outputs: Sequence[Operand], outside: Operand | None
@@ -147,17 +143,19 @@ class CheckedRun(ObservedRun):
             message=f"`{step.name}` makes {values}",
         )
         if outside is None:
-            return self._detailed(record, frame.context.scopes, step.inputs, outputs)
+            return self._detailed(record, scopes_of(frame.context), step.inputs, outputs)
         name = self._modules.name_of(frame, outside.array)
         subject = f"`{name}`" if name else "an array"
         message = f"{subject} has {values} that no op of this call made"
         record = evolve(record, origin="outside", name=name, message=message)
-        return self._detailed(record, frame.context.scopes, [outside], [])
+        return self._detailed(record, scopes_of(frame.context), [outside], [])
 
     def _known(self) -> dict[Hashable, NumericsFinding]:
         """The findings of this call and of earlier ones."""
         if self._earlier is None:
-            self._earlier = {found.key: found for found in self.scope.collector.report().numerics}
+            self._earlier = {
+                found.key: found for found in self.run.scope.collector.report().numerics
+            }
         return self._earlier
 
     def _detailed(
@@ -169,14 +167,14 @@ class CheckedRun(ObservedRun):
     ) -> _Found:
         known = self._known()
         arrays: dict[str, Any] = {}
-        if record.key not in known and len(known) < self.options.max_findings:
+        if record.key not in known and len(known) < self.run.options.max_findings:
             inputs, outputs = _readable(inputs), _readable(outputs)
             record = evolve(
                 record,
                 inputs=tuple(operand.summary() for operand in inputs),
                 outputs=tuple(operand.summary() for operand in outputs),
             )
-            sides = {"input": inputs, "output": outputs} if self.options.save_arrays else {}
+            sides = {"input": inputs, "output": outputs} if self.run.options.save_arrays else {}
             for side, operands in sides.items():
                 arrays |= {f"{side}{n}.npy": o.values.copy() for n, o in enumerate(operands)}
         return _Found(record, scopes, arrays)
@@ -198,10 +196,10 @@ class CheckedRun(ObservedRun):
     def _note(self, found: _Found) -> None:
         known, record = self._known(), found.record
         if record.key not in known:
-            if len(known) >= self.options.max_findings:
+            if len(known) >= self.run.options.max_findings:
                 record = evolve(record, inputs=(), outputs=())
-            elif found.arrays and self.options.save_arrays:
-                record = _saved(record, found.arrays, self.options.save_arrays)
+            elif found.arrays and self.run.options.save_arrays:
+                record = _saved(record, found.arrays, self.run.options.save_arrays)
             known[record.key] = record
         for scope in found.scopes:
             scope.findings.tally.note("numerics", evolve(known[record.key], count=1))
@@ -210,15 +208,12 @@ class CheckedRun(ObservedRun):
         if not found.is_told and (ACTIVE or LOG.level):
             found.is_told = True
             record = self._known().get(found.record.key, found.record)
-            self._tell(
-                frame,
-                FINDINGS,
-                [NumericsError],
-                lambda: {"exception": NumericsError(record.message, record)},
-                kind="numerics",
-                summary=record.message,
-                place=Place(**{name: getattr(record, name) for name in fields_dict(Place)}),
+            place = Place(**{name: getattr(record, name) for name in fields_dict(Place)})
+            error = NumericsError(record.message, record)
+            notice = Notice(
+                "numerics", record.message, place, [NumericsError], lambda: {"exception": error}
             )
+            self.run.announce(frame, notice)
 
 
 def _readable(operands: Sequence[Operand]) -> list[Operand]:

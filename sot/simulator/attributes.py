@@ -102,7 +102,7 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
     machine = frame.machine
     seen = machine.tracked.get(id(owner))
     if seen is not None and name not in seen:
-        value = machine.world.read_attribute(frame, owner, name)
+        value = machine.reader.read_attribute(frame, owner, name)
         if value is not NULL:
             return value
     if name in kind.plain_names and getter is _OBJECT_GETTER:
@@ -270,7 +270,7 @@ def _getattr(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> A
         if (
             seen is not None
             and args[1] not in seen
-            and frame.machine.world.has_attribute(frame, *args)
+            and frame.machine.reader.has_attribute(frame, *args)
         ):
             return True
         return optional_attribute(frame, *args) is not NULL

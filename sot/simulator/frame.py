@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from inspect import CO_OPTIMIZED
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, Self
+
+from attrs import evolve, frozen
 
 from sot.decode import NULL
 from sot.decode.versions import FREES_LAST_LOCAL_FIRST
@@ -20,7 +22,22 @@ SUSPEND: Final = object()
 """From a handler: the frame hands out the top of the stack, and can be resumed."""
 
 
+@frozen
+class Context:
+    """What holds for a frame and for all that it calls. A world may add fields of its own."""
+
+    eager_only: bool = False
+    """Whether the compiler never gets here, so that there is no break to find and no op."""
+    is_judged: bool = True
+    """False where a dry run has judged the compiler's version of the code instead."""
+
+    def with_eager_only(self, eager_only: bool) -> Self:
+        return self if eager_only is self.eager_only else evolve(self, eager_only=eager_only)
+
+
 class Frame:
+    """One simulated call: its variables, its stack, and how far it has got."""
+
     names: Any = None
     """The namespace of a class body, a module or `exec`."""
     extra_locals: dict[str, Any] | None = None
@@ -60,12 +77,10 @@ class Frame:
         self.blocks: Any = program.blocks
         self.at = 0
         """The offset of the instruction being run."""
-        block = program.blocks[0]
-        machine.remaining -= len(block)
-        self.cursor: Iterator[Step] = iter(block)
+        self.cursor: Iterator[Step] = iter(program.blocks[0])
+        machine.remaining -= program.sizes[0]
         self.depth: int = machine.host_depth if parent is None else parent.depth + 1
-        self.context: Any = machine.world.context if parent is None else parent.context
-        """Belongs to the world. Callees inherit it."""
+        self.context: Context = machine.world.context if parent is None else parent.context
 
     @property
     def line(self) -> int:

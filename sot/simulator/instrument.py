@@ -2,6 +2,7 @@
 
 A frame that is instrumented runs a copy of its program with those steps added, so other frames pay
 nothing. The copy is made once for each code object and class of instrument, and serves every run.
+Added steps cost nothing of the budget.
 """
 
 from __future__ import annotations
@@ -21,8 +22,10 @@ OP_OF = {function: op for op, function in HANDLERS.items()}
 
 
 class Instrument:
-    """A set of hooks, and their state during one run. The run lists it in `World.instruments`."""
+    """A set of steps to add. Its hooks are given what the run has for it in `World.instruments`."""
 
+    sees_ghosts: ClassVar[bool] = False
+    """Whether it also hears of the instructions that only the compiler would run."""
     hooks: ClassVar[Mapping[str, tuple[Hook | None, Hook | None]]] = {}
     """By neutral op, what to call before it, and once it has finished with no jump or error."""
 
@@ -43,11 +46,11 @@ class Instrument:
 
     @classmethod
     def applied_to(cls, program: Program) -> Program:
-        key = cls, id(program.blocks)
+        key = (*program.instruments, cls)
         twin: Program | None = program.derived.get(key)
         if twin is None:
             twin = program.derived[key] = copy.copy(program)
-            twin.blocks = _WovenBlocks(cls, program)
+            twin.blocks, twin.instruments = _WovenBlocks(cls, program), key
         return twin
 
 
@@ -63,9 +66,8 @@ class _WovenBlocks(Blocks):
 
 def _call_hook(frame: Frame, stack: Stack, job: tuple[type, Hook, object]) -> None:
     """( -- )"""
-    frame.machine.remaining += 1  # this step is no instruction of the user's
-    world: Any = frame.machine.world
-    instrument = getattr(world, "instruments", {}).get(job[0])
+    world = frame.machine.world
+    instrument = world.instruments.get(job[0])
     if instrument is not None:  # a generator may be resumed by another run
         world.safely(frame, job[1], instrument, frame, stack, job[2])
 

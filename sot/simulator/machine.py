@@ -53,9 +53,11 @@ def _caller() -> None:
 
 
 class Machine:
+    """The interpreter during one run. It runs frames, and asks its `World` how to make calls."""
+
     def __init__(self, world: World, budget: int = UNLIMITED) -> None:
         self.world = world
-        self.tracked = world.tracked
+        self.reader, self.tracked = world.reader, world.reader.tracked
         self.is_real = world.is_real
         self.budget = self.remaining = budget
         self.simulating = True
@@ -136,10 +138,16 @@ class Machine:
             del failure  # its traceback holds this frame
         return result
 
-    def start(self, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
-        """Make the run's one call."""
-        self.top = Frame(self, None, program_for(_caller.__code__), _caller, [])  # type: ignore[arg-type]
-        return self.run(self.invoke, self.top, function, args, kwargs)
+    def start(
+        self, function: object, args: list[Any], kwargs: Keywords, begin: Route | None = None
+    ) -> Any:
+        """Make the run's one call, by the route `begin` if there is one."""
+        top = self.top = self.blank_frame(None)
+        return self.run(lambda: self.finish((begin or self.call)(top, function, args, kwargs)))
+
+    def blank_frame(self, parent: Frame | None) -> Frame:
+        """A frame of no code of the user's, from which to make a call."""
+        return Frame(self, parent, program_for(_caller.__code__), _caller, [])  # type: ignore[arg-type]
 
     def route_of(self, function: FunctionType) -> Route | Program:
         code = function.__code__
@@ -262,9 +270,8 @@ class Machine:
                         else:
                             continue  # the cursor was replaced
                         if type(signal) is int:
-                            block = frame.blocks[signal]
-                            frame.cursor = iter(block)
-                            self.remaining -= len(block)
+                            frame.cursor = iter(frame.blocks[signal])
+                            self.remaining -= frame.program.sizes[signal]
                             if self.remaining < 0 and self.simulating:
                                 self._spend_budget(frame)
                         elif signal is RETURN or signal is SUSPEND:

@@ -33,19 +33,27 @@ class Blocks(dict[int, list[Step]]):
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
+        self.sizes: dict[int, int] = {}
 
     def __missing__(self, start: int) -> list[Step]:
         steps = self[start] = [(HANDLERS[op], arg, at) for op, arg, at in self.listing.read(start)]
+        self.sizes[start] = len(steps)
         return steps
 
 
 class Program:
+    """A code object in the form that frames run."""
+
+    instruments: tuple[type, ...] = ()
+    """The classes of `Instrument` whose steps this copy has."""
     is_users: bool | None = None
     """For the world to note, once it knows, whether this is the user's code or a library's."""
 
     def __init__(self, code: CodeType) -> None:
         self.listing = Listing(code)
         self.blocks = Blocks(self.listing)
+        self.sizes = self.blocks.sizes
+        """What each block costs of the budget: its instructions, whatever steps are added."""
         self.positional = code.co_argcount
         self.named = code.co_argcount + code.co_kwonlyargcount
         self.has_varargs = bool(code.co_flags & CO_VARARGS)

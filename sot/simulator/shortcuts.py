@@ -42,7 +42,7 @@ class TailCall:
     def frame(self, parent: Frame, slots: list[Any]) -> Frame:
         """A frame with these first locals that has got as far as the call."""
         frame = Frame(parent.machine, parent, self.program, self.function, slots)
-        parent.machine.remaining += len(self.program.blocks[0]) - len(self.steps)
+        parent.machine.remaining += self.program.sizes[0] - len(self.steps)
         frame.at = self.steps[0][2]
         frame.cursor = iter(self.steps)
         return frame

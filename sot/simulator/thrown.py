@@ -32,6 +32,9 @@ set_handled = c_function("PyErr_SetHandledException", None, py_object)
 class Thrown(BaseException):
     """Carries the user's exception. Anything else that a handler raises is a fault in `sot`."""
 
+    op = ""
+    """The name of the array op that raised it, if one did."""
+
     def __init__(self, error: BaseException, again: bool = False, at: int | None = None) -> None:
         self.error = error
         self.at = at

@@ -12,7 +12,9 @@ def as_thrown(frame: Frame, error: BaseException) -> Thrown:
     """What the user's frames get to see of something that a handler raised."""
     if type(error) is Thrown:
         # A new one: the old one's traceback holds the handler's operands.
-        return Thrown(error.error, error.again, error.at)
+        thrown = Thrown(error.error, error.again, error.at)
+        thrown.op = error.op
+        return thrown
     if is_asynchronous(error):
         return Thrown(error)
     if error.__traceback__ is not None:  # the loop's own frame would close a cycle
@@ -46,7 +48,7 @@ def unwind(frame: Frame, thrown: Thrown) -> Frame | None:
     seen = strip_scaffolding(error) and machine.unwinding == id(error)
     if not thrown.again and not seen and error is not machine.fatal:
         machine.unwinding = id(error)
-        machine.world.raised(frame, error)
+        machine.world.raised(frame, error, thrown.op)
     unseen = type(error) is AttributeError and _answers_a_probe(frame)
     while True:
         entry = frame.program.listing.handler_at(frame.at)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Container
 from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from sot.decode import NULL, versions
 from sot.simulator.counting import counts_references, run_counted
+from sot.simulator.frame import Context, Frame
 from sot.simulator.mirror import F_LOCALS, run_mirrored, run_on_locals
 from sot.simulator.native import Keywords, Route, run_native, run_nested, run_plain
 from sot.simulator.program import Program, program_for
 
 if TYPE_CHECKING:
     from sot.errors.exceptions import FallbackError
-    from sot.simulator.frame import Frame
+
+_T = TypeVar("_T")
 
 WHOLE: Final = object()
 """The key under which a container's length and order are read."""
@@ -82,32 +84,15 @@ def unrecorded_route(function: Any) -> Route:
     return run_nested if is_python and route is not run_counted else route
 
 
-class World:
-    """Runs everything for real and notes nothing. Subclasses record, judge or pretend.
-
-    Whatever the simulator does not inline is a call, and takes the route given here: `a + b` on
-    arrays is a call of `operator.add`, a branch one of `operator.truth`, a loop one of `iter`.
-    """
-
-    context: Any = None
-    """The `Frame.context` of the outermost frame."""
-    is_real = True
-    """Whether objects that are not `tracked` may be written with no call through `route`."""
+class Reader:
+    """Hears of reads of the objects that it tracks, and may answer them. This one tracks none."""
 
     def __init__(self) -> None:
-        self.tracked: dict[int, Container[Any]] = {}
+        self.tracked: dict[int, Container[object]] = {}
         """The objects, by id, whose reads matter, each with the names or keys that no longer do.
 
         Other attributes are read through `read_attribute`, and other items by a routed call.
         """
-
-    def route(self, function: Any) -> Route | None:
-        """How to call `function`; None inlines it. For Python functions, asked once per code."""
-        return None if type(function) is FunctionType else real_route(function)
-
-    def program_for(self, code: CodeType) -> Program:
-        """The steps that a frame of `code` runs."""
-        return program_for(code)
 
     def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
         """A stored attribute of a tracked object, or NULL to read the real one.
@@ -133,6 +118,37 @@ class World:
     def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
         """A shortcut was taken because `test(owner)`, which runs no code of the user's."""
 
+
+class World:
+    """All that is outside the simulator. This one runs everything for real, and notes nothing.
+
+    Whatever the simulator does not inline is a call, and takes the route given here: `a + b` on
+    arrays is a call of `operator.add`, a branch one of `operator.truth`, a loop one of `iter`.
+    """
+
+    __slots__ = ("context", "instruments", "is_real", "reader")
+
+    def __init__(self) -> None:
+        self.context = Context()
+        """That of the outermost frame."""
+        self.instruments: dict[type, object] = {}
+        """By the class of an `Instrument`, what its hooks are given during this run."""
+        self.is_real = True
+        """Whether calls and writes really happen. If not, every write takes a route."""
+        self.reader = Reader()
+
+    def safely(self, frame: Frame | None, action: Callable[..., _T], *args: object) -> _T | None:
+        """Do work that is no part of the user's program, like a hook's."""
+        return action(*args)
+
+    def route(self, function: Any) -> Route | None:
+        """How to call `function`; None inlines it. For Python functions, asked once per code."""
+        return None if type(function) is FunctionType else real_route(function)
+
+    def program_for(self, code: CodeType) -> Program:
+        """The steps that a frame of `code` runs."""
+        return program_for(code)
+
     def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         """An attribute that native code computes, like an array's `shape`."""
         return run_native(frame, descriptor.__get__, (owner, type(owner)))
@@ -140,8 +156,8 @@ class World:
     def let_go(self, frame: Frame, value: object) -> None:
         """The references to `value` are about to be counted, so none may be the world's."""
 
-    def raised(self, frame: Frame, error: BaseException) -> None:
-        """`error` starts to unwind simulated frames, from this one."""
+    def raised(self, frame: Frame, error: BaseException, op: str) -> None:
+        """`error` starts to unwind from this frame. `op` is the array op that raised it, if any."""
 
     def fell_back(self, frame: Frame | None, function: Any, why: FallbackError) -> None:
         """`function`, or with None all that follows, runs without being simulated."""
@@ -150,11 +166,11 @@ class World:
         """The world for a generator of this one that is resumed when no run is active."""
         return World()
 
-    def resumed_context(self, frame: Frame, makers: Any) -> Any:
+    def resumed_context(self, frame: Frame, makers: Context) -> Context:
         """The context for a generator made in another. `frame.context` is its resumer's."""
         return frame.context
 
-    def left_context(self, frame: Frame, context: Any, resumers: Any) -> None:
+    def left_context(self, frame: Frame, context: Context, resumers: Context) -> None:
         """The generator that `resumed_context` gave a context of its own has yielded or ended."""
 
     def returned(self, result: Any) -> None:

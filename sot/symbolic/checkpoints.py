@@ -26,9 +26,9 @@ from sot.symbolic.sentry import Refused, Sentry, reason_for, unknown_after
 from sot.symbolic.views import behind_proxy
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
-Test = Callable[["SymbolicRun", Frame, list[Any], Any], bool]
+Test = Callable[["SymbolicExecutor", Frame, list[Any], Any], bool]
 """Whether an instruction with these operands and this argument needs no watch."""
 
 _SAMPLES: tuple[Any, ...] = ([], (), range(0), "", {}, {}.values(), {}.items(), set(), reversed([]))
@@ -39,76 +39,76 @@ _GETTERS = frozenset(map(id, (getattr, hasattr, object.__getattribute__)))
 _KEYED = frozenset(map(id, (dict.get, dict.pop, dict.setdefault)))
 
 
-def _never(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _never(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     return False
 
 
-def _inert(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    return run.inertness.are_inert(operands)
+def _inert(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+    return path.inertness.are_inert(operands)
 
 
-def _ordinary(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    return run.inertness.is_ordinary(operands[-1])
+def _ordinary(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+    return path.inertness.is_ordinary(operands[-1])
 
 
-def _attribute(run: SymbolicRun, frame: Frame, operands: list[Any], name: Any) -> bool:
+def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: Any) -> bool:
     owner = operands[0]
     if type(owner) is ModuleType:
         if name in vars(owner):
             return True
         frame.machine.kind(ModuleType).stored_names.discard(name)  # by some other module
-    if not run.inertness.is_ordinary(owner):
+    if not path.inertness.is_ordinary(owner):
         return False
-    return not is_class(owner) or run.inertness.has_ordinary_instances(owner)
+    return not is_class(owner) or path.inertness.has_ordinary_instances(owner)
 
 
-def _keys(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    return run.inertness.are_inert(operands[::2])
+def _keys(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+    return path.inertness.are_inert(operands[::2])
 
 
-def _item(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _item(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     container, key = operands[-2:]
     cls = type(container)
     if cls is dict:
-        return run.inertness.can_look_up(container, key)
+        return path.inertness.can_look_up(container, key)
     if (cls is list or cls is tuple) and (len(operands) == 2 or type(key) is not slice):
-        return run.inertness.are_inert([key])
+        return path.inertness.are_inert([key])
     is_entered = len(operands) == 2 and python_method(frame, container, "__getitem__")
-    return bool(is_entered) or run.inertness.are_inert(operands)
+    return bool(is_entered) or path.inertness.are_inert(operands)
 
 
-def _member(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _member(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     wanted, container = operands
     return bool(
-        run.inertness.can_look_up(container, wanted)
+        path.inertness.can_look_up(container, wanted)
         or python_method(frame, container, "__contains__")
-        or run.inertness.are_inert(operands)
+        or path.inertness.are_inert(operands)
     )
 
 
-def _merged(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
-    into, is_plain = frame.stack[-1 - arg], run.inertness.are_inert
+def _merged(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+    into, is_plain = frame.stack[-1 - arg], path.inertness.are_inert
     return type(operands[0]) is dict and is_plain(operands[0]) and is_plain(into)
 
 
-def _sequence(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _sequence(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     cls = type(operands[0])
-    return cls is tuple or cls is list or id(cls) in run.inertness.atoms
+    return cls is tuple or cls is list or id(cls) in path.inertness.atoms
 
 
-def _iterator(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _iterator(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     return id(type(operands[0])) in _PLAIN_ITERATORS
 
 
-def _raisable(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _raisable(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     for error in operands:
-        run.overlay.will_raise(error)
+        path.overlay.will_raise(error)
     return not any(map(is_class, operands))
 
 
-def _call(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     function, *args = [value for value in operands if value is not NULL]
-    cls, inertness = type(function), run.inertness
+    cls, inertness = type(function), path.inertness
     if cls is FunctionType or (cls is MethodType and type(function.__func__) is FunctionType):
         return True  # it is simulated, or it is an op, which has a watch of its own
     key = id(function)
@@ -117,32 +117,32 @@ def _call(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool
     if key in _KEYED and len(args) > 1:
         return inertness.can_look_up(args[0], args[1])
     if function is eval or function is exec:
-        _shield_namespace(run, frame.stack, args[1:2])
+        _shield_namespace(path, frame.stack, args[1:2])
     if function is isinstance and len(args) == 2:
         return inertness.is_ordinary(args[0]) and inertness.are_plain_classes(args[1])
     if key in _GETTERS and len(args) > 1:
-        return type(args[1]) is str and _attribute(run, frame, args, args[1])
+        return type(args[1]) is str and _attribute(path, frame, args, args[1])
     if cls is BuiltinFunctionType:
         return inertness.are_inert(args if function.__module__ else [function.__self__, *args])
     if cls is MethodDescriptorType:
         return inertness.are_inert(args)
     if type(frame.machine.kind(cls).lookup("__call__")) is FunctionType:
         return True
-    return inertness.are_inert(args if run.arrays.is_library_function(function) else operands)
+    return inertness.are_inert(args if path.arrays.is_library_function(function) else operands)
 
 
-def _shield_namespace(run: SymbolicRun, stack: Stack, given: list[Any]) -> None:
+def _shield_namespace(path: SymbolicExecutor, stack: Stack, given: list[Any]) -> None:
     """`eval` and `exec` add `__builtins__` to the globals that they are given."""
     for space in given:
         if issubclass(type(space), dict) and not dict.__contains__(space, "__builtins__"):
-            stack[:] = [run.overlay.writable(space) if v is space else v for v in stack]
+            stack[:] = [path.overlay.writable(space) if v is space else v for v in stack]
 
 
-def _call_with_stars(run: SymbolicRun, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _call_with_stars(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
     args, kwargs = operands[2], operands[3] if arg else NULL
     if type(args) is not tuple or not (kwargs is NULL or type(kwargs) is dict):
         return False
-    return _call(run, frame, [*operands[:2], *args, *([kwargs] if kwargs else ())], arg)
+    return _call(path, frame, [*operands[:2], *args, *([kwargs] if kwargs else ())], arg)
 
 
 class _Check(NamedTuple):
@@ -206,34 +206,31 @@ def before(step: Step) -> list[Step]:
     return [(first, (check, count, arg, handler), at)]
 
 
-# These only save time, on the commonest operands. None is an instruction of the user's.
+# These only save time, on the commonest operands.
 
 
 def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> Any:
     machine: Any = frame.machine
     cls = type(stack[-1])
-    is_known = id(cls) in machine.world.inertness.ordinary
+    is_known = id(cls) in machine.world.executor.inertness.ordinary
     if not (is_known or (cls is ModuleType and given[2] in stack[-1].__dict__)):
         return _checkpoint(frame, stack, given)
-    machine.remaining += 1
     return None
 
 
 def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> Any:
     machine: Any = frame.machine
-    atoms, count = machine.world.inertness.atoms, given[1]
+    atoms, count = machine.world.executor.inertness.atoms, given[1]
     if count > 2 or id(type(stack[-1])) not in atoms or id(type(stack[-count])) not in atoms:
         return _checkpoint(frame, stack, given)
-    machine.remaining += 1
     return None
 
 
 def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> Any:
     machine: Any = frame.machine
     table, key = (stack[-1], stack[-2]) if given[0].test is _member else stack[-2:]
-    if type(key) is not str or id(table) not in machine.world.inertness.plain_tables:
+    if type(key) is not str or id(table) not in machine.world.executor.inertness.plain_tables:
         return _checkpoint(frame, stack, given)
-    machine.remaining += 1
     return None
 
 
@@ -245,7 +242,6 @@ def _unless_python(frame: Frame, stack: Stack, given: _Given) -> Any:
     cls = type(function.__func__ if type(function) is MethodType else function)
     if not (cls is FunctionType or id(function) in _HOLDERS or (count == 2 and function is super)):
         return _checkpoint(frame, stack, given)
-    frame.machine.remaining += 1
     return None
 
 
@@ -262,31 +258,30 @@ _QUICK: dict[Test, Handler] = {
 def _advance_to(frame: Frame, handler: Handler) -> Step:
     """Take the step that runs `handler`, maybe under marks, after any hooks put before it."""
     while True:
-        step = run, arg, _ = next(frame.cursor)
-        if run is handler or (frame.watch and type(arg) is tuple and arg[0] is handler):
+        step = action, arg, _ = next(frame.cursor)
+        if action is handler or (frame.watch and type(arg) is tuple and arg[0] is handler):
             return step
-        run(frame, frame.stack, arg)
+        action(frame, frame.stack, arg)
 
 
 def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> Any:
     check, count, arg, handler = given
-    frame.machine.remaining += 1
-    run: SymbolicRun = frame.machine.world  # type: ignore[assignment]
+    path: SymbolicExecutor = frame.machine.world.executor  # type: ignore[attr-defined]
     base = len(stack) - count
-    if check.test(run, frame, stack[base:], arg):
+    if check.test(path, frame, stack[base:], arg):
         return None
     for operand in stack[base:]:  # it may be about to get a key that is not inert
-        run.inertness.plain_tables.pop(id(operand), None)
+        path.inertness.plain_tables.pop(id(operand), None)
     if check.sees_through:
         stack[base:] = map(behind_proxy, stack[base:])
     handler, arg, _ = _advance_to(frame, handler)
     try:
-        if check.test is not _attribute and (name := run.inertness.unwatchable(stack[base:])):
-            run.skipped += 1
+        if check.test is not _attribute and (name := path.inertness.unwatchable(stack[base:])):
+            path.skipped += 1
             raise Refused(name)
-        return Sentry(run, frame).watch(handler, frame, stack, arg)
+        return Sentry(path, frame).watch(handler, frame, stack, arg)
     except Refused as refusal:
         if not check.gives_a_value:
-            raise run.stop(frame, reason_for(refusal)) from None
-        stack[base:] = [unknown_after(run, frame, refusal)]
+            raise path.stop(frame, reason_for(refusal)) from None
+        stack[base:] = [unknown_after(path, frame, refusal)]
         return None

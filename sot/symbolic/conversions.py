@@ -20,7 +20,7 @@ from sot.symbolic.unknowns import leaves
 from sot.symbolic.views import VIEWS, behind
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
 _TAKE_INTEGERS = names("range hex oct bin chr")
 _LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")
@@ -81,21 +81,23 @@ def _is_mapping_to_ask(frame: Frame, value: Any) -> bool:
     return not (is_ours or is_scalar or issubclass(type(value), tuple))
 
 
-def reaches_inside(run: SymbolicRun, callee: Callee, args: list[Any], kwargs: Keywords) -> bool:
+def reaches_inside(
+    path: SymbolicExecutor, callee: Callee, args: list[Any], kwargs: Keywords
+) -> bool:
     """Whether a template such as `{0.counts[a]}` may look up a key that is made on demand."""
     if callee.name not in ("str.format", "str.format_map") or type(args[0]) is not str:
         return False
     is_nested = _NESTED_FIELD.search(args[0]) or (callee.name != "str.format" and "[" in args[0])
-    return bool(is_nested) and not run.inertness.are_inert([args, kwargs])
+    return bool(is_nested) and not path.inertness.are_inert([args, kwargs])
 
 
-def harmless(run: SymbolicRun, frame: Frame, callee: Callee, value: Any) -> Any:
+def harmless(path: SymbolicExecutor, frame: Frame, callee: Callee, value: Any) -> Any:
     """What to give a function that looks into `value`."""
     if callee.name in _TAKE_INTEGERS:
         return converted(frame, value, "__index__")
     if callee.module in ("math", "cmath"):
         if type(value) is list or type(value) is tuple:
-            return [harmless(run, frame, callee, part) for part in run.overlay.contents(value)]
+            return [harmless(path, frame, callee, part) for part in path.overlay.contents(value)]
         return converted(frame, behind(value), "__float__", "__index__")
     if callee.name == "os.fspath":
         return converted(frame, value, "__fspath__")
@@ -105,7 +107,7 @@ def harmless(run: SymbolicRun, frame: Frame, callee: Callee, value: Any) -> Any:
     looks_up = callee.name in _LOOK_UP and issubclass(type(value), dict)
     if not looks_up or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
         return value
-    copy = _Asking(dict.items(run.overlay.shadows.get(id(value), value)))
+    copy = _Asking(dict.items(path.overlay.shadows.get(id(value), value)))
     copy.original = value
     return copy
 
@@ -135,17 +137,19 @@ class _Unordered(_Compared):
         return False
 
 
-def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args: list[Any]) -> Any:
+def ordered(
+    path: SymbolicExecutor, frame: Frame, callee: Callee, function: Any, args: list[Any]
+) -> Any:
     """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
     keeps_order = callee.module in _SORTED_LISTS
     if not keeps_order and callee.name.rpartition(".")[2] not in _ORDERINGS:
         return NULL
     count = 1 if keeps_order else 2
-    given = [run.overlay.shadows.get(id(value), value) for value in args]
+    given = [path.overlay.shadows.get(id(value), value) for value in args]
     if not all(type(value) in (list, tuple) for value in given[:count]):
         return NULL
     changes_order = keeps_order and ".bisect" not in callee.name
-    if changes_order and any(map(run.arrays.adapter_of, leaves(given))):
+    if changes_order and any(map(path.arrays.adapter_of, leaves(given))):
         wrap: type[_Compared] = _Unordered
     elif any(_users(frame, item, "__lt__", "__gt__") for item in leaves(given)):
         wrap = _Compared
@@ -155,5 +159,5 @@ def ordered(run: SymbolicRun, frame: Frame, callee: Callee, function: Any, args:
     given[:count] = [type(value)(map(wrap, value)) for value in given[:count]]
     result = run_plain(frame, function, given)
     if changes_order:
-        run.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]
+        path.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]
     return result.item if type(result) is wrap else result

@@ -1,4 +1,8 @@
-"""Symbolic paths beside a run: for code that `trace` cannot enter, or `explain` must let run."""
+"""Dry runs: simulate code on stand-ins, with no effects, and report its breaks to the caller's run.
+
+`trace` needs this for code that the compiler traces but the call skips, such as the body of an
+`lru_cache`. `explain` needs it to learn whether a function may be left to run for real.
+"""
 
 from __future__ import annotations
 
@@ -6,24 +10,23 @@ import sys
 from collections import deque
 from collections.abc import Callable, Container, Hashable
 from functools import partial
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from sot.decode import NULL
 from sot.decode.translate import ENDS_BLOCK
 from sot.engine.differences import identities
-from sot.engine.foresight import Ghost, Stop, haunting, plain, unshare
+from sot.engine.foresight import Ghost, Stop, ghost_instruments, haunting, plain, unshare
 from sot.engine.run import Run
 from sot.engine.sites import site_of, user_place
-from sot.observers.guards.observer import GuardedRun
 from sot.records.coverage import Fallback
+from sot.records.effects import Effect
 from sot.simulator import Frame, Keywords, Machine, Route, enter, this_thread
 from sot.simulator.frame import RETURN
 from sot.simulator.instrument import OP_OF
 from sot.simulator.marks import watch
 from sot.simulator.program import Program, Stack, Step
-from sot.symbolic.executor import SymbolicRun, ends_only_the_path, frame_aside
-from sot.symbolic.literals import adopting
+from sot.symbolic.executor import SymbolicExecutor, closing_run, ends_only_the_path
 from sot.symbolic.overlay import DELETED, AllBut, Tracked
 from sot.symbolic.unknowns import Site, is_unknown
 from sot.targets.events import Call
@@ -37,51 +40,46 @@ _NOT_THE_PROGRAMS = ("InnerError", "RecursionError")
 _SUBJECT = "code that only {0.target.compiler} runs here was not examined to its end"
 
 
-class _Aside(SymbolicRun):
-    """One symbolic path that leaves no trace in a real run."""
+class _DryRun(SymbolicExecutor):
+    """One symbolic path beside a run, in which it leaves no trace. It takes its own notes."""
 
-    def __init__(self, run: Run, forced: dict[Site, int], memo: dict[Hashable, Any]) -> None:
-        super().__init__(run.options, forced, memo)
-        self.target, self.model, self.is_aimed = run.target, run.model, True
-        self.graph = run.graph
-        self.symbols.light = self._is_ahead = True
+    def __init__(self, real: Run, forced: dict[Site, int], memo: dict[Hashable, Any]) -> None:
+        run = Run(real.options, real.scope.collector, real.dry_runs, beside=real)
+        super().__init__(run, forced, memo)
+        run.assemble(self, (), partial(closing_run, real.options, real.dry_runs))
+        run.notes, self._real = self, real
+        self.symbols.light = self.is_ahead = True
         self.gap: Fallback | None = None
         """Where the path first went blind, or was cut short."""
-        self._run = run
 
-    def broke(self, rule: Rule, call: Call) -> None:
+    def add_break(self, rule: Rule, call: Call) -> None:
         pass
 
-    def note(self, frame: Frame | None, table: str, record: Any) -> None:
-        if table == "fallbacks":
+    def add(self, frame: Frame | None, table: str, record: object) -> None:
+        if isinstance(record, Fallback):
             self.gap = self.gap or record
 
-    def fell_back(self, frame: Frame | None, function: Any, why: Exception) -> None:
+    def fall_back(self, frame: Frame | None, function: FunctionType | None, why: Exception) -> None:
         machine = this_thread.machine
-        assert machine is not None
-        raise self.stop(frame or machine.top, str(why))  # type: ignore[arg-type]
+        assert machine is not None and machine.top is not None
+        raise self.stop(frame or machine.top, str(why))
 
-    def finished(self, instructions: int, error: BaseException | None) -> None:
-        self.overlay.close()
-
-    def follow(self, frame: Frame, action: Callable[[Frame], Any], budget: int) -> str | None:
+    def follow(self, frame: Frame, action: Callable[[Frame], object], budget: int) -> str | None:
         """Do `action` from a frame of its own. Returns the class of what it raised, if it did."""
-        machine = Machine(self, budget)
-        machine.top = frame_aside(machine, frame)
-        self.overlay.will_raise(sys.exception())  # which is put back when this is discarded
+        machine = Machine(self.run, budget)
+        machine.top = machine.blank_frame(frame)
+        self.overlay.will_raise(sys.exception())  # which is put back when this is released
         try:
             machine.run(action, machine.top)
         except BaseException as error:
-            if self.interrupted or not ends_only_the_path(error):
+            if self.run.interrupted or not ends_only_the_path(error):
                 raise
             return type(error).__name__
         return None
 
-    def discard(self) -> None:
+    def release(self) -> None:
         """Its parts refer to each other, and would hold the user's arrays until a collection."""
-        parts = [vars(self.overlay), vars(self.symbols), vars(self)]
-        self.__dict__ = {"options": self.options}  # for the generators that it left unfinished
-        for part in parts:
+        for part in vars(self.overlay), vars(self.symbols), vars(self):
             part.clear()
 
 
@@ -101,41 +99,43 @@ class _AlsoGuarded(Tracked):
         return key in self._guarded or key in self._written
 
 
-class _Examiner(_Aside):
-    """A path that tells a real run of its breaks, and of what it reads."""
+class _Examiner(_DryRun):
+    """A dry run that tells the real run of its breaks, and of what it reads."""
 
-    def __init__(self, run: Run, forced: dict[Site, int], light: bool, told: set[Hashable]) -> None:
-        super().__init__(run, forced, run.inferences.setdefault(light, {}))
+    def __init__(
+        self, real: Run, forced: dict[Site, int], light: bool, told: set[Hashable]
+    ) -> None:
+        super().__init__(real, forced, real.inferences.setdefault(light, {}))
         self.symbols.light = light
-        self.tracked = self._guarded = _AlsoGuarded(self.overlay.tracked, run.tracked)
+        self.tracked = self._guarded = _AlsoGuarded(self.overlay.tracked, real.reader.tracked)
         self.found: set[Hashable] = set()
         self.lines_that_break: set[tuple[str, int]] = set()
-        self._told, self.instruments = told, run.instruments
+        self._told = told
 
-    def program_for(self, code: CodeType) -> Program:
-        program = super(SymbolicRun, self).program_for(code)
-        for instrument in self.instruments.values():
+    def instrumented(self, program: Program) -> Program:
+        program = super().instrumented(program)
+        for instrument in ghost_instruments(self._real):
             program = instrument.applied_to(program)
-        return adopting(program)  # last, since a checkpoint runs the step that follows it
+        return program
 
-    def broke(self, rule: Rule, call: Call) -> None:
+    def add_break(self, rule: Rule, call: Call) -> None:
         if rule.on:  # a rule of the target's; inference here is too weak to blame an op
             code, at = call.site or site_of(call.frame)
             self.found.add((id(code), at, rule))
             place = user_place(call.frame)
             self.lines_that_break.add((place.file, place.line))
             if (id(code), at, rule) not in self._told:
-                self._run.broke(rule, call)
+                self._real.notes.add_break(rule, call)
 
-    def note(self, frame: Frame | None, table: str, record: Any) -> None:
-        super().note(frame, table, record)
-        if table == "effects" and record.key not in self._told:
+    def add(self, frame: Frame | None, table: str, record: object) -> None:
+        super().add(frame, table, record)
+        if isinstance(record, Effect) and record.key not in self._told:
             self.found.add(record.key)
-            self._run.note(frame, table, record)
+            self._real.notes.add(frame, table, record)
 
-    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
-        if name not in self._run.tracked.get(id(owner), (name,)):
-            self._run.read_attribute(frame, owner, name)
+    def read_attribute(self, frame: Frame, owner: object, name: str) -> object:
+        if name not in self._real.reader.tracked.get(id(owner), (name,)):
+            self._real.reader.read_attribute(frame, owner, name)
         namespace = frame.machine.kind(type(owner)).instance_dict(owner)
         is_written = self.overlay.tracked.get(id(owner)) is not None
         if not is_written and id(namespace) not in self.overlay.shadows:
@@ -143,24 +143,22 @@ class _Examiner(_Aside):
         return super().read_attribute(frame, owner, name)
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
-        if name not in self._run.tracked.get(id(frame.globals), (name,)):
-            self._run.read_global(frame, name)
+        if name not in self._real.reader.tracked.get(id(frame.globals), (name,)):
+            self._real.reader.read_global(frame, name)
         return super().read_global(frame, name)
 
-    def imported(self, frame: Frame, module: Any) -> None:
-        self._run.imported(frame, module)
+    def imported(self, frame: Frame, module: object) -> None:
+        self._real.reader.imported(frame, module)
 
-    def route(self, function: Any) -> Route | None:
-        route, run = super().route(function), self._run
-        if not isinstance(run, GuardedRun) or run.reads is None:
-            return route
-        if type(function) is FunctionType:
-            run.reads.function(function)
-        return route and partial(_noting_reads, run, route)
+    def around_route(self, function: object, route: Route | None) -> Route | None:
+        route = super().around_route(function, route)
+        for around in self._real.hooks("around_dry_route"):
+            route = around(function, route)
+        return route
 
     def take_differences(self, frame: Frame) -> None:
         """Begin with the writes that the compiler's arms have made so far."""
-        differences, overlay = self._run.differences, self.overlay
+        differences, overlay = self._real.differences, self.overlay
         for real, compiled in differences.containers.values():
             _fill(overlay.writable(real), compiled)
         for name, holders in differences.named.items():
@@ -172,7 +170,7 @@ class _Examiner(_Aside):
                     overlay.write(frame, holder, name, value)
 
     def leave_differences(self) -> None:
-        differences = self._run.differences
+        differences = self._real.differences
         holders = {key for by_id in differences.named.values() for key in by_id}
         for real, now, is_named in self.overlay.changes():
             if is_named or id(real) in holders:
@@ -185,11 +183,6 @@ class _Examiner(_Aside):
                 _fill(real, now)
             elif id(real) in differences.containers or identities(now) != identities(real):
                 differences.containers[id(real)] = real, now
-
-
-def _noting_reads(run: GuardedRun, route: Route, frame: Frame, *call: Any) -> Any:
-    run.passed(frame, *call)
-    return route(frame, *call)
 
 
 def _fill(container: Any, contents: Any) -> None:
@@ -212,41 +205,39 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
     failure, paths = None, 0
 
     def action(top: Frame) -> None:
-        aside.take_differences(top)
-        results.append(path(aside, top))
+        dry.take_differences(top)
+        results.append(path(dry, top))
 
     while pending and (paths := paths + 1) <= _MAX_PATHS:
         forced, light = pending.popleft()
-        aside = _Examiner(run, forced, light, told)
+        dry = _Examiner(run, forced, light, told)
         before = len(results)
         try:
-            error = aside.follow(
-                frame, action, min(_EXAMINING_BUDGET, run.options.max_instructions)
-            )
-            told |= aside.found
-            gap = aside.gap
-            if light and (aside.ops.failed or (gap and "` could not be " in gap.message)):
+            error = dry.follow(frame, action, min(_EXAMINING_BUDGET, run.options.max_instructions))
+            told |= dry.found
+            gap = dry.gap
+            if light and (dry.ops.failed or (gap and "` could not be " in gap.message)):
                 del results[before:]
                 pending.appendleft((forced, False))  # the meta kernels are slow to load
                 continue
-            if gap and (keeps or (gap.file, gap.line) not in aside.lines_that_break):
+            if gap and (keeps or (gap.file, gap.line) not in dry.lines_that_break):
                 run.left_unexamined(frame, gap, f"{_SUBJECT.format(run)}: {gap.message}")
             elif not gap:
                 failure = failure or error
-            for site, decision in aside.choices.made.items():
+            for site, decision in dry.choices.made.items():
                 if site not in flipped:
                     flipped.add(site)
                     others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
                     pending += (({**forced, site: arm}, light) for arm in others)
             if len(results) > before and first is None:
-                first = aside
+                first = dry
         finally:
-            if aside is not first:
-                aside.discard()
+            if dry is not first:
+                dry.release()
     if first is not None:
         if keeps:
             first.leave_differences()
-        first.discard()
+        first.release()
     if pending or (failure and (keeps or failure in _NOT_THE_PROGRAMS) and not results):
         why = f"it has more than {_MAX_PATHS} paths" if pending else f"it raises {failure}"
         run.left_unexamined(frame, user_place(frame), f"{_SUBJECT.format(run)}: {why}")
@@ -256,7 +247,7 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
 def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
 
-    def path(aside: _Examiner, top: Frame) -> None:
+    def path(dry: _Examiner, top: Frame) -> None:
         top.machine.invoke(top, function, list(args), kwargs and dict(kwargs))
 
     if run.recording and not frame.context.eager_only and frame.context.is_judged:
@@ -266,10 +257,10 @@ def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keyw
 class _Stopping:
     """Stands in for the blocks of a ghost's frame, and ends it where the ghost is to wait."""
 
-    def __init__(self, aside: _Examiner, run: Run, frame: Frame, stop: Stop) -> None:
+    def __init__(self, dry: _Examiner, run: Run, frame: Frame, stop: Stop) -> None:
         self.arrived: Ghost | None = None
-        self._aside, self._differences, self._stop = aside, run.differences, stop
-        self._blocks = aside.program_for(frame.code).blocks
+        self._dry, self._differences, self._stop = dry, run.differences, stop
+        self._blocks = dry.run.program_for(frame.code).blocks
 
     def __getitem__(self, start: int) -> list[Step]:
         return self._checked(self._blocks[start])
@@ -301,7 +292,6 @@ class _Stopping:
         return checked
 
     def _check(self, frame: Frame, stack: Stack, left: list[Step]) -> object:
-        frame.machine.remaining += 1  # this step is no instruction of the user's
         op, arg = OP_OF[left[0][0]], left[0][1]
         if frame.machine.fatal is None and self._stop(left[0]):
             marks = dict(frame.watch.marks) if frame.watch else {}
@@ -310,17 +300,17 @@ class _Stopping:
             return RETURN
         unshare(self._differences, op, arg, stack)
         if op == "FOR_ITER":
-            stack[-1] = self._aside.protected(frame, stack[-1])
+            stack[-1] = self._dry.protected(frame, stack[-1])
         elif op in ("YIELD_VALUE", "SEND"):
-            raise self._aside.stop(frame, "it waits for another generator")
+            raise self._dry.stop(frame, "it waits for another generator")
         return None
 
 
 def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None:
     """Report the breaks on the ghost's way to `stop`. Returns it there, unless it gets lost."""
 
-    def path(aside: _Examiner, top: Frame) -> Ghost | None:
-        start, blocks = ghost.copy(), _Stopping(aside, run, frame, stop)
+    def path(dry: _Examiner, top: Frame) -> Ghost | None:
+        start, blocks = ghost.copy(), _Stopping(dry, run, frame, stop)
         with haunting(frame, start):
             frame.machine, frame.blocks = top.machine, blocks
             frame.cursor = iter(blocks.rest_of_block(frame, start.steps))
@@ -344,9 +334,9 @@ def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., Any]], A
         top.context = top.context.with_eager_only(True)
         action(call)
 
-    aside = _Aside(run, {}, {})
+    dry = _DryRun(run, {}, {})
     try:
-        aside.follow(frame, act, _BUDGET)
-        return aside.skipped > 0 or aside.is_silenced or aside.overlay.has_writes()
+        dry.follow(frame, act, _BUDGET)
+        return dry.skipped > 0 or dry.is_silenced or dry.overlay.has_writes()
     finally:
-        aside.discard()
+        dry.release()

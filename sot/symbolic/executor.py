@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from types import CodeType, CoroutineType, FunctionType, GeneratorType, MethodWrapperType
+from types import CoroutineType, FunctionType, GeneratorType, MethodWrapperType
 from typing import Any
 
 from sot.collect.collector import Collector
 from sot.engine.options import Options
+from sot.engine.protocols import DryRuns, Executor, Judge
 from sot.engine.routes import quietly
-from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.run import Run
 from sot.engine.sites import site_of
 from sot.errors.exceptions import SotErrorBase, SotExtraInfo
 from sot.graph.recorder import Metadata
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee, identify
 from sot.libraries.standins import Sketch, standins_for
-from sot.observers.exceptions import ObservedRun
-from sot.simulator import Frame, Keywords, Machine, Route, Thrown, World, enter, this_thread
+from sot.records.breaks import Break
+from sot.simulator import Frame, Keywords, Machine, Reader, Route, Thrown, enter, this_thread
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
-from sot.simulator.program import Program, program_for
+from sot.simulator.program import Program
 from sot.simulator.stubs import PACKAGE_FOLDER
 from sot.simulator.thrown import is_asynchronous
-from sot.symbolic import allowed, imitations, inference_rules, iterators, literals, natives
+from sot.symbolic import allowed, imitations, inference_rules, iterators, natives
 from sot.symbolic.choices import Choices
 from sot.symbolic.inertness import Inertness
+from sot.symbolic.literals import Adopting
 from sot.symbolic.ops import Ops, line_of
 from sot.symbolic.overlay import Overlay
 from sot.symbolic.sentry import watched
@@ -36,8 +38,8 @@ from sot.symbolic.symbols import Memo, Symbols
 from sot.symbolic.unknowns import Site, Unknown, derive, is_unknown, leaves, unknown
 from sot.symbolic.views import behind_proxy
 from sot.targets.events import Call
+from sot.targets.model import RecordOp
 from sot.targets.rule import Rule
-from sot.tracing.wrappers import Proxy, parts_of
 
 _MAX_YIELDS = 100
 
@@ -53,16 +55,19 @@ def ends_only_the_path(error: BaseException) -> bool:
     )
 
 
-class SymbolicRun(ObservedRun):
-    is_real = False
-    counts_for_process = False
+class SymbolicExecutor(Executor, Reader):
+    """The executor of `explain` and of dry runs: one path through the code, with no effects.
 
-    def __init__(
-        self, options: Options, forced: dict[Site, int], memo: Memo, home: Any = None
-    ) -> None:
-        super().__init__(options, Collector())
-        self.overlay = Overlay()
-        self.tracked = self.overlay.tracked
+    Ops are inferred on stand-ins, writes go to an overlay, and a native call is made only if it is
+    harmless. At a branch on an unknown, `forced` says which arm this path takes.
+    """
+
+    is_real = False
+
+    def __init__(self, run: Run, forced: dict[Site, int], memo: Memo, home: object = None) -> None:
+        super().__init__(run)
+        self.arrays, self.overlay = run.arrays, Overlay()
+        run.reader, self.tracked = self, self.overlay.tracked
         self.inertness = Inertness(self.arrays, self.overlay)
         self.choices = Choices(forced)
         self.symbols = Symbols(self, self.arrays, self.overlay, memo)
@@ -81,7 +86,8 @@ class SymbolicRun(ObservedRun):
         """Whether it would have printed, logged or warned."""
         self._unknowns_met = 0
         self._has_answered = False
-        self._is_ahead = False
+        self.is_ahead = False
+        """Whether the code is only examined, so that its ops and errors are not the call's."""
         self._truths: dict[int, tuple[Any, bool]] = {}
         self._natives: dict[Callee, Route] = {}
         self._describe_with_devices()
@@ -125,10 +131,8 @@ class SymbolicRun(ObservedRun):
     def protected(self, frame: Frame, value: Any) -> Any:
         return iterators.protected(self, frame, value)
 
-    def has_effects(self, frame: Frame, action: Any) -> bool:
-        from sot.symbolic.dry_run import has_effects  # which is built on this class
-
-        return has_effects(self, frame, action)
+    def has_effects(self, frame: Frame, action: Callable[[Callable[..., Any]], object]) -> bool:
+        return self.run.dry_runs().has_effects(self.run, frame, action)
 
     def has_pretended(self) -> bool:
         """Whether the path has done anything but read: if not, it could as well have been real."""
@@ -139,96 +143,98 @@ class SymbolicRun(ObservedRun):
         self._unknowns_met += 1
         return unknown(site_of(frame), examples)
 
-    # The simulator's view.
+    # What the run asks of its executor.
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-        self.aim_at(function, args, kwargs)
+    def call(self, machine: Machine, function: object, args: list[Any], kwargs: Keywords) -> object:
         self.overlay.will_raise(sys.exception())
         try:
-            return super().call(_call_to_the_end, [function, args, kwargs], None)
+            return machine.start(function, args, kwargs, self._call_to_the_end)
         except BaseException as error:
             is_callers = self.overlay.will_restore(error) and ends_only_the_path(error)
-            if self.interrupted or not is_callers:
+            if self.run.interrupted or not is_callers:
                 raise
         finally:
             self.overlay.restore_exceptions()
         raise PathStopped  # in its place, or each frame on the way out would write to it again
 
-    def finished(self, instructions: int, error: BaseException | None) -> None:
-        super().finished(instructions, error)
+    def _call_to_the_end(
+        self, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+    ) -> None:
+        """Call the function, and drive what that returns if it is lazy."""
+        # A builtin has no instructions, and so no checkpoints.
+        begun = watched(self, frame, self.run.model.begin, frame, function, args, kwargs)
+        result = frame.machine.finish(begun)
+        if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(self, result):
+            try:
+                for _ in range(_MAX_YIELDS):
+                    run_plain(frame, result.send, [None])
+                run_plain(frame, result.close, [])
+            except Thrown as thrown:
+                if not thrown.matches(StopIteration):
+                    raise
+
+    def on_finish(self) -> None:
         self.overlay.close()
 
-    def resumed_outside(self) -> World:
-        """A generator that the path left unfinished is being closed."""
-        return _Closing(self.options, {}, {})
+    def on_break(self, found: Break, frame: Frame) -> None:
+        self.decisions_before.setdefault(found.key, len(self.choices.made))
 
-    def program_for(self, code: CodeType) -> Program:
-        return literals.adopting(super().program_for(code))
+    def instrumented(self, program: Program) -> Program:
+        return Adopting.applied_to(program)
 
-    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
+    def read_attribute(self, frame: Frame, owner: object, name: str) -> object:
         return self.overlay.read(frame, owner, name)
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         namespace: dict[str, Any] = self.overlay.shadows.get(id(frame.globals), frame.globals)
         return namespace
 
-    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
-        if descriptor.__name__ == "__dict__":
-            return self.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
-        return super().read_computed(frame, descriptor, owner)
-
-    def fell_back(self, frame: Frame | None, function: Any, why: SotErrorBase) -> None:
+    def fall_back(
+        self, frame: Frame | None, function: FunctionType | None, why: SotErrorBase
+    ) -> None:
         """What `trace` would now run natively cannot be run at all."""
         machine = this_thread.machine
         if machine is None or machine.fatal is None:
-            super().fell_back(frame, function or _call_to_the_end if not frame else function, why)
+            self.run.note_fallback(frame, function, why)
         if machine is not None:
-            machine.simulating = self.recording = True
             raise machine.abort(PathStopped())
 
-    def raised(self, frame: Frame, error: BaseException) -> None:
+    def is_certain(self, frame: Frame, error: BaseException) -> bool:
         self._reach(frame)
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
             self.ops.find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
         is_forced = self.choices.fails_assertion and type(error) is AssertionError
-        # When blind, it may be the fault of a guess.
-        if not (self.is_blind or is_forced or self._is_ahead):
-            super().raised(frame, error)
+        return not (self.is_blind or is_forced or self.is_ahead)  # when blind, a guess may be why
 
-    def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None:
+    def judge(self, judge: Judge, rules: Sequence[Rule], call: Call) -> Rule | None:
         shadows = self.overlay.shadows
         call.args = [shadows.get(id(value), value) for value in map(behind_proxy, call.args)]
         if all(map(self.inertness.is_ordinary, call.args)):
-            applies = super().judge(rules, call)
+            applies = judge(rules, call)
         else:
-            found = watched(self, call.frame, super().judge, rules, call)
+            found = watched(self, call.frame, judge, rules, call)
             applies = found if isinstance(found, Rule) else None
         if applies:
             self.ops.last_judged = call.frame, call.frame.at
         return applies
-
-    def broke(self, rule: Rule, call: Call) -> None:
-        super().broke(rule, call)
-        if self.latest_break is not None:
-            self.decisions_before.setdefault(self.latest_break.key, len(self.choices.made))
 
     def _reach(self, frame: Frame) -> None:
         self.decisions_before.setdefault(line_of(frame), len(self.choices.made))
 
     # Calls.
 
-    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
-        was, self._is_ahead = self._is_ahead, True
+    def examine(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> None:
+        was, self.is_ahead = self.is_ahead, True
         args = [self.substitutes.get(id(value), (value, value))[1] for value in args]
         try:
-            frame.machine.invoke(frame_aside(frame.machine, frame), function, args, kwargs)
+            frame.machine.invoke(frame.machine.blank_frame(frame), function, args, kwargs)
         except Thrown:
             if frame.machine.fatal is not None:
                 raise
         finally:
-            self._is_ahead = was
+            self.is_ahead = was
 
-    def ask(self, compiled: Any, *call: Any) -> Any:
+    def answer(self, compiled: object, *call: object, **named: object) -> object:
         self._has_answered = True
         return compiled
 
@@ -241,15 +247,14 @@ class SymbolicRun(ObservedRun):
         imitates = library.route_for(callee) is not None
         return self.ops.route(callee) if imitates or traces else None
 
-    def route(self, function: Any) -> Route | None:
-        if parts_of(function) is not None or function is Proxy.__call__:
-            return _untraced
-        route = super().route(function)
+    def around_route(self, function: object, route: Route | None) -> Route | None:
+        if function is Unknown.__call__:
+            return self._call_unknown
         if type(function) is FunctionType and allowed.asks_the_system(function):
             return partial(self._guessing, route or enter, True)
         return route
 
-    def real_route(self, function: Any) -> Route:
+    def native_route(self, function: Any) -> Route:
         if type(function) is FunctionType:
             return self.enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
@@ -262,28 +267,42 @@ class SymbolicRun(ObservedRun):
         route = self._natives.get(callee)
         return route or self._natives.setdefault(callee, natives.route_for(self, function))
 
-    def perform_op(
-        self,
-        callee: Callee,
-        writes: bool,
-        frame: Frame,
-        function: Any,
-        args: list[Any],
-        kwargs: Keywords,
-    ) -> Any:
-        try:
-            if callee.adapter is None or type(function) is MethodWrapperType:
-                result = self.real_route(function)(frame, function, list(args), kwargs)
-            else:
-                result = self.ops.route(callee)(frame, function, list(args), kwargs)
-        except Thrown as thrown:
-            self._failed_op = id(thrown.error), callee.name
-            raise
-        if not self._is_ahead:
-            if not self.overlay.shadows.keys().isdisjoint(map(id, args)):
-                args = self.overlay.contents(args)
-            self.record_op(callee, writes, frame, args, kwargs, result)
-        return result
+    def op_route(self, callee: Callee) -> Route:
+        def infer(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+            is_native = callee.adapter is None or type(function) is MethodWrapperType
+            route = self.native_route(function) if is_native else self.ops.route(callee)
+            return route(frame, function, list(args), kwargs)
+
+        return infer
+
+    def around_record(self, record: RecordOp) -> RecordOp:
+        def record_as_seen(
+            callee: Callee,
+            writes: bool,
+            frame: Frame,
+            args: list[Any],
+            kwargs: Keywords,
+            result: object,
+        ) -> None:
+            if not self.is_ahead:
+                if not self.overlay.shadows.keys().isdisjoint(map(id, args)):
+                    args = self.overlay.contents(args)
+                record(callee, writes, frame, args, kwargs, result)
+
+        return record_as_seen
+
+    def _call_unknown(self, frame: Frame, _: object, args: list[Any], kwargs: Keywords) -> Unknown:
+        """A method of an unknown value gives another. An unknown function may be anything."""
+        function, *given = args
+        takes_arrays = any(map(self.arrays.adapter_of, leaves((given, kwargs))))
+        if not self.is_quiet(frame) and (takes_arrays or not function.sot_is_attribute):
+            if function.sot_may_be_array or not function.sot_is_attribute:
+                return self.blind(
+                    frame, "the function called here is unknown, and was not examined"
+                )
+            return unknown(function.sot_origin, (), may_be_array=True)
+        self.depends_on(frame, function)
+        return derive(operator.call, self.overlay.contents(args), kwargs)
 
     def enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """Simulate, for its result alone, a Python function that `trace` would just call."""
@@ -360,7 +379,7 @@ class SymbolicRun(ObservedRun):
         if not self.is_blind:
             self.is_blind = True
             self._reach(frame)
-            self.note(frame, "fallbacks", inference_rules.fallback(frame, why))
+            self.run.notes.add(frame, "fallbacks", inference_rules.fallback(frame, why))
         self._unknowns_met += 1
         return unknown(site_of(frame), (), may_be_array=True)
 
@@ -371,55 +390,8 @@ class SymbolicRun(ObservedRun):
         return frame.machine.abort(PathStopped())
 
 
-class _Closing(SymbolicRun):
-    def raised(self, frame: Frame, error: BaseException) -> None:
-        pass
-
-    def broke(self, rule: Rule, call: Call) -> None:
-        pass
-
-
-def frame_aside(machine: Machine, caller: Frame) -> Frame:
-    """The frame from which a function is called only to be examined."""
-    return Frame(machine, caller, program_for(frame_aside.__code__), frame_aside, [])  # type: ignore[arg-type]
-
-
-def _untraced(frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """What `sot.trace` wrapped, so that its own report stays as it is."""
-    _, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
-    return frame.machine.call(frame, original, args, kwargs)
-
-
-def _call_to_the_end() -> None:
-    """Never runs: its route calls the function, and drives what that returns if it is lazy."""
-
-
-def _drive(run: SymbolicRun, frame: Frame, _: Any, call: list[Any], __: Keywords) -> None:
-    function, args, kwargs = call
-    # A builtin has no instructions, and so no checkpoints.
-    begun = watched(run, frame, run.model.begin, frame, function, list(args), kwargs)
-    result = frame.machine.finish(begun)
-    if type(result) in (GeneratorType, CoroutineType) and iterators.is_own(run, result):
-        try:
-            for _ in range(_MAX_YIELDS):
-                run_plain(frame, result.send, [None])
-            run_plain(frame, result.close, [])
-        except Thrown as thrown:
-            if not thrown.matches(StopIteration):
-                raise
-
-
-def _call_unknown(run: Any, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
-    """A method of an unknown value gives another. An unknown function may be anything."""
-    function, *given = args
-    takes_arrays = any(map(run.arrays.adapter_of, leaves((given, kwargs))))
-    if not run.is_quiet(frame) and (takes_arrays or not function.sot_is_attribute):
-        if function.sot_may_be_array or not function.sot_is_attribute:
-            return run.blind(frame, "the function called here is unknown, and was not examined")
-        return unknown(function.sot_origin, (), may_be_array=True)
-    run.depends_on(frame, function)
-    return derive(operator.call, run.overlay.contents(args), kwargs)
-
-
-SPECIAL_ROUTES[id(_call_to_the_end.__code__)] = _drive
-SPECIAL_ROUTES[id(Unknown.__call__.__code__)] = _call_unknown
+def closing_run(options: Options, dry_runs: Callable[[], DryRuns]) -> Run:
+    """The run that closes a generator which a path has left unfinished. Nobody reads its report."""
+    run = Run(options, Collector(), dry_runs)
+    run.assemble(SymbolicExecutor(run, {}, {}), (), partial(closing_run, options, dry_runs))
+    return run

@@ -24,9 +24,9 @@ from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
 from sot.symbolic.views import behind_proxy
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
-Imitation = Callable[["SymbolicRun", Frame, Any, list[Any], Keywords], Any]
+Imitation = Callable[["SymbolicExecutor", Frame, Any, list[Any], Keywords], Any]
 _IMITATIONS: dict[str, Imitation] = {}
 _CALLABLES = ("function", "method", "builtin_function_or_method", "staticmethod")
 _NOTHING = ("print", "warnings.warn", "time.sleep", "breakpoint", "_abc._abc_register")
@@ -58,63 +58,73 @@ def _imitates(names: str) -> Callable[[Imitation], Imitation]:
     return register
 
 
-def skip(run: SymbolicRun, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def skip(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
     """The call is not made. If it is handed arrays, it may well give one back."""
-    run.skipped += 1
-    found = run.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
-    if not found.sot_examples and not run.is_quiet(frame):
-        given = leaves(run.overlay.contents((args, kwargs)))
-        found.sot_may_be_array = any(map(run.arrays.adapter_of, given))
+    path.skipped += 1
+    found = path.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
+    if not found.sot_examples and not path.is_quiet(frame):
+        given = leaves(path.overlay.contents((args, kwargs)))
+        found.sot_may_be_array = any(map(path.arrays.adapter_of, given))
     return found
 
 
 @_imitates(" ".join(_NOTHING))
-def _nothing(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
-    run.is_silenced = True
+def _nothing(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> None:
+    path.is_silenced = True
 
 
-def _call(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _call(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     return frame.machine.invoke(frame, args[0], args[1:], kwargs)
 
 
 @_imitates("property.__get__ property.__set__")
-def _property(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+def _property(
+    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords
+) -> Any:
     if method.__name__ == "__set__":
         return frame.machine.invoke(frame, args[0].fset, args[1:])
     return args[0] if args[1] is None else frame.machine.invoke(frame, args[0].fget, args[1:2])
 
 
-def on_foreign(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+def on_foreign(
+    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords
+) -> Any:
     """A method that would change an object of the caller's."""
     if method.__name__ in ("__next__", "send"):
-        return _next(run, frame, next, args[:1], None)
-    run.skipped += 1
+        return _next(path, frame, next, args[:1], None)
+    path.skipped += 1
     if method.__name__ in ("update", "close", "add_note", "__setstate__", "throw"):
         return None
-    return args[0] if method.__name__ == "with_traceback" else run.unknown(frame)
+    return args[0] if method.__name__ == "with_traceback" else path.unknown(frame)
 
 
 @_imitates("iter")
-def _iter(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _iter(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     if len(args) == 1 and type(args[0]) is not Returning:
-        args = [iterators.safe_to_consume(run, frame, args[0])]
-    return run.overlay.adopt(run_plain(frame, iter, args, kwargs))
+        args = [iterators.safe_to_consume(path, frame, args[0])]
+    return path.overlay.adopt(run_plain(frame, iter, args, kwargs))
 
 
 @_imitates("next")
-def _next(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _next(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     if args and is_unknown(args[0]):
         return unknown(args[0].sot_origin, (), args[0].sot_may_be_array)
     if args:
         method = frame.machine.kind(type(args[0])).lookup("__next__")
-        if type(method) is FunctionType and run.is_users(method):
-            return run_plain(frame, next, [iterators.stepping(run, method, args[0]), *args[1:]])
-        args = [iterators.protected(run, frame, args[0]), *args[1:]]
+        if type(method) is FunctionType and path.is_users(method):
+            return run_plain(frame, next, [iterators.stepping(path, method, args[0]), *args[1:]])
+        args = [iterators.protected(path, frame, args[0]), *args[1:]]
     return run_plain(frame, next, args, kwargs)
 
 
 @_imitates("setattr delattr")
-def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _: Keywords) -> None:
+def _change_attribute(
+    path: SymbolicExecutor, frame: Frame, writer: Any, args: Any, _: Keywords
+) -> None:
     if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
         return
     if (inner := behind_proxy(args[0])) is not args[0]:
@@ -122,70 +132,80 @@ def _change_attribute(run: SymbolicRun, frame: Frame, writer: Any, args: Any, _:
         return
     owner, name = args[:2]
     value: Any = args[2] if len(args) > 2 else DELETED
-    known = run.symbols.known(owner)
-    adapter = run.arrays.adapter_of(owner)
+    known = path.symbols.known(owner)
+    adapter = path.arrays.adapter_of(owner)
     if known is not None and adapter is not None:
-        given: Any = run.sketch_of(value) or value
+        given: Any = path.sketch_of(value) or value
         before = known.sketch or (given if name == "data" else None)
         after = before and standins_for(adapter.name).assigned(before, name, given)
         if after is not None:
-            run.symbols.become(owner, after, known.other_shape if name != "data" else None)
+            path.symbols.become(owner, after, known.other_shape if name != "data" else None)
             return
     found = frame.machine.kind(type(owner)).lookup(name)
     is_stored = type(found) is MemberDescriptorType or not hasattr(type(found), "__set__")
-    if type(found) is property or (id(owner) in run.overlay.own and known is None):
+    if type(found) is property or (id(owner) in path.overlay.own and known is None):
         run_plain(frame, writer, args)  # a property with a setter has been entered instead
     elif id(type(owner)) in SCALARS or (issubclass(type(owner), tuple) and not is_stored):
         run_plain(frame, writer, args)
     else:
-        run.overlay.write(frame, owner, name, value)
+        path.overlay.write(frame, owner, name, value)
 
 
 @_imitates("member_descriptor.__set__ member_descriptor.__delete__")
-def _set_slot(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+def _set_slot(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> None:
     writer = object.__setattr__ if len(args) == 3 else object.__delattr__
-    _change_attribute(run, frame, writer, [args[1], args[0].__name__, *args[2:]], None)
+    _change_attribute(path, frame, writer, [args[1], args[0].__name__, *args[2:]], None)
 
 
 @_imitates("getattr hasattr")
-def _getattr(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _getattr(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
     """The simulator leaves only odd cases to these."""
     if len(args) >= 2 and is_unknown(args[1]):
-        return run.unknown(frame, *((True, False) if function is hasattr else ()))
+        return path.unknown(frame, *((True, False) if function is hasattr else ()))
     getter = frame.machine.kind(type(args[0])).getattribute if args else None
     if len(args) == 2 and type(getter) is FunctionType:
-        return run.enter_quietly(frame, getter, list(args), None)
+        return path.enter_quietly(frame, getter, list(args), None)
     return run_plain(frame, function, args, kwargs)
 
 
 @_imitates("module.__getattribute__")
-def _of_module(run: SymbolicRun, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+def _of_module(
+    path: SymbolicExecutor, frame: Frame, getter: Any, args: Any, kwargs: Keywords
+) -> Any:
     """For a name that the module lacks. An array library's hook only imports."""
     hook = (frame.machine.kind(type(args[0])).instance_dict(args[0]) or {}).get("__getattr__")
     if type(hook) is FunctionType and library_of(hook.__code__.co_filename) is None:
-        return run.enter_quietly(frame, hook, args[1:], None)
+        return path.enter_quietly(frame, hook, args[1:], None)
     return run_plain(frame, getter, args, kwargs)
 
 
 @_imitates("getset_descriptor.__get__")
-def _computed(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    return run.ops.computed(frame, args[0], args[1])
+def _computed(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
+    return path.ops.computed(frame, args[0], args[1])
 
 
 @_imitates("mappingproxy")
-def _view(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
-    given = [run.overlay.writable(value) if type(value) is dict else value for value in args]
+def _view(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    given = [path.overlay.writable(value) if type(value) is dict else value for value in args]
     return run_plain(frame, function, given, kwargs)
 
 
 @_imitates("vars")
-def _vars(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _vars(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     namespace = run_plain(frame, vars, args, kwargs)
-    return run.overlay.opened(args[0], namespace)
+    return path.overlay.opened(args[0], namespace)
 
 
 @_imitates("isinstance")
-def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _isinstance(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
     if len(args) == 2 and is_unknown(args[0]):
         examples = args[0].sot_examples
         return (
@@ -193,66 +213,70 @@ def _isinstance(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs
             if examples
             else (derive(isinstance, args))
         )
-    if len(args) == 2 and id(args[0]) in run.tracked:
-        cls = run.overlay.written(args[0], "__class__")
+    if len(args) == 2 and id(args[0]) in path.tracked:
+        cls = path.overlay.written(args[0], "__class__")
         if cls is not NULL:
             return run_plain(frame, issubclass, [cls, args[1]])
     getter = frame.machine.kind(type(args[0])).getattribute if len(args) == 2 else None
-    if type(getter) is FunctionType and run.inertness.are_plain_classes(args[1]):
+    if type(getter) is FunctionType and path.inertness.are_plain_classes(args[1]):
         if run_plain(frame, issubclass, [type(args[0]), args[1]]):
             return True
         cls = optional_attribute(frame, args[0], "__class__")  # as CPython would ask, for real
         return is_class(cls) and run_plain(frame, issubclass, [cls, args[1]])
     if run_plain(frame, isinstance, args, kwargs):
         return True
-    sketch = run.sketch_of(args[0])
+    sketch = path.sketch_of(args[0])
     return sketch is not None and any(
         standins_for(sketch.library).passes_for(sketch, cls) for cls in leaves(args[1])
     )
 
 
 @_imitates("type type.__new__ type.__call__")
-def _type(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _type(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     if function is type and len(args) == 1:
         value = args[0]
         return type(value.sot_examples[0] if is_unknown(value) and value.sot_examples else value)
     if not is_class(function) and function.__name__ == "__call__":
-        return run.real_route(args[0])(frame, args[0], args[1:], kwargs)
-    *start, bases, namespace = run.overlay.contents(list(args))
+        return path.run.native_route(args[0])(frame, args[0], args[1:], kwargs)
+    *start, bases, namespace = path.overlay.contents(list(args))
     hooks = [namespace_of(c).get("__init_subclass__") for base in bases for c in mro_of(base)]
     hooks += [getattr(type(value), "__set_name__", None) for value in namespace.values()]
     codes = (getattr(getattr(hook, "__func__", hook), "__code__", None) for hook in hooks)
     if any(code and library_of(code.co_filename) is None for code in codes):
-        raise run.stop(frame, "making this class would call a hook that may have effects")
-    return run.overlay.adopt(run_native(frame, function, [*start, bases, namespace], kwargs))
+        raise path.stop(frame, "making this class would call a hook that may have effects")
+    return path.overlay.adopt(run_native(frame, function, [*start, bases, namespace], kwargs))
 
 
 @_imitates("weakref.ReferenceType weakref.ReferenceType.__new__ _weakref.proxy")
-def _weak(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _weak(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     """Without its callback, which would be called for real."""
     count = 2 if function.__name__ == "__new__" else 1
     made = run_plain(frame, function, args[:count])
-    return run.overlay.adopt(made) if count == 2 else made
+    return path.overlay.adopt(made) if count == 2 else made
 
 
 @_imitates("functools._lru_cache_wrapper.__call__")
-def _cached(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _cached(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
     """The real cache is neither read nor filled. This path has one of its own."""
     parts = (*args, *(kwargs or {}).items())
     values = (p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
     key = id(function), *values, *map(type, parts)
     try:
-        known = run.settings.get(key)
+        known = path.settings.get(key)
     except own(TypeError):
         key, known = (), None
     if known is None:
         result = frame.machine.invoke(frame, function.__wrapped__, list(args), kwargs)
-        known = run.settings[key] = result, function, parts
+        known = path.settings[key] = result, function, parts
     return known[0]
 
 
 @_imitates("object.__reduce_ex__")
-def _reduce(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _reduce(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> Any:
     """The real one reads past the overlay, calls the user's methods, and writes to the class."""
     value, invoke = args[0], frame.machine.invoke
     kind = frame.machine.kind(type(value))
@@ -266,15 +290,15 @@ def _reduce(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Ke
     items = invoke(frame, iter, [value]) if issubclass(kind.cls, list) else None
     pairs = invoke(frame, dict.items, [value]) if issubclass(kind.cls, dict) else None
     make = copyreg.__newobj__  # type: ignore[attr-defined]
-    return make, (kind.cls, *arguments), state, items, run.adopt(iter([*pairs])) if pairs else None
+    return make, (kind.cls, *arguments), state, items, path.adopt(iter([*pairs])) if pairs else None
 
 
 @_imitates("object.__getstate__")
-def _state(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _state(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     namespace = frame.machine.kind(type(args[0])).instance_dict(args[0])
-    state = dict(run.overlay.shadows.get(id(namespace), namespace) or {}) or None
-    names = run.enter_quietly(frame, copyreg._slotnames, [type(args[0])], None)  # type: ignore[attr-defined]
-    values = {name: optional_attribute(frame, args[0], name) for name in run.contents(names)}
+    state = dict(path.overlay.shadows.get(id(namespace), namespace) or {}) or None
+    names = path.enter_quietly(frame, copyreg._slotnames, [type(args[0])], None)  # type: ignore[attr-defined]
+    values = {name: optional_attribute(frame, args[0], name) for name in path.contents(names)}
     slots = {name: value for name, value in values.items() if value is not NULL}
     return (state, slots) if slots else state
 
@@ -285,17 +309,19 @@ class _Token:
 
 
 @_imitates("_contextvars.ContextVar.get _contextvars.ContextVar.set _contextvars.ContextVar.reset")
-def _context_variable(run: SymbolicRun, frame: Frame, method: Any, args: Any, _: Keywords) -> Any:
+def _context_variable(
+    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, _: Keywords
+) -> Any:
     variable, *rest = args
-    value = run.settings.get(variable, NULL)
+    value = path.settings.get(variable, NULL)
     if method.__name__ == "get":
         return run_plain(frame, method, args) if value is NULL else value
     if len(rest) != 1:
         raise raised(TypeError(f"{method.__qualname__}() takes exactly one argument"))
     if method.__name__ == "set":
-        run.settings[variable] = rest[0]
+        path.settings[variable] = rest[0]
         return _Token(variable, value)
-    run.settings[variable] = rest[0].old_value if type(rest[0]) is _Token else NULL
+    path.settings[variable] = rest[0].old_value if type(rest[0]) is _Token else NULL
     return None
 
 
@@ -306,15 +332,15 @@ def _context_variable(run: SymbolicRun, frame: Frame, method: Any, args: Any, _:
         for name in ("acquire", "__enter__", "release", "__exit__", "_is_owned")
     )
 )
-def _lock(run: SymbolicRun, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+def _lock(path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
     lock, name = args[0], method.__name__
-    held = run.settings.get(lock, 0)
+    held = path.settings.get(lock, 0)
     if name == "_is_owned":
         return held > 0
     if name in ("release", "__exit__"):
-        run.settings[lock] = max(held - 1, 0)
+        path.settings[lock] = max(held - 1, 0)
         return None
     if held and args[1:2] == [False] and type(lock).__name__ == "lock":
         return False
-    run.settings[lock] = held + 1
+    path.settings[lock] = held + 1
     return True

@@ -21,7 +21,7 @@ from sot.symbolic.unknowns import is_unknown, some_items
 from sot.symbolic.views import behind, behind_proxy
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
 _GROUP = type(next(itertools.groupby("a"))[1])
 _FRAME_NAMES = {
@@ -32,19 +32,19 @@ _FRAME_NAMES = {
 _CALLING = type(iter(int, 0))
 
 
-def is_own(run: SymbolicRun, value: Any) -> bool:
+def is_own(path: SymbolicExecutor, value: Any) -> bool:
     """Whether the run made `value`."""
-    if id(value) in run.overlay.own:
+    if id(value) in path.overlay.own:
         return True
     if type(value) is _GROUP:
-        return any(id(source) in run.overlay.own for source in gc.get_referents(value))
+        return any(id(source) in path.overlay.own for source in gc.get_referents(value))
     if id(type(value)) in _FRAME_NAMES:
         shell = getattr(value, _FRAME_NAMES[id(type(value))])
         if shell is None:  # finished, so nothing can change it
             return True
         if shell.f_globals.get("__name__", "").startswith("sot."):
             state = shell.f_locals.get("state")
-            return state is None or state.frame.machine.world is run
+            return state is None or state.frame.machine.world is path.run
     return False
 
 
@@ -53,17 +53,17 @@ def is_native_iterator(frame: Frame, value: Any) -> bool:
     return method is not NULL and type(method) is not FunctionType
 
 
-def protected(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+def protected(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
     """`value`; or if it is an iterator of the caller's, the one copy that this run advances."""
     value = behind_proxy(value)
-    if id(type(value)) in SCALARS or not is_native_iterator(frame, value) or is_own(run, value):
+    if id(type(value)) in SCALARS or not is_native_iterator(frame, value) or is_own(path, value):
         return value
-    if id(value) not in run.iterators:
-        run.iterators[id(value)] = value, run.overlay.adopt(_copy(run, frame, value))
-    return run.iterators[id(value)][1]
+    if id(value) not in path.iterators:
+        path.iterators[id(value)] = value, path.overlay.adopt(_copy(path, frame, value))
+    return path.iterators[id(value)][1]
 
 
-def _copy(run: SymbolicRun, frame: Frame, iterator: Any) -> Any:
+def _copy(path: SymbolicExecutor, frame: Frame, iterator: Any) -> Any:
     cls = type(iterator)
     if cls is itertools.count or cls is itertools.repeat:
         with ignoring(ValueError):  # only its text shows its state in every version
@@ -79,17 +79,17 @@ def _copy(run: SymbolicRun, frame: Frame, iterator: Any) -> Any:
                 return copy
     elif cls is itertools.cycle and sys.version_info < (3, 12):  # later, it cannot be copied
         _, (source,), (saved, _) = iterator.__reduce__()
-        rest = run_plain(frame, list, [itertools.islice(protected(run, frame, source), 1000)])
+        rest = run_plain(frame, list, [itertools.islice(protected(path, frame, source), 1000)])
         return itertools.cycle([*rest, *saved])
     why = f"the items of the caller's {cls.__name__} cannot be seen without taking them"
-    return iter(some_items(run.blind(frame, why)))
+    return iter(some_items(path.blind(frame, why)))
 
 
 def _is_python(function: Any) -> bool:
     return type(function) is FunctionType or type(function) is MethodType
 
 
-def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
     """What native code may iterate over in place of `value`."""
     value = behind(behind(value))
     cls = type(value)
@@ -97,42 +97,42 @@ def safe_to_consume(run: SymbolicRun, frame: Frame, value: Any) -> Any:
         return value
     if is_unknown(value):
         op, count, _ = frame.program.listing.block(frame.at)[0]
-        run.depends_on(frame, value)
+        path.depends_on(frame, value)
         count = count if op == "UNPACK_SEQUENCE" else sum(count) + 1 if op == "UNPACK_EX" else 2
         return run_plain(frame, some_items, [value, count])
-    if run.arrays.adapter_of(value) is not None:
-        return run.ops.rows(frame, value)
+    if path.arrays.adapter_of(value) is not None:
+        return path.ops.rows(frame, value)
     method = frame.machine.kind(cls).lookup("__iter__")
-    if type(method) is FunctionType and run.is_users(method):
-        iterator = behind(run.enter_quietly(frame, method, [value], None))
+    if type(method) is FunctionType and path.is_users(method):
+        iterator = behind(path.enter_quietly(frame, method, [value], None))
         method = frame.machine.kind(type(iterator)).lookup("__next__")
         if type(method) is FunctionType:
-            return run.overlay.adopt(stepping(run, method, iterator))
-        return protected(run, frame, iterator)
+            return path.overlay.adopt(stepping(path, method, iterator))
+        return protected(path, frame, iterator)
     if cls is list:  # it may grow while it is being iterated over
-        return run.overlay.writable(value)
-    return protected(run, frame, run.overlay.shadows.get(id(value), value))
+        return path.overlay.writable(value)
+    return protected(path, frame, path.overlay.shadows.get(id(value), value))
 
 
-def stepping(run: SymbolicRun, method: Any, iterator: Any) -> Iterator[Any]:
+def stepping(path: SymbolicExecutor, method: Any, iterator: Any) -> Iterator[Any]:
     """For an iterator whose `__next__` is `method`, which native code must not call itself."""
 
     def step(_: None) -> Any:
         machine = this_thread.machine
         assert machine is not None and machine.top is not None
         try:
-            return run.enter_quietly(machine.top, method, [iterator], None)
+            return path.enter_quietly(machine.top, method, [iterator], None)
         except Thrown as thrown:
             thrown.deliver()
 
     return map(step, itertools.repeat(None))
 
 
-def as_argument(run: SymbolicRun, frame: Frame, value: Any) -> Any:
+def as_argument(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
     """An op is tried more than once: an iterator becomes a list, and memory is copied."""
     value = behind(value)
     if issubclass(type(value), defaultdict):
-        return dict(dict.items(run.overlay.shadows.get(id(value), value)))
+        return dict(dict.items(path.overlay.shadows.get(id(value), value)))
     if type(value) is memoryview:
         return run_plain(frame, _copy_of_memory, [value])
     if issubclass(type(value), array.array):
@@ -141,7 +141,7 @@ def as_argument(run: SymbolicRun, frame: Frame, value: Any) -> Any:
         return bytearray.copy(value)
     if type(value) is int or not is_native_iterator(frame, value):
         return value
-    return run_plain(frame, list, [protected(run, frame, value)])
+    return run_plain(frame, list, [protected(path, frame, value)])
 
 
 def _copy_of_memory(view: memoryview) -> Any:

@@ -6,22 +6,23 @@ These programs also have the checkpoints.
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Iterator
 from typing import Any
 
 from sot.simulator import Frame, Thrown
-from sot.simulator.program import HANDLERS, Blocks, Program, Stack, Step
+from sot.simulator.instrument import Instrument
+from sot.simulator.program import HANDLERS, Program, Stack, Step
 from sot.symbolic import checkpoints
 
 _MAKERS = ("BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAKE_FUNCTION")
 
 
 def _adopt_top(frame: Frame, stack: Stack, _: Any) -> None:
-    frame.machine.world.adopt(stack[-1])  # type: ignore[attr-defined]
+    frame.machine.world.executor.adopt(stack[-1])  # type: ignore[attr-defined]
 
 
 def _adopt_cell(frame: Frame, stack: Stack, slot: int) -> None:
-    frame.machine.world.adopt(frame.locals[slot])  # type: ignore[attr-defined]
+    frame.machine.world.executor.adopt(frame.locals[slot])  # type: ignore[attr-defined]
 
 
 def _skip_if_real(frame: Frame, stack: Stack, _: Any) -> None:
@@ -37,25 +38,13 @@ _AFTER = {
 }
 
 
-class _Adopting(Blocks):
-    def __init__(self, plain: Blocks) -> None:
-        super().__init__(plain.listing)
-        self._plain = plain
+class Adopting(Instrument):
+    """The steps of every frame on stand-ins."""
 
-    def __missing__(self, start: int) -> list[Step]:
-        steps: list[Step] = []
-        for handler, arg, at in self._plain[start]:
-            steps += [*checkpoints.before((handler, arg, at)), (handler, arg, at)]
-            if handler in _AFTER:
-                steps.append((_AFTER[handler], arg, at))
-        self[start] = steps
-        return steps
-
-
-def adopting(program: Program) -> Program:
-    key = adopting, type(program.blocks)
-    if key not in program.derived or type(program.blocks) is not Blocks:
-        changed = program.derived[key] = copy.copy(program)
-        changed.blocks = _Adopting(program.blocks)
-    found: Program = program.derived[key]
-    return found
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
+        for step in program.blocks[start]:
+            yield from checkpoints.before(step)
+            yield step
+            if step[0] in _AFTER:
+                yield _AFTER[step[0]], *step[1:]

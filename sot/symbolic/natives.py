@@ -26,7 +26,7 @@ from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
 from sot.symbolic.views import VIEWS, behind
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
 # These take the items out of an iterable, and do not look at them.
 _COLLECTS_FIRST = names("""
@@ -71,22 +71,22 @@ _FORWARDED = names(_ASKED), names(_ASKED + "setitem delitem int float index abs 
 _MAKERS = names("__new__ copy __copy__ fromkeys sorted allocate_lock")
 
 
-def route_for(run: SymbolicRun, function: Any) -> Route:
+def route_for(path: SymbolicExecutor, function: Any) -> Route:
     callee = identify(function)
     imitation = imitations.find(callee, function)
     if imitation is not None:
-        return partial(imitation, run)
+        return partial(imitation, path)
     access = allowed.access_of(callee, function)
     if access == "skipped":
-        return partial(imitations.skip, run)
-    return _Native(run, callee, access, function).call
+        return partial(imitations.skip, path)
+    return _Native(path, callee, access, function).call
 
 
 class _Native:
     """One native function that is known to be safe."""
 
-    def __init__(self, run: SymbolicRun, callee: Callee, access: str, function: Any) -> None:
-        self.run, self.callee, self.access = run, callee, access
+    def __init__(self, path: SymbolicExecutor, callee: Callee, access: str, function: Any) -> None:
+        self.path, self.callee, self.access = path, callee, access
         name = callee.name
         if is_class(function):
             name = identify(allowed.native_base(function)).name
@@ -106,10 +106,10 @@ class _Native:
         self.is_shallow = self.method in _SHALLOW and name != "operator.add"
 
     def call(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-        run, overlay = self.run, self.run.overlay
-        if self.needs_own and args and not iterators.is_own(run, args[0]):
+        path, overlay = self.path, self.path.overlay
+        if self.needs_own and args and not iterators.is_own(path, args[0]):
             if self.method != "__init__":
-                return imitations.on_foreign(run, frame, function, args, kwargs)
+                return imitations.on_foreign(path, frame, function, args, kwargs)
             return None
         if self.method == "throw":
             overlay.will_raise(args[-1])
@@ -121,7 +121,7 @@ class _Native:
         if id(cls) in VIEWS and (found := self._through_view(frame, function, args, kwargs)):
             return found[0]
         if cls is Returning and is_unknown(first.result):
-            return run.decide(frame, first.result) if function is bool else first.result
+            return path.decide(frame, first.result) if function is bool else first.result
         if self.method in _COUNTED and len(args) > 1 and self._takes_an_index(first):
             args = [first, conversions.converted(frame, args[1], "__index__"), *args[2:]]
         if id(cls) not in SCALARS and cls is not dict and cls is not list and cls is not tuple:
@@ -151,7 +151,7 @@ class _Native:
             if target is not None:
                 args[0] = target
             elif self.method.endswith("item") and cls is not tuple and id(cls) not in SCALARS:
-                return imitations.skip(run, frame, function, args, kwargs)
+                return imitations.skip(path, frame, function, args, kwargs)
         elif args:
             args[0] = overlay.shadows.get(id(args[0]), args[0])
         kwargs = self._protect(frame, args, kwargs)
@@ -180,12 +180,12 @@ class _Native:
         """Swap the caller's iterators for copies, wherever the function could advance them."""
 
         def protect(value: Any, is_pairs: bool = False) -> Any:
-            if is_pairs and type(value := self.run.overlay.contents(value)) in (list, tuple):
+            if is_pairs and type(value := self.path.overlay.contents(value)) in (list, tuple):
                 return [protect(part) for part in value]
-            return iterators.protected(self.run, frame, value)
+            return iterators.protected(self.path, frame, value)
 
         if self.method.strip("_") == "setitem" and len(args) == 3 and type(args[1]) is slice:
-            args[2] = iterators.safe_to_consume(self.run, frame, args[2])
+            args[2] = iterators.safe_to_consume(self.path, frame, args[2])
         if self.is_shallow or self.method in _KEEP_THEIR_ARGUMENTS:
             return kwargs
         takes_pairs = self.method in _PAIR_TAKERS
@@ -198,14 +198,14 @@ class _Native:
     def _takes_an_index(self, first: Any) -> bool:
         if self.method.endswith("mul"):
             return type(first) in (str, bytes, list, tuple)
-        return self.method == "islice" or self.run.arrays.adapter_of(first) is not None
+        return self.method == "islice" or self.path.arrays.adapter_of(first) is not None
 
     def _on_object(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """The first argument is no plain value, so the function may not run natively on it."""
-        run, first = self.run, args[0]
+        path, first = self.path, args[0]
         if is_unknown(first):
             if function is operator.truth:
-                return run.decide(frame, first)
+                return path.decide(frame, first)
             if self.access == "writes" and self.method.endswith("item"):
                 return None
             return (
@@ -213,25 +213,25 @@ class _Native:
                 if self.iterables or self.name in _FOLDS
                 else self._infer(frame, function, args, kwargs)
             )
-        if run.arrays.adapter_of(first) is not None:
+        if path.arrays.adapter_of(first) is not None:
             if function is operator.truth:
-                return run.decide(
-                    frame, run.ops.infer(self.callee, frame, function, args, None), first
+                return path.decide(
+                    frame, path.ops.infer(self.callee, frame, function, args, None), first
                 )
             is_blind = self.iterables or self.name in _FOLDS or function in (hash, dir)
-            return NULL if is_blind else run.ops.infer(self.callee, frame, function, args, kwargs)
+            return NULL if is_blind else path.ops.infer(self.callee, frame, function, args, kwargs)
         if self.special is not None:
             method = frame.machine.kind(type(first)).lookup(self.special)
-            if type(method) is FunctionType and run.is_users(method):
-                return run.enter_quietly(frame, method, list(args), kwargs)
+            if type(method) is FunctionType and path.is_users(method):
+                return path.enter_quietly(frame, method, list(args), kwargs)
             is_foreign = method is not NULL and self.special in _IN_PLACE
-            if is_foreign and run.overlay.writable(first) is None:
-                return imitations.skip(run, frame, function, args, kwargs)
+            if is_foreign and path.overlay.writable(first) is None:
+                return imitations.skip(path, frame, function, args, kwargs)
         if issubclass(type(first), defaultdict) and self.method.strip("_") in _LOOKUPS:
-            key, now = args[-1], run.overlay.shadows.get(id(first), first)
+            key, now = args[-1], path.overlay.shadows.get(id(first), first)
             if first.default_factory is not None and not run_plain(frame, now.__contains__, [key]):
                 value = frame.machine.invoke(frame, first.default_factory, [])
-                run_plain(frame, dict.__setitem__, [run.overlay.writable(first), key, value])
+                run_plain(frame, dict.__setitem__, [path.overlay.writable(first), key, value])
                 return value
         return NULL
 
@@ -239,25 +239,25 @@ class _Native:
         value = behind(value)
         if self.name in _MAPPING_TAKERS and hasattr(type(value), "keys"):
             value = as_dict(frame, value)
-            return self.run.overlay.shadows.get(id(value), value)
+            return self.path.overlay.shadows.get(id(value), value)
         if self.name == "reversed" and python_method(frame, value, "__getitem__"):
             invoke = frame.machine.invoke
             indices = range(run_plain(frame, operator.index, [invoke(frame, len, [value])]))
             return [invoke(frame, operator.getitem, [value, index]) for index in indices]
-        value = iterators.safe_to_consume(self.run, frame, consumable(frame, value))
+        value = iterators.safe_to_consume(self.path, frame, consumable(frame, value))
         if self.method == "from_iterable":
             return run_plain(frame, map, [callback(iter), value])
         if self.method == "starmap":
             return run_plain(frame, map, [callback(tuple), value])
         if self.name in _MAPPING_TAKERS:
             parts = run_plain(frame, list, [value])
-            return [iterators.safe_to_consume(self.run, frame, part) for part in parts]
+            return [iterators.safe_to_consume(self.path, frame, part) for part in parts]
         return value
 
     def _only_moves_items(self, frame: Frame, args: list[Any], kwargs: Keywords) -> bool:
         if self.name in ("min", "max") and kwargs and "key" in kwargs:
             if len(args) == 1:
-                args[0] = iterators.safe_to_consume(self.run, frame, args[0])
+                args[0] = iterators.safe_to_consume(self.path, frame, args[0])
             return True
         if self.method in _JOINS and any(issubclass(type(a), list | tuple | dict) for a in args):
             for index, value in enumerate(args):
@@ -265,13 +265,13 @@ class _Native:
                     args[index] = 2  # bounded, like a loop
                 elif is_unknown(value):
                     args[index] = type(args[not index])(iter(value))
-                elif self.run.arrays.adapter_of(value) is not None:
+                elif self.path.arrays.adapter_of(value) is not None:
                     return False
                 else:
-                    args[index] = self.run.overlay.shadows.get(id(value), value)
+                    args[index] = self.path.overlay.shadows.get(id(value), value)
             return True
         if args and type(args[0]) in (set, frozenset) and self.method.strip("_") != "contains":
-            args[1:] = [iterators.safe_to_consume(self.run, frame, value) for value in args[1:]]
+            args[1:] = [iterators.safe_to_consume(self.path, frame, value) for value in args[1:]]
             return self.name not in ("repr", "str", "format")
         if self.method.strip("_") == "contains" and len(args) == 2:
             is_hashed = issubclass(type(args[0]), dict | set | frozenset)
@@ -281,52 +281,54 @@ class _Native:
     def _on_contents(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
         """For a function that looks into its arguments, unless all in them is known."""
         found = (
-            NULL if kwargs else conversions.ordered(self.run, frame, self.callee, function, args)
+            NULL if kwargs else conversions.ordered(self.path, frame, self.callee, function, args)
         )
         if found is not NULL:
             return found
         position = _FOLDS.get(self.name, len(args))
         if position < len(args) and (self.name not in ("min", "max") or len(args) == 1):
-            source = iterators.safe_to_consume(self.run, frame, args[position])
+            source = iterators.safe_to_consume(self.path, frame, args[position])
             args[position] = run_plain(frame, list, [source])
         for index, value in enumerate(args):
             if id(type(value)) not in SCALARS:
                 if index or self.method not in ("mod", "imod"):
-                    value = conversions.harmless(self.run, frame, self.callee, value)
-                args[index] = iterators.protected(self.run, frame, self.run.overlay.contents(value))
-        is_symbolic = self.run.is_symbolic
+                    value = conversions.harmless(self.path, frame, self.callee, value)
+                args[index] = iterators.protected(
+                    self.path, frame, self.path.overlay.contents(value)
+                )
+        is_symbolic = self.path.is_symbolic
         if self.method in _TEXT and (
             any(map(allowed.prints_itself, leaves((args, kwargs))))
-            or conversions.reaches_inside(self.run, self.callee, args, kwargs)
+            or conversions.reaches_inside(self.path, self.callee, args, kwargs)
         ):
-            return self.run.unknown(frame, "1", "2")
+            return self.path.unknown(frame, "1", "2")
         if not any(map(is_symbolic, leaves((args, kwargs)))):
             return NULL
         if self.access == "writes" and issubclass(type(args[0]), CONTAINERS):
-            has_arrays = any(map(self.run.arrays.adapter_of, leaves(args)))
+            has_arrays = any(map(self.path.arrays.adapter_of, leaves(args)))
             if has_arrays and self.callee.module in ("_heapq", "_bisect"):
-                raise self.run.stop(frame, f"`{self.callee.name}` would compare array data")
+                raise self.path.stop(frame, f"`{self.callee.name}` would compare array data")
             return NULL if self.method != "remove" else None
         return self._infer(frame, function, args, kwargs)
 
     def _infer(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-        run = self.run
-        args = run.overlay.contents(args)
-        if any(run.arrays.adapter_of(leaf) for leaf in leaves((args, kwargs))):
-            return run.ops.infer(self.callee, frame, function, args, kwargs)
+        path = self.path
+        args = path.overlay.contents(args)
+        if any(path.arrays.adapter_of(leaf) for leaf in leaves((args, kwargs))):
+            return path.ops.infer(self.callee, frame, function, args, kwargs)
         return derive(function, args, kwargs)
 
     def _with_odd_key(self, frame: Frame, args: list[Any]) -> Any:
         """A subscript of a builtin container, whose key may depend on data."""
-        run, container = self.run, self.run.overlay.shadows.get(id(args[0]), args[0])
+        path, container = self.path, self.path.overlay.shadows.get(id(args[0]), args[0])
         is_mapping = issubclass(type(container), dict)
 
         def number(key: Any) -> Any:
             if is_mapping:
                 return key
-            if run.arrays.adapter_of(key) is None:
+            if path.arrays.adapter_of(key) is None:
                 return conversions.converted(frame, key, "__index__")
-            return run.ops.infer(identify(operator.index), frame, operator.index, [key], None)
+            return path.ops.infer(identify(operator.index), frame, operator.index, [key], None)
 
         key = args[1]
         if type(key) is slice:
@@ -345,5 +347,5 @@ class _Native:
         items = [container[each] for each in keys[:1000]]
         if "get" in self.method and all(id(type(item)) in SCALARS for item in items):
             return unknown(key.sot_origin, (items[0], items[-1]))
-        args[1] = keys[run.pick_item(frame, items, key)]
+        args[1] = keys[path.pick_item(frame, items, key)]
         return NULL

@@ -13,7 +13,7 @@ from sot.libraries.callees import Callee, identify
 from sot.libraries.standins import NoInference, Sketch, Treatment, map_leaves, standins_for
 from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.kinds import SCALARS, is_class
-from sot.simulator.native import run_native
+from sot.simulator.native import run_native, run_plain
 from sot.symbolic import allowed, imitations, inference_rules, iterators
 from sot.symbolic.sentry import watched
 from sot.symbolic.symbols import NoMetadata, OpFailed, Undecided
@@ -22,7 +22,7 @@ from sot.symbolic.views import behind_proxy
 from sot.targets.rule import Rule
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
 Line = tuple[str, int]
 _LIST = identify(list)
@@ -34,13 +34,13 @@ def line_of(frame: Frame) -> Line:
 
 
 class Ops:
-    def __init__(self, run: SymbolicRun) -> None:
+    def __init__(self, path: SymbolicExecutor) -> None:
         self.failed: dict[Line, list[Sketch]] = {}
         """The operands of each op that would raise."""
         self.last_judged: tuple[Frame, int] | None = None
         """Where a rule of the target last applied."""
         self.inferred = 0
-        self._run = run
+        self._path = path
         self._routes: dict[Callee, Route] = {}
 
     def route(self, callee: Callee) -> Route:
@@ -55,11 +55,11 @@ class Ops:
     def _watched(
         self, call: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
     ) -> Any:
-        run = self._run
-        if run.inertness.are_inert([*args, *kwargs.values()] if kwargs else args):
+        path = self._path
+        if path.inertness.are_inert([*args, *kwargs.values()] if kwargs else args):
             return call(frame, function, args, kwargs)
         args = list(map(behind_proxy, args))
-        return watched(run, frame, call, frame, function, args, kwargs)
+        return watched(path, frame, call, frame, function, args, kwargs)
 
     def _call(
         self,
@@ -71,8 +71,8 @@ class Ops:
         args: list[Any],
         kwargs: Keywords,
     ) -> Any:
-        run = self._run
-        result = imitation(run, frame, function, args, kwargs) if imitation else NotImplemented
+        path = self._path
+        result = imitation(path, frame, function, args, kwargs) if imitation else NotImplemented
         if result is not NotImplemented:
             return result
         on_arrays, others = self._sort(args, kwargs)
@@ -85,22 +85,22 @@ class Ops:
         if treatment == "op" and any(map(allowed.has_code, others)):
             function = function if callee.is_python else getattr(function, "__wrapped__", None)
             if type(function) is not FunctionType:
-                return run.blind(frame, f"`{callee.name}` would run the code of an argument")
+                return path.blind(frame, f"`{callee.name}` would run the code of an argument")
             treatment = "enter"
         if treatment == "op":
             if others:
-                argument = partial(iterators.as_argument, run, frame)
-                args, kwargs = map_leaves(argument, run.overlay.contents((args, kwargs)))
+                argument = partial(iterators.as_argument, path, frame)
+                args, kwargs = map_leaves(argument, path.overlay.contents((args, kwargs)))
             return self.infer(callee, frame, function, args, kwargs)
         if treatment == "enter":
-            return run.enter_quietly(frame, function, args, kwargs)
+            return path.enter_quietly(frame, function, args, kwargs)
         if treatment == "skip":
-            return imitations.skip(run, frame, function, args, kwargs)
+            return imitations.skip(path, frame, function, args, kwargs)
         if others and is_class(function) and issubclass(function, tuple | list):  # a shape
             if any(map(allowed.has_code, others)):
-                return run.blind(frame, f"`{callee.name}` would run the code of an argument")
-            args = [iterators.as_argument(run, frame, value) for value in args]
-        args = run.overlay.contents(args)
+                return path.blind(frame, f"`{callee.name}` would run the code of an argument")
+            args = [iterators.as_argument(path, frame, value) for value in args]
+        args = path.overlay.contents(args)
         if others:  # PyTorch takes a proxy of a tensor for a tensor, and crashes
             args = map_leaves(behind_proxy, args)
         if any(map(is_unknown, leaves((args, kwargs)))):
@@ -109,7 +109,7 @@ class Ops:
 
     def _sort(self, args: list[Any], kwargs: Keywords) -> tuple[bool, list[Any]]:
         """Whether there is an array among the arguments; and those that are no plain values."""
-        arrays, shadows = self._run.arrays, self._run.overlay.shadows
+        arrays, shadows = self._path.arrays, self._path.overlay.shadows
         on_arrays, others = False, []
         for value in [*args, *kwargs.values()] if kwargs else args:
             if id(type(value)) in SCALARS:
@@ -128,12 +128,14 @@ class Ops:
 
     def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
         """An attribute that native code computes."""
-        known = self._run.symbols.known(owner)
+        if descriptor.__name__ == "__dict__":
+            return self._path.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
+        known = self._path.symbols.known(owner)
         if known is None or known.sketch is None:
             callee = identify(descriptor)
             imitation = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
             if imitation and known is None:
-                return imitation(self._run, frame, descriptor.__get__, [owner], None)
+                return imitation(self._path, frame, descriptor.__get__, [owner], None)
             return run_native(frame, descriptor.__get__, [owner])
         sketch, name = known.sketch, descriptor.__name__
         found = standins_for(sketch.library).attribute(owner, sketch, name)
@@ -148,24 +150,24 @@ class Ops:
     def infer(
         self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
     ) -> Any:
-        run = self._run
+        path = self._path
         self.inferred += 1
         try:
-            result = run.symbols.call(callee, function, args, kwargs, site_of(frame))
+            result = path.symbols.call(callee, function, args, kwargs, site_of(frame))
         except OpFailed as failure:
             self.failed[line_of(frame)] = failure.operands
             raise Thrown(failure.error.with_traceback(None)) from None
         except Undecided as why:
-            return run.blind(frame, f"`{callee.name}` could not be followed: {why}")
+            return path.blind(frame, f"`{callee.name}` could not be followed: {why}")
         except (NoMetadata, NoInference) as why:
             if callee.is_python and standins_for(callee.library or "").has_python_composites:
-                return run.enter_quietly(frame, function, args, kwargs)
+                return path.enter_quietly(frame, function, args, kwargs)
             if type(why) is NoMetadata:
                 self.find(inference_rules.NO_METADATA, callee, frame, args, None)
-                return run.blind(frame, f"`{callee.name}` is given an array that has no shape")
+                return path.blind(frame, f"`{callee.name}` is given an array that has no shape")
             self.find(inference_rules.NO_INFERENCE, callee, frame, args, why)
-            return run.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
-        error = run.symbols.symbolic_error
+            return path.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
+        error = path.symbols.symbolic_error
         if error is not None:
             SotExtraInfo(need_breakgraph=True).attach(error)
             self.find(inference_rules.ONLY_ON_SYMBOLS, callee, frame, args, error)
@@ -179,5 +181,5 @@ class Ops:
         judged, at = self.last_judged or (None, None)
         has_spoken = judged and (user_frame(judged) or judged) is site and judged.at == at
         if not has_spoken and not site.context.eager_only:
-            call = self._run.model.event(callee, None, args, None, site)
-            self._run.broke(inference_rules.because_of(rule, error), call)
+            call = self._path.run.model.event(callee, None, args, None, site)
+            self._path.run.notes.add_break(inference_rules.because_of(rule, error), call)

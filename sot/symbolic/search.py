@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, deque
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from sot.engine.options import Options
+from sot.engine.run import Run
 from sot.errors.exceptions import ConditionalFallbackError
 from sot.errors.texts import holds_field_names
 from sot.graph.places import place_at, quote
@@ -20,7 +21,7 @@ from sot.records.coverage import Fallback
 from sot.records.places import Place, at
 from sot.reporting.report import Report
 from sot.symbolic.choices import Decision
-from sot.symbolic.executor import SymbolicRun, ends_only_the_path
+from sot.symbolic.executor import SymbolicExecutor, ends_only_the_path
 from sot.symbolic.ops import Line
 from sot.symbolic.symbols import Memo
 from sot.symbolic.unknowns import Site, leaves
@@ -37,18 +38,22 @@ class Path(NamedTuple):
     returned: bool
 
 
-def explore(options: Options, function: Any, args: Any, kwargs: dict[str, Any]) -> Report:
+def explore(
+    assemble: Callable[[Callable[[Run], SymbolicExecutor]], SymbolicExecutor],
+    function: object,
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+) -> Report:
+    """The report of all paths. `assemble` puts the executor of each into a run."""
     memo: Memo = {}
     home = _home((args, kwargs))
     pending: deque[dict[Site, int]] = deque([{}])
     flipped: dict[Site, Decision] = {}
-    fired: Counter[Hashable] = Counter()
     paths: list[Path] = []
     while pending and len(paths) < MAX_PATHS:
         forced = pending.popleft()
-        run = SymbolicRun(options, forced, memo, home)
-        run.fired_earlier = fired  # so that a breakpoint stops once, and not on every path
-        path = _follow(run, function, args, kwargs)
+        executor = assemble(partial(SymbolicExecutor, forced=forced, memo=memo, home=home))
+        path = _follow(executor, function, args, kwargs)
         paths.append(path)
         for site, decision in path.decisions.items():
             if site not in flipped:
@@ -76,15 +81,18 @@ def _home(arguments: Any) -> Any:
     return next((device for device in devices if str(device) != "cpu"), None)
 
 
-def _follow(run: SymbolicRun, function: Any, args: Any, kwargs: dict[str, Any]) -> Path:
-    returned = False
+def _follow(
+    executor: SymbolicExecutor, function: object, args: Sequence[object], kwargs: dict[str, Any]
+) -> Path:
+    run, returned = executor.run, False
     try:
         run.call(function, args, dict(kwargs))
         returned = True
     except BaseException as error:  # the report has it, a fault in `sot` included
         if run.interrupted or not ends_only_the_path(error):
             raise
-    return Path(run.report, run.choices.made, run.decisions_before, run.ops.failed, returned)
+    decisions = executor.choices.made, executor.decisions_before
+    return Path(run.report, *decisions, executor.ops.failed, returned)
 
 
 def _join(paths: list[Path]) -> Report:

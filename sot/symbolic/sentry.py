@@ -26,7 +26,7 @@ from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
 from sot.symbolic.unknowns import derive
 
 if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicRun
+    from sot.symbolic.executor import SymbolicExecutor
 
 # Those that do the simulating and the inferring. Code that they generate has no file of theirs.
 _OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy opt_einsum ml_dtypes")
@@ -45,8 +45,8 @@ class Refused(BaseException):
 class Sentry:
     """The watch over one native call. As the machine's clock, it rests while that calls back."""
 
-    def __init__(self, run: SymbolicRun, frame: Frame) -> None:
-        self._run, self._frame = run, frame
+    def __init__(self, path: SymbolicExecutor, frame: Frame) -> None:
+        self._path, self._frame = path, frame
         self._refused: str | None = None
         self._frames: dict[FrameType, bool] = {}
         """Real frames, and whether all that they call may run."""
@@ -66,7 +66,7 @@ class Sentry:
             self.stop()
             self._frames.clear()
         if self._refused is not None:
-            self._run.skipped += 1
+            self._path.skipped += 1
             raise Refused(self._refused)
         return result
 
@@ -102,7 +102,7 @@ class Sentry:
         try:
             self.stop()
             call = function_like(real), *arguments_of(real)
-            return bool(sys.call_tracing(_is_pure, (self._run, self._frame, *call)))
+            return bool(sys.call_tracing(_is_pure, (self._path, self._frame, *call)))
         finally:
             self.resume()
 
@@ -117,21 +117,21 @@ class _OnRelease:
         self._action()
 
 
-def watched(run: SymbolicRun, frame: Frame, action: Callable[..., Any], *args: Any) -> Any:
+def watched(path: SymbolicExecutor, frame: Frame, action: Callable[..., Any], *args: Any) -> Any:
     """The result of `action` under a sentry, or an unknown."""
     if type(frame.machine.clock) is Sentry:
         return action(*args)
     try:
-        return Sentry(run, frame).watch(action, *args)
+        return Sentry(path, frame).watch(action, *args)
     except Refused as refusal:
-        return unknown_after(run, frame, refusal)
+        return unknown_after(path, frame, refusal)
 
 
-def unknown_after(run: SymbolicRun, frame: Frame, refusal: Refused) -> Any:
+def unknown_after(path: SymbolicExecutor, frame: Frame, refusal: Refused) -> Any:
     """What to go on with, in place of the result of a native call that was cut short."""
     if frame.context.eager_only:
-        return run.unknown(frame)
-    return run.blind(frame, reason_for(refusal))
+        return path.unknown(frame)
+    return path.blind(frame, reason_for(refusal))
 
 
 def reason_for(refusal: Refused) -> str:
@@ -170,7 +170,7 @@ def _interrupts(real: FrameType) -> bool:
     return comes_unasked(real)
 
 
-def _is_pure(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: Any) -> bool:
+def _is_pure(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Any) -> bool:
     """Whether the call would end having only read, with nothing imitated or left unknown."""
     verdict = []
 
@@ -183,6 +183,6 @@ def _is_pure(run: SymbolicRun, frame: Frame, function: Any, args: Any, kwargs: A
         except Thrown:
             if machine.fatal is not None:
                 raise
-        verdict.append(not machine.world.has_pretended())
+        verdict.append(not machine.world.executor.has_pretended())
 
-    return not run.has_effects(frame, rehearse) and verdict == [True]
+    return not path.has_effects(frame, rehearse) and verdict == [True]

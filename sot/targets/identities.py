@@ -39,7 +39,7 @@ def manager_name(manager: object) -> tuple[str, str]:
         if type(generator) is GeneratorType and generator.gi_frame is not None:
             # A simulated generator's real frame has our globals.
             maker, space = vars(manager).get("func"), generator.gi_frame.f_globals
-            space = maker.__globals__ if type(maker) is FunctionType else space
-            module = dict.get(space, "__name__")
+            is_known = type(maker) is FunctionType
+            module = maker.__module__ if is_known else dict.get(space, "__name__")
             return module if type(module) is str else "", generator.gi_code.co_name
     return module_of(type(manager)), class_name(type(manager))

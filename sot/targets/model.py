@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
+RecordOp = Callable[[Callee, bool, Frame, list[Any], Keywords, object], None]
+"""Adds a call to the graph, given whether it writes its first argument, and last its result."""
+
+
 class Host(Protocol):
     """The run, as a target knows it."""
 
@@ -32,20 +36,13 @@ class Host(Protocol):
     arrays: ArrayTypes
     graph: Recorder
     options: Any
+    instruments: dict[type, object]
+    record_op: RecordOp
 
     def op_route(self, callee: Callee) -> Route: ...
     def contents(self, value: Any) -> Any: ...
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
     def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None: ...
-    def record_op(
-        self,
-        callee: Callee,
-        writes: bool,
-        frame: Frame,
-        args: list[Any],
-        kwargs: Keywords,
-        result: Any,
-    ) -> None: ...
     def safely(self, frame: Frame | None, action: Callable[..., _T], *args: Any) -> _T | None: ...
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import operator
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from sot.engine.options import Options, as_compiled
@@ -13,6 +15,7 @@ from sot.libraries.adapter import module_of
 from sot.libraries.standins import STANDINS, standins_for
 from sot.reporting.report import Report
 from sot.tracing.api import original_of
+from sot.tracing.assembly import for_a_path
 
 __all__ = ["explain", "spec"]
 
@@ -51,7 +54,7 @@ def explain(
     from sot.symbolic.search import explore  # it would add a sixth to `import sot`
 
     def explained(*args: Any, **kwargs: Any) -> Report:
-        return explore(options, original, args, kwargs)
+        return explore(partial(for_a_path, options, Counter()), original, args, kwargs)
 
     return explained
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.collector import PROCESS, Collector
 from sot.engine.options import Options
-from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.run import Run
+from sot.engine.scopes import scopes_of
+from sot.engine.signature import definition_place
+from sot.engine.special import when_simulated
 from sot.errors.exceptions import (
     BreakGraphError,
     FallbackError,
@@ -19,22 +22,25 @@ from sot.errors.exceptions import (
     inner_error,
 )
 from sot.libraries.capturing import QUESTIONS
-from sot.observers.exceptions import ObservedRun
 from sot.observers.guards.check import GONE
-from sot.observers.guards.names import definition_place
-from sot.observers.guards.observer import GuardedRun
+from sot.observers.guards.observer import Dependencies
 from sot.observers.guards.variants import MAX_TRACES, Variants
 from sot.records.coverage import Fallback
 from sot.records.places import at
-from sot.reporting.report import Report
+from sot.reporting.report import TABLES, Report
 from sot.simulator import Frame, Keywords, this_thread
-from sot.simulator.callables import then
 from sot.simulator.iteration import reenter
+from sot.simulator.native import run_native
 from sot.simulator.thrown import is_asynchronous, own, raised
+from sot.tracing.assembly import blank_run, for_real
 
-_R = TypeVar("_R", bound=ObservedRun)
 _ONE_CALL = Report(calls=1, traces=1)
 _UNFINISHED = (GeneratorType, CoroutineType, AsyncGeneratorType)
+
+
+def _call_within(run: Run, frame: Frame, _: object, args: list[Any], __: Keywords) -> object:
+    tracer, function, given, named = args
+    return tracer.call_within(run, frame, function, list(given), named)
 
 
 class Tracer:
@@ -54,6 +60,7 @@ class Tracer:
             self._methods.setdefault(name, Tracer(self.options, self))
         return self._methods[name]
 
+    @when_simulated(_call_within)
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for is_capturing in QUESTIONS:
             if is_capturing():
@@ -78,7 +85,7 @@ class Tracer:
         else:
             return self._miss(variants, function, args, kwargs)
         if ACTIVE or self._every_call:
-            return self._trace(self._run(ObservedRun), function, args, kwargs)
+            return self._trace(self._run(), function, args, kwargs)
         next(collector.native_calls)
         if guard is not guards[0]:
             variants.promote(guard)
@@ -88,22 +95,18 @@ class Tracer:
         function(*args, **kwargs)
         raise copy.copy(refusal)
 
-    def _run(self, cls: type[_R]) -> _R:
-        if self.options.is_probed:
-            from sot.tracing.probes import probed
-
-            cls = probed(cast(Any, cls), bool(self.options.numerics), self.options.profile)
-        return cls(self.options, self.collector)
+    def _run(self) -> Run:
+        return for_real(blank_run(self.options, self.collector))
 
     def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:
         if variants.worth_tracing():
-            run = self._run(GuardedRun)
-            run.arms, run.began_with = variants.arms, variants.changed_state(function, args, kwargs)
-            if variants.logs_uses and not self._every_call:
-                run.log_uses()
-            return self._trace(run, function, args, kwargs)
+            run = blank_run(self.options, self.collector)
+            changed = variants.changed_state(function, args, kwargs)
+            logs_uses = variants.logs_uses and not self._every_call
+            noted = Dependencies(run, variants.arms, changed, logs_uses)
+            return self._trace(for_real(run, noted), function, args, kwargs, noted)
         if ACTIVE or self._every_call:
-            return self._trace(self._run(ObservedRun), function, args, kwargs)
+            return self._trace(self._run(), function, args, kwargs)
         why = (
             f"guards could not vouch for {variants.unsettled} in {MAX_TRACES} traces,"
             " so some calls ran natively: use every_call=True"
@@ -112,7 +115,9 @@ class Tracer:
         self._add(report)
         return self._finish(function(*args, **kwargs), self.refusal(report))
 
-    def _trace(self, run: ObservedRun, function: Any, args: Any, kwargs: Any) -> Any:
+    def _trace(
+        self, run: Run, function: Any, args: Any, kwargs: Any, noted: Dependencies | None = None
+    ) -> Any:
         variants = self._variants
         try:
             result = run.call(function, args, kwargs)
@@ -123,8 +128,8 @@ class Tracer:
         # The body of a generator or coroutine has yet to run, so its reads are not known.
         if any(type(result) is cls for cls in _UNFINISHED):
             result = self._strict_to_the_end(result) if self.options.strict else result
-        elif isinstance(run, GuardedRun) and run.roots and not run.always_simulate:
-            self._learn(function, variants.add, run, function, refusal)
+        elif noted is not None and noted.roots and not run.always_simulate:
+            self._learn(function, variants.add, noted, function, refusal)
         elif variants.guards:
             self._learn(function, Report)
         return self._finish(result, refusal)
@@ -176,40 +181,47 @@ class Tracer:
         )
 
     def call_within(
-        self, run: ObservedRun, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+        self, run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
     ) -> Any:
         """Make the call as part of a run that is already under way."""
-        machine, outer = frame.machine, frame.context
+        machine = frame.machine
+        if not run.is_real:  # so that this function's own report stays as it is
+            return machine.call(frame, function, args, kwargs)
         PROCESS.add(_ONE_CALL)
-        if self.options.is_probed:
-            from sot.tracing.probes import apart, covers
-
-            if not covers(run.options, self.options):
-                return apart(
-                    self._trace, self._run(ObservedRun), run, frame, function, args, kwargs
-                )
-        if any(scope.collector is self.collector for scope in outer.scopes):
+        if not _covers(run.options, self.options):
+            return self._call_apart(run, frame, function, args, kwargs)
+        if any(scope.collector is self.collector for scope in scopes_of(frame.context)):
             self.collector.add(_ONE_CALL)
             # Natively, each level of the recursion would take the wrapper's frames too.
             if not self._is_method or _is_running(function, frame):
                 run.always_simulate = True
             return machine.call(frame, function, args, kwargs)
 
-        def close(result: Any, error: BaseException | None) -> Any:
-            refusal = self.refusal(run.leave_scope(scope, machine.instructions, error))
+        def close(result: object, report: Report, error: BaseException | None) -> object:
+            refusal = self.refusal(report)
             if refusal is not None and error is None:
                 raise raised(refusal)
             return result
 
-        frame.context, scope = run.enter_scope(frame, self.collector)
+        return run.call_in_scope(self.collector, close, frame, function, args, kwargs)
+
+    def _call_apart(
+        self, outer: Run, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+    ) -> object:
+        """Make the call in a run of its own, and give what that finds to `outer` too."""
+        inner = self._run()
+        inner.counts_for_process, outer.always_simulate = False, True
         try:
-            begun = machine.call(frame, function, args, kwargs)
-        except BaseException as error:
-            close(None, error)
-            raise
+            return run_native(frame, self._trace, (inner, function, tuple(args), kwargs or {}))
         finally:
-            frame.context = outer
-        return then(begun, close)
+            for table in TABLES:
+                for record in getattr(inner.report, table) if table != "timelines" else ():
+                    outer.notes.add(frame, table, record)
+
+
+def _covers(outer: Options, inner: Options) -> bool:
+    """Whether a run with the `outer` options makes the checks that `inner` asks for."""
+    return inner.numerics in (False, outer.numerics) and inner.profile in (False, outer.profile)
 
 
 def _is_running(method: Any, frame: Frame) -> bool:
@@ -219,13 +231,3 @@ def _is_running(method: Any, frame: Frame) -> bool:
 
 def _fallback(function: Any, error: str, message: str) -> Fallback:
     return Fallback(**at(definition_place(function)), error=error, message=message)
-
-
-def _call_within(
-    run: ObservedRun, frame: Frame, call: Any, args: list[Any], kwargs: Keywords
-) -> Any:
-    tracer, function, given, named = args
-    return tracer.call_within(run, frame, function, list(given), named)
-
-
-SPECIAL_ROUTES[id(Tracer.call.__code__)] = _call_within

@@ -10,9 +10,9 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from sot.engine.options import Options
-from sot.engine.run import SPECIAL_ROUTES
+from sot.engine.run import Run
+from sot.engine.special import when_simulated
 from sot.libraries.adapter import adapters_in_use
-from sot.observers.exceptions import ObservedRun
 from sot.simulator import Frame, Keywords
 from sot.simulator.mirror import strip_scaffolding
 from sot.tracing.tracer import Tracer
@@ -37,7 +37,13 @@ _OWN = frozenset(
 )
 
 
+def _call_within(run: Run, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+    tracer, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
+    return tracer.call_within(run, frame, original, args, kwargs)
+
+
 def _wrap_call(tracer: Tracer, function: Any) -> Callable[..., Any]:
+    @when_simulated(_call_within)
     def traced(*args: Any, **kwargs: Any) -> Any:
         try:
             return tracer.call(function, args, kwargs)
@@ -88,6 +94,7 @@ class Proxy:
     _sot_original: Any
     _sot_tracer: Tracer
 
+    @when_simulated(_call_within)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self._sot_tracer.call(self._sot_original, args, kwargs)
@@ -176,13 +183,3 @@ def _proxy_class(passed_on: tuple[str, ...], binds: bool) -> type[Proxy]:
             self if owner is None else MethodType(self, owner)
         )
     return type("Traced", (Proxy,), {**namespace, "__slots__": ()})
-
-
-def _call_within(
-    run: ObservedRun, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords
-) -> Any:
-    tracer, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
-    return tracer.call_within(run, frame, original, args, kwargs)
-
-
-SPECIAL_ROUTES[id(_TRACED_CODE)] = SPECIAL_ROUTES[id(Proxy.__call__.__code__)] = _call_within

@@ -19,7 +19,8 @@ import attrs
 
 from sot.cli.runner.imports import after_import
 from sot.engine.options import Options
-from sot.engine.run import SPECIAL_ROUTES, Run
+from sot.engine.run import Run
+from sot.engine.special import when_simulated
 from sot.simulator import Frame, Keywords
 from sot.simulator.callables import then
 from sot.simulator.mirror import run_mirrored, strip_scaffolding
@@ -53,7 +54,7 @@ def _called_within(package: str) -> bool:
 
 def _natively(function: Callable[..., Any]) -> None:
     """Traced code may compile things too, and that is no part of its graph."""
-    SPECIAL_ROUTES[id(function.__code__)] = lambda run, *call: run_mirrored(*call)
+    when_simulated(lambda run, *call: run_mirrored(*call))(function)
 
 
 class _Context:
@@ -110,6 +111,10 @@ def _replace_paddle(traced: Trace, paddle: Any) -> None:
     translator = paddle.jit.dy2static.program_translator
     known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
+    def within_a_trace(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+        return frame.machine.call(frame, args[0].dygraph_function, args[1:], kwargs)
+
+    @when_simulated(within_a_trace)
     def perform_call(static: Any, /, *args: Any, **kwargs: Any) -> Any:
         if static not in known:
             fullgraph = isinstance(static, translator.ASTStaticFunction)
@@ -126,10 +131,6 @@ def _replace_paddle(traced: Trace, paddle: Any) -> None:
             strip_scaffolding(error)
             raise
 
-    def within_a_trace(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
-        return frame.machine.call(frame, args[0].dygraph_function, args[1:], kwargs)
-
-    SPECIAL_ROUTES[id(perform_call.__code__)] = within_a_trace
     program_for = translator.ASTStaticFunction.concrete_program_specify_input_spec
 
     def saved_program(static: Any, input_spec: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -168,6 +169,7 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
             given = [arg if at in static else as_arrays(arg) for at, arg in enumerate(args)]
             return given, {k: v if k in names else as_arrays(v) for k, v in kwargs.items()}
 
+        @when_simulated(_call_traced)
         def call(*args: Any, **kwargs: Any) -> Any:
             given, named = converted(*args, **kwargs)
             try:
@@ -179,7 +181,6 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
         for name in ("lower", "trace", "eval_shape", "clear_cache", "_cache_size"):
             setattr(call, name, getattr(jitted, name))
         vars(call)["_sot_parts"] = converted, inner, as_arrays
-        SPECIAL_ROUTES[id(call.__code__)] = _call_traced
         return functools.update_wrapper(call, fun, updated=())
 
     _natively(jit)

@@ -59,8 +59,8 @@ def report_so_far(*thread_states: Mapping[str, object]) -> Report:
 def _unfinished(run: Run, instructions: int) -> Report:
     for _ in range(10):
         with suppress(RuntimeError):  # its thread has added a finding meanwhile
-            return run.scope.close(run, instructions)
-    return run.scope.close(run, instructions)
+            return run.scope.close(run.model.describe(), instructions)
+    return run.scope.close(run.model.describe(), instructions)
 
 
 def follow_exits(leaver: Leaver) -> None:

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
-from sot.engine.run import SPECIAL_ROUTES, Run
+from sot.engine.run import Run
+from sot.engine.special import when_simulated
 from sot.simulator import Frame, Keywords
 from sot.simulator.iteration import callback
 from sot.simulator.mirror import strip_scaffolding
@@ -18,6 +19,7 @@ def replace(module: ModuleType, name: str, instead: Callable[..., object]) -> No
     """`instead` gets the real function, and then the arguments."""
     real = getattr(module, name)
 
+    @when_simulated(_within_a_trace)
     def replacement(*args: object, **kwargs: object) -> object:
         try:
             return instead(real, *args, **kwargs)
@@ -27,7 +29,6 @@ def replace(module: ModuleType, name: str, instead: Callable[..., object]) -> No
 
     functools.update_wrapper(replacement, real)
     vars(replacement)["_sot_parts"] = real, instead
-    SPECIAL_ROUTES[id(replacement.__code__)] = _within_a_trace
     for home in (module, sys.modules[real.__module__]):
         setattr(home, name, replacement)
 

@@ -27,12 +27,12 @@ from sot.cli.runner.shadowing import imports_from
 from sot.cli.runner.signals import Termination
 from sot.collect.collector import remember_across_resets, reset
 from sot.engine.options import Options, parse_options
-from sot.observers.exceptions import ObservedRun
 from sot.records.origins import Process
 from sot.reporting.ranks import signed, this_process
 from sot.reporting.report import Report, Tally
 from sot.simulator import this_thread
 from sot.tracing import api
+from sot.tracing.assembly import BEFORE_REAL_RUNS
 
 Deliver = Callable[[Report, Process], int]
 """Shows and saves the report of a process, and returns an exit status."""
@@ -121,7 +121,7 @@ class Session:
         after_import("multiprocessing.util", self._follow_fork_server)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=mailbox.before_fork, after_in_child=self._after_fork)
-        self._follow_runs()
+        BEFORE_REAL_RUNS.append(self._note_run)
         self._termination.install()
         follow_exits(self)
 
@@ -144,16 +144,6 @@ class Session:
         self._threads[threading.get_ident()] = vars(this_thread)
         if self._is_worker:
             self._mailbox.promise()
-
-    def _follow_runs(self) -> None:
-        begin = ObservedRun.__init__
-
-        def note_and_begin(run: ObservedRun, *args: object, **kwargs: object) -> None:
-            if run.counts_for_process:
-                self._note_run()
-            begin(run, *args, **kwargs)
-
-        ObservedRun.__init__ = note_and_begin  # type: ignore[method-assign, assignment]
 
     def _follow_fork_server(self, module: Any) -> None:
         """It joins before it preloads modules, which may compile things."""

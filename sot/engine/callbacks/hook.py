@@ -78,8 +78,8 @@ class Hook:
         reads = None if kwargs or run.instruments else plain_reads(frame, function, args)
         # The method too, so that its closure is guarded.
         for owner, attribute in [(owner, name) for owner in args[:1]] + (reads or []):
-            if attribute not in run.tracked.get(id(owner), (attribute,)):
-                run.read_attribute(frame, owner, attribute)
+            if attribute not in run.reader.tracked.get(id(owner), (attribute,)):
+                run.reader.read_attribute(frame, owner, attribute)
         if reads is not None:
             return
         if name in _COMPARISONS:

@@ -71,7 +71,7 @@ def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any
             and frame.depth + 3 < machine.depth_limit
             and _goes_straight_to_forward(module)
         ):
-            machine.world.relied_on(frame, module, _goes_straight_to_forward)
+            machine.reader.relied_on(frame, module, _goes_straight_to_forward)
             return _WRAPPED_CALL.frame(frame, [module, tuple(args[1:]), kwargs or {}])
     return machine.inline(frame, function, args, kwargs)
 
@@ -88,11 +88,11 @@ def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
                 if type(members) is not dict:
                     break
                 if name in members:
-                    machine.world.read_member(frame, module, registry, name)
+                    machine.reader.read_member(frame, module, registry, name)
                     return members[name]
             else:
                 for registry in _REGISTRIES:
-                    machine.world.read_member(frame, module, registry, name)
+                    machine.reader.read_member(frame, module, registry, name)
                 return _raise_missing(frame, function, module, name)
     return machine.inline(frame, function, args, kwargs)
 

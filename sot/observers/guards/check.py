@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
+from sot.engine.signature import Signature
 from sot.libraries.adapter import Trait, adapters_in_use
 from sot.observers.guards import tree
 from sot.observers.guards.decisions import Decisions
 from sot.observers.guards.definitions import are_defined, are_kept
-from sot.observers.guards.names import Signature
-from sot.observers.guards.observer import GuardedRun
+from sot.observers.guards.observer import Dependencies
 from sot.observers.guards.paths import Named, Path, label_of, name_of, one_of
 from sot.observers.guards.source import Source, loosened
 from sot.observers.guards.traits import COUNT, DEFAULTS
@@ -40,13 +40,12 @@ class Guard:
 
     def __init__(
         self,
-        run: GuardedRun,
+        noted: Dependencies,
         signature: Signature,
         written: set[Hashable],
         decisions: Decisions | None = None,
     ) -> None:
         """`written` has the libraries' state that such runs change before they read it."""
-        assert run.reads is not None
         self.facts: dict[Hashable, Fact] = {}
         self.state: set[Hashable] = set()
         """The keys of the facts that are about a library's state."""
@@ -57,24 +56,24 @@ class Guard:
         self._arrays: dict[int, int] = {}
         """By id, the order in which the arrays were met."""
         self._array_count = 0
-        self._began_with, self._array_nodes = run.began_with, run.reads.array_nodes
-        self._entered = run.reads.entered
+        self._began_with, self._array_nodes = noted.began_with, noted.reads.array_nodes
+        self._entered = noted.reads.entered
         self._models = tuple(a.model_type for a in adapters_in_use() if a.model_type)
-        self._sees_unused = run.target.recompiling.sees_unused
+        self._sees_unused = noted.run.target.recompiling.sees_unused
         self._numbers: dict[Node, int] = {}
         """For each node met so far, its key in the check's `seen`."""
-        self._shared = _reached_twice(run)
-        self._opaque = Counter(id(n.cls()) for n in run.reads.nodes.values() if n.is_opaque)
+        self._shared = _reached_twice(noted)
+        self._opaque = Counter(id(n.cls()) for n in noted.reads.nodes.values() if n.is_opaque)
 
         out = Source("function, args, kwargs")
         out.assign("seen", "{}")
-        self._call(out, run)
-        self._modes(out, run)
-        self._answers(out, run)
-        for reference, name, node in list(run.reads.roots.values()):
+        self._call(out, noted)
+        self._modes(out, noted)
+        self._answers(out, noted)
+        for reference, name, node in list(noted.reads.roots.values()):
             if node not in self._numbers and (node.items or node.parts):
                 self._root(out, reference, name, node)
-        self._definitions(out, run)
+        self._definitions(out, noted)
         self.check: Check = out.build()
 
     def _fact(self, path: Path, cause: Cause, value: Any, declared: bool = False) -> None:
@@ -101,8 +100,8 @@ class Guard:
 
     # Where the walk starts
 
-    def _call(self, out: Source, run: GuardedRun) -> None:
-        function, args, kwargs = (read[0] for read in run.roots)
+    def _call(self, out: Source, noted: Dependencies) -> None:
+        function, args, kwargs = (read[0] for read in noted.roots)
         assert type(args) is Node and type(kwargs) is Node
         start = Path("call", "the arguments", "argument", self._signature.start)
         out.fail_if(f"len(args) != {args.length}")
@@ -118,28 +117,27 @@ class Guard:
                     self._value(out, f"{variable}[{key!r}]", read[0], path)
         self._value(out, "function", function, start._replace(root="function", text="self"))
 
-    def _definitions(self, out: Source, run: GuardedRun) -> None:
-        assert run.reads is not None
-        for test, known in (are_defined, run.reads.methods), (are_kept, run.reads.defaults):
+    def _definitions(self, out: Source, noted: Dependencies) -> None:
+        for test, known in (are_defined, noted.reads.methods), (are_kept, noted.reads.defaults):
             if known:
                 out.fail_if(f"not {out.constant(test)}({out.constant(known)})")
 
-    def _modes(self, out: Source, run: GuardedRun) -> None:
-        for adapter, modes in run.modes:
+    def _modes(self, out: Source, noted: Dependencies) -> None:
+        for adapter, modes in noted.modes:
             if modes:
                 out.fail_if(f"{out.constant(adapter.modes)}() != {out.constant(modes)}")
-            compiled = adapter.compiles_modes and adapter.target == run.target.name
+            compiled = adapter.compiles_modes and adapter.target == noted.run.target.name
             for name, mode in zip(adapter.mode_names, modes, strict=True):
                 self._fact(
                     Path("mode", name, "mode", self._signature.start, compiled), "mode", mode
                 )
         # Settings lift breaks, so a call that has none by default has none under any.
-        if run.settings is not None and (run.report.breaks or any(run.settings)):
-            settings = out.constant(run.target.model.settings)
-            out.fail_if(f"{settings}() != {out.constant(run.settings)}")
+        if noted.settings is not None and (noted.run.report.breaks or any(noted.settings)):
+            settings = out.constant(noted.run.target.model.settings)
+            out.fail_if(f"{settings}() != {out.constant(noted.settings)}")
 
-    def _answers(self, out: Source, run: GuardedRun) -> None:
-        for (name, function, args), read in run.answers.items():
+    def _answers(self, out: Source, noted: Dependencies) -> None:
+        for (name, function, args), read in noted.answers.items():
             text = name if name.endswith("__") else f"{name}({', '.join(map(repr, args))})"
             path = Path((function, args), text, "mode", None).step(text, read).unclaimed()
             self._value(
@@ -384,10 +382,9 @@ class Guard:
             self._contents(out, variable, node, path)
 
 
-def _reached_twice(run: GuardedRun) -> set[Node]:
-    assert run.reads is not None
-    edges = [*run.roots]
-    for node in (*run.reads.nodes.values(), *run.reads.array_nodes.values()):
+def _reached_twice(noted: Dependencies) -> set[Node]:
+    edges = [*noted.roots]
+    for node in (*noted.reads.nodes.values(), *noted.reads.array_nodes.values()):
         edges += filter(None, (*node.items.values(), *node.parts.values()))
     ways_in = Counter(edge[0] for edge in edges if type(edge[0]) is Node)
     return {node for node, ways in ways_in.items() if ways > 1}

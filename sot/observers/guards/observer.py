@@ -1,4 +1,4 @@
-"""A run that also notes what it depended on."""
+"""The observer that notes what a run depends on."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ import copy
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL
+from sot.engine.protocols import Observer
+from sot.engine.run import Run
 from sot.errors.reasons import DataDependencyBreak
 from sot.libraries.adapter import adapters_in_use
 from sot.libraries.callees import Callee
-from sot.observers.exceptions import ObservedRun
 from sot.observers.guards.arms import Arms
 from sot.observers.guards.definitions import methods_of
 from sot.observers.guards.reads import Reads
 from sot.observers.guards.tree import Read, is_key
-from sot.simulator import Frame, Keywords, Route, this_thread
+from sot.records.breaks import Break
+from sot.simulator import Frame, Keywords, Reader, Route, this_thread
 from sot.simulator.program import Program
-from sot.targets.events import Call
-from sot.targets.rule import Rule
 from sot.targets.syntax import is_discarded
 
 if TYPE_CHECKING:
@@ -62,119 +62,128 @@ _USES_BY_NAME = {
 }
 
 
-class GuardedRun(ObservedRun):
-    reads: Reads | None = None
-    arms: Arms | None = None
-    roots: tuple[Read, ...] = ()
-    """The function, its arguments and its keywords."""
-    modes: Sequence[tuple[Any, tuple[Any, ...]]] = ()
-    settings: Any = None
-    uses: Uses | None = None
-    answers: dict[tuple[str, Any, tuple[Any, ...]], Read]
-    """By a name, a function and its arguments, what the libraries said of their settings."""
-    began_with: Mapping[Hashable, Any] = {}
-    """The libraries' state that earlier guards found changed when this call began."""
+class Dependencies(Observer, Reader):
+    """Notes all that a run depends on, from which a guard is built.
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-        self.aim_at(function, args, kwargs)
-        self.answers = {}
-        self.reads = Reads(self.tracked, self.arrays, self.target.recompiling)
-        self.safely(None, self._read_inputs, self.reads, function, args, kwargs)
-        return super().call(function, args, kwargs)
+    It is the run's reader, so that the simulator calls it with nothing in between.
+    """
 
-    def _read_inputs(self, reads: Reads, function: Any, args: Any, kwargs: Any) -> None:
+    def __init__(
+        self, run: Run, arms: Arms, began_with: Mapping[Hashable, object], logs_uses: bool
+    ) -> None:
+        Observer.__init__(self, run)
+        Reader.__init__(self)
+        run.reader, self._arms = self, arms
+        self.began_with = began_with
+        """The libraries' state that earlier guards found changed when this call began."""
+        self.roots: tuple[Read, ...] = ()
+        """The function, its arguments and its keywords."""
+        self.answers: dict[tuple[str, object, tuple[object, ...]], Read] = {}
+        """By a name, a function and its arguments, what the libraries said of their settings."""
+        self.uses: Uses | None = None
+        if logs_uses:
+            from sot.observers.guards import uses  # few programs need it
+
+            self.uses = run.instruments[uses.Uses] = uses.Uses(run.graph)
+
+    def on_call(self, function: object, args: Sequence[object], kwargs: Keywords) -> None:
+        self.reads = Reads(self.tracked, self.run.arrays, self.run.target.recompiling)
+        self.run.safely(None, self._read_inputs, function, args, kwargs)
+
+    def _read_inputs(self, function: object, args: object, kwargs: object) -> None:
+        reads = self.reads
         roots = tuple(reads.read(None, value, 0) for value in (function, args, kwargs))
         for container in (args, kwargs):
             reads.whole(None, container, reads.nodes[id(container)])
         self.modes = [(adapter, adapter.modes()) for adapter in adapters_in_use()]
-        self.settings = self.target.model.settings()
+        self.settings: Any = self.run.target.model.settings()
         self.roots = roots
 
-    def log_uses(self) -> None:
-        from sot.observers.guards.uses import Uses  # few programs need it
-
-        self.uses = Uses(self.graph)
-        self.instruments = {Uses: self.uses}
-
-    def program_for(self, code: CodeType) -> Program:
-        program = super().program_for(code)
+    def instrumented(self, program: Program) -> Program:
         return self.uses.applied_to(program) if self.uses else program
 
-    def returned(self, result: Any) -> None:
-        super().returned(result)
-        if self.reads is not None and this_thread.machine is not None:
+    def on_return(self) -> None:
+        if this_thread.machine is not None:
             kinds = list(this_thread.machine.kinds.values())
             self.reads.methods += methods_of(kinds, self.reads.entered)
 
-    def read_attribute(self, frame: Frame, owner: Any, name: str) -> Any:
-        if self.reads is not None:
-            try:  # `safely`, spelt out for speed
-                self.reads.attribute(frame, owner, name)
-            except Exception as fault:
-                self.fault(frame, fault)
+    def on_break(self, found: Break, frame: Frame) -> None:
+        # The result of a clock, a file or a draw is as unknown to guards as an array's data.
+        is_unknown = isinstance(found.reason, DataDependencyBreak) or not is_discarded(frame)
+        if is_unknown and frame.machine.world is self.run:  # a dry run takes both arms
+            self._arms.depends_on_data(frame)
+
+    def on_finish(self) -> None:
+        self.tracked.clear()
+
+    def read_attribute(self, frame: Frame, owner: object, name: str) -> object:
+        try:  # `safely`, spelt out for speed
+            self.reads.attribute(frame, owner, name)
+        except Exception as fault:
+            self.run.fault(frame, fault)
         return NULL
 
-    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
-        return bool(self.reads and self.safely(frame, self.reads.has_attribute, frame, owner, name))
+    def has_attribute(self, frame: Frame, owner: object, name: str) -> bool:
+        return bool(self.run.safely(frame, self.reads.has_attribute, frame, owner, name))
 
-    def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
-        if self.reads is not None and id(owner) in self.tracked:
+    def read_member(self, frame: Frame, owner: object, attribute: str, key: str) -> None:
+        if id(owner) in self.tracked:
             try:
                 self.reads.member(frame, owner, attribute, key)
             except Exception as fault:
-                self.fault(frame, fault)
+                self.run.fault(frame, fault)
 
-    def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
-        node = self.reads.nodes.get(id(owner)) if self.reads else None
+    def relied_on(self, frame: Frame, owner: object, test: Callable[[Any], bool]) -> None:
+        node = self.reads.nodes.get(id(owner))
         if node is not None and id(owner) in self.tracked:
             node.test = test
 
-    def imported(self, frame: Frame, module: Any) -> None:
-        if self.reads is not None and type(module) is ModuleType:
-            self.safely(frame, self.reads.read, None, module, 0)
+    def imported(self, frame: Frame, module: object) -> None:
+        if type(module) is ModuleType:
+            self.run.safely(frame, self.reads.read, None, module, 0)
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
         namespace = frame.globals
-        node = self.reads.nodes.get(id(namespace)) if self.reads else None
-        if self.reads and node and type(namespace) is dict:
+        node = self.reads.nodes.get(id(namespace))
+        if node and type(namespace) is dict:
             if name in namespace:
-                self.safely(frame, self.reads.item, frame, namespace, node, name)
+                self.run.safely(frame, self.reads.item, frame, namespace, node, name)
             else:  # a builtin
                 node.items[name] = None
         return namespace
 
-    def library_route(self, callee: Callee) -> Route | None:
+    def around_op(self, callee: Callee, route: Route) -> Route:
+        """Note the answer of an op that only tells of its library's settings."""
         adapter = callee.adapter
-        if not (
-            adapter
-            and adapter.questions
-            and adapter.questions.fullmatch(callee.name)
-            and (not callee.is_python or adapter.is_primitive(callee.module))  # else it is entered
-        ):
-            return super().library_route(callee)
+        if not (adapter and adapter.questions and adapter.questions.fullmatch(callee.name)):
+            return route
 
-        def ask(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
-            result = self.perform_op(callee, False, frame, function, args, kwargs)
+        def ask(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+            result = route(frame, function, args, kwargs)
             if not kwargs:
-                self.safely(frame, self._answered, frame, callee.name, function, (*args,), result)
+                self.run.safely(
+                    frame, self._answered, frame, callee.name, function, (*args,), result
+                )
             return result
 
         return ask
 
-    def _answered(self, frame: Frame, name: str, function: Any, args: Any, result: Any) -> None:
+    def _answered(
+        self, frame: Frame, name: str, function: object, args: tuple[object, ...], result: object
+    ) -> None:
         # A hook like `__get__` takes the library's own objects, which are safe to keep.
         kept = [result] if name.endswith("__") else [result, *args]
-        if self.reads is not None and result is not None and all(map(self._is_constant, kept)):
+        if result is not None and all(map(self._is_constant, kept)):
             self.answers.setdefault((name, function, args), self.reads.state(frame, result))
 
-    def _is_constant(self, value: Any) -> bool:
-        self.arrays.describer(type(value))
-        return is_key(value) or id(type(value)) in self.arrays.constants
+    def _is_constant(self, value: object) -> bool:
+        self.run.arrays.describer(type(value))
+        return is_key(value) or id(type(value)) in self.run.arrays.constants
 
-    def route(self, function: Any) -> Route | None:
-        route = super().route(function)
-        if self.reads is None:
-            return route
+    def around_route(
+        self, function: Any, route: Route | None, is_dry: bool = False
+    ) -> Route | None:
+        """Note what a native callee reads or writes of the containers that it is given."""
         if type(function) is FunctionType:
             self.reads.function(function)
         if route is None:
@@ -183,43 +192,35 @@ class GuardedRun(ObservedRun):
         use = _USES.get(
             id(function), _USES_BY_NAME.get(function.__name__ if is_named else "", _READS_ALL)
         )
-        if use == _IGNORES:
+        if use == _IGNORES or (is_dry and use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES)):
             return route
+        safely = self.run.safely
         tracked: Container[int] = self.reads.containers
         if use in (_WRITES_ATTRIBUTE, _READS_NAMESPACE):
             tracked = self.tracked
         elif use == _READS_DEEPLY:  # also those of which only the outer level is known
             tracked = self.reads.nodes
 
-        def note_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        def note_and_call(
+            frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        ) -> object:
             for value in args:
                 if id(value) in tracked:
-                    self.safely(frame, self._used, frame, value, use, args)
+                    safely(frame, self._used, frame, value, use, args)
             if kwargs:
                 for value in kwargs.values():
                     if id(value) in tracked:
-                        self.safely(frame, self._used, frame, value, _READS_ALL, [None])
+                        safely(frame, self._used, frame, value, _READS_ALL, [None])
             value = None
             return route(frame, function, args, kwargs)
 
         return note_and_call
 
-    def passed(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
-        """A dry run gives these to a native function: note what that reads, but no write."""
-        use = _USES.get(id(function), _READS_ALL)
-        if self.reads is not None and use not in (
-            _IGNORES,
-            _WRITES_ITEM,
-            _WRITES_ATTRIBUTE,
-            _PUSHES,
-        ):
-            for value in [*args, *(kwargs or {}).values()]:
-                if id(value) in (self.tracked if use == _READS_NAMESPACE else self.reads.nodes):
-                    self.safely(frame, self._used, frame, value, use, args or [None])
+    def around_dry_route(self, function: object, route: Route | None) -> Route | None:
+        return self.around_route(function, route, is_dry=True)
 
     def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
         reads = self.reads
-        assert reads is not None
         if value is not args[0] and use != _READS_DEEPLY:
             if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES, _APPENDS):
                 return  # it is only stored
@@ -256,11 +257,3 @@ class GuardedRun(ObservedRun):
             reads.item(frame, value, node, key)
         else:
             reads.whole(frame, value, node)
-
-    def broke(self, rule: Rule, call: Call) -> None:
-        super().broke(rule, call)
-        # The result of a clock, a file or a draw is as unknown to guards as an array's data.
-        is_unknown = issubclass(rule.reason, DataDependencyBreak) or not is_discarded(call.frame)
-        is_real = call.frame.machine.world is self  # a dry run takes both arms
-        if self.arms is not None and is_unknown and is_real:
-            self.arms.depends_on_data(call.frame)

@@ -26,10 +26,10 @@ from types import (
 from typing import Any
 
 from sot.decode import NULL
+from sot.engine.signature import unpacked_in_vain
 from sot.engine.sites import user_frame
 from sot.libraries.adapter import ArrayTypes, Trait
 from sot.observers.guards.definitions import Defaults, Methods, defaults_of
-from sot.observers.guards.names import unpacked_in_vain
 from sot.observers.guards.paths import one_of
 from sot.observers.guards.state import answer
 from sot.observers.guards.traits import (

@@ -15,9 +15,9 @@ from functools import partial
 from types import BuiltinFunctionType, GeneratorType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from sot.decode.flow import is_in_try
 from sot.graph.recorder import Recorder
 from sot.libraries.callees import Callee, identify
-from sot.observers.raised import _is_in_try
 from sot.simulator import Frame
 from sot.simulator.instrument import Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
@@ -142,6 +142,7 @@ def _call(op: str) -> tuple[Hook, Hook]:
 class Uses(Instrument):
     """The log. Two runs with equal `path`s did the same things, to values that may differ."""
 
+    sees_ghosts = True
     hooks: ClassVar[Mapping[str, tuple[Hook | None, Hook | None]]]
 
     def __init__(self, graph: Recorder) -> None:
@@ -328,7 +329,7 @@ class Uses(Instrument):
         if pending.function is not None and operands.is_plain and has_result:
             self._computed(frame, pending.function, operands, result)
         elif arrays and (callee.adapter or callee.module == "operator" or callee.name in _PURE):
-            if _is_in_try(frame.program.listing, frame.at):  # other sizes may make it raise
+            if is_in_try(frame.program.listing, frame.at):  # other sizes may make it raise
                 self._fix(operands, with_sizes=True)
             first, made = [*operands.shapes, ()][0], _Operands(frame, self._graph, arrays[0])
             form = len(first), len(arrays)

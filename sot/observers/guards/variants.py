@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from sot.engine.run import Run
+from sot.engine.signature import Signature
 from sot.errors.exceptions import SotErrorBase
 from sot.errors.texts import TracedSource
 from sot.observers.guards.arms import Arms
 from sot.observers.guards.check import GONE, Check, Guard
 from sot.observers.guards.decisions import Decisions, Sample, infer
-from sot.observers.guards.names import Signature
-from sot.observers.guards.observer import GuardedRun
+from sot.observers.guards.observer import Dependencies
 from sot.observers.guards.recompiles import explain_changes
 from sot.observers.guards.state import differences
 from sot.reporting.report import Report
@@ -28,7 +29,7 @@ MAX_TRACES = 48
 """Past this many, only every second, fourth, eighth... call that misses the guards is traced."""
 
 
-def _outline(run: GuardedRun) -> Hashable:
+def _outline(run: Run) -> Hashable:
     """Sums up the first graph. What follows a break can vary with data, and compiles apart."""
     segments = run.graph.graph.segments
     return len(segments[0].ops) if run.report.breaks and segments else run.report.ops
@@ -41,7 +42,7 @@ class Variants:
         """The latest first, each with the error that `strict` has for calls that pass it."""
         self.arms = Arms()
         self._lock = threading.RLock()
-        self.waiting: tuple[GuardedRun, SotErrorBase | None] | None = None
+        self.waiting: tuple[Dependencies, SotErrorBase | None] | None = None
         self._forecast: Forecast | None = None
         self._values: dict[Hashable, list[Any]] = defaultdict(list)
         self._samples: dict[Hashable, list[Sample]] = defaultdict(list)
@@ -72,36 +73,37 @@ class Variants:
                     check(function, args, kwargs)
         return found
 
-    def add(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
+    def add(self, noted: Dependencies, function: Any, refusal: SotErrorBase | None) -> Report:
         """Learn from a finished trace. The first one waits until a second call needs it."""
         with self._lock:
             self.traces += 1
             if self._forecast is None and self.waiting is None:
-                self.waiting = run, refusal
+                self.waiting = noted, refusal
                 return Report(compiles=1)
             self.prepare(function)
-            return self._learn(run, function, refusal)
+            return self._learn(noted, function, refusal)
 
     def prepare(self, function: Any) -> Report:
         """Build the first trace's guard, if that is still to do."""
         with self._lock:
             if self.waiting is not None:
-                (run, refusal), self.waiting = self.waiting, None
-                self._learn(run, function, refusal)
+                (noted, refusal), self.waiting = self.waiting, None
+                self._learn(noted, function, refusal)
             return Report()
 
-    def _learn(self, run: GuardedRun, function: Any, refusal: SotErrorBase | None) -> Report:
+    def _learn(self, noted: Dependencies, function: Any, refusal: SotErrorBase | None) -> Report:
+        run = noted.run
         signature, written = Signature(function), self._written[run.report.ops]
         self._source.codes |= run.source.codes
-        guard = Guard(run, signature, written)
+        guard = Guard(noted, signature, written)
         self._guards_state |= bool(guard.state)
         self._forecast = forecast = self._forecast or Forecast(run.model.recompiling())
         loose = self._count_values(guard, max(MAX_VALUES, forecast.policy.limit or 0))
-        if run.reads is not None and run.reads.unguarded:
-            self.unsettled = run.reads.unguarded
+        if noted.reads.unguarded:
+            self.unsettled = noted.reads.unguarded
         else:
-            decisions = self._decisions(run, guard, loose)
-            check = (Guard(run, signature, written, decisions) if decisions else guard).check
+            decisions = self._decisions(noted, guard, loose)
+            check = (Guard(noted, signature, written, decisions) if decisions else guard).check
             self.guards = [(check, refusal), *self.guards[:MAX_TRACES]]
         changes = forecast.call(guard.facts, _outline(run))
         if changes is None:
@@ -126,14 +128,16 @@ class Variants:
         self.logs_uses |= self.traces == MAX_VARIANTS - 1
         return loose
 
-    def _decisions(self, run: GuardedRun, guard: Guard, loose: set[Hashable]) -> Decisions | None:
-        if run.uses is None:
+    def _decisions(
+        self, noted: Dependencies, guard: Guard, loose: set[Hashable]
+    ) -> Decisions | None:
+        if noted.uses is None:
             return None
-        run.uses.close()
-        if not run.uses.is_whole:
+        noted.uses.close()
+        if not noted.uses.is_whole:
             return None
-        samples = self._samples[tuple(run.uses.path)]
-        samples.append(Sample(guard.inputs, run.uses.log))
+        samples = self._samples[tuple(noted.uses.path)]
+        samples.append(Sample(guard.inputs, noted.uses.log))
         del samples[1:-MAX_VALUES]
         return infer(samples, loose, {key for key in loose if guard.facts[key].cause == "length"})
 

@@ -24,7 +24,7 @@ def import_name(frame: Frame, stack: Stack, name: str) -> None:
     if importer is NULL:
         raise raised(ImportError("__import__ not found"))
     stack.append(run_native(frame, importer, (name, frame.globals, frame.names, names, level)))
-    frame.machine.world.imported(frame, stack[-1])
+    frame.machine.reader.imported(frame, stack[-1])
 
 
 @handler

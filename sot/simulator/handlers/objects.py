@@ -36,7 +36,7 @@ def load_attr(frame: Frame, stack: Stack, name: str) -> Frame | None:
         if seen is not None and name not in seen:
             if not machine.is_real:  # the attribute may have been deleted
                 return push(stack, attributes.get_attribute(frame, owner, name))
-            value = machine.world.read_attribute(frame, owner, name)
+            value = machine.reader.read_attribute(frame, owner, name)
             if value is not NULL:
                 stack.append(value)
                 return None

@@ -104,7 +104,7 @@ def load_deref(frame: Frame, stack: Stack, slot: int) -> None:
     cell, value = frame.locals[slot], NULL
     seen = frame.machine.tracked.get(id(cell))
     if seen is not None and "cell_contents" not in seen:
-        value = frame.machine.world.read_attribute(frame, cell, "cell_contents")
+        value = frame.machine.reader.read_attribute(frame, cell, "cell_contents")
     if value is NULL:
         try:
             stack.append(cell.cell_contents)
@@ -149,7 +149,7 @@ def load_global(frame: Frame, stack: Stack, name: str) -> None:
     namespace = frame.globals
     seen = frame.machine.tracked.get(id(namespace))
     if seen is not None and name not in seen:
-        namespace = frame.machine.world.read_global(frame, name)
+        namespace = frame.machine.reader.read_global(frame, name)
     if type(namespace) is not dict:
         value = _look_up(frame, namespace, name)
     elif name in namespace:

@@ -193,7 +193,7 @@ class Calls:
         if not frame.machine.is_real:
             names = functions.parameter_names(function) if type(function) is FunctionType else []
             test = {names.index("is_leaf") if "is_leaf" in names else -1: "is_leaf"}
-            args = [world.protected(frame, value) for value in args]
+            args = [world.executor.protected(frame, value) for value in args]
             args, kwargs = functions.changed(test, self.body, args, kwargs)
         numbers = self._hand_over(frame, args, kwargs, traces=False)
         try:
@@ -295,7 +295,7 @@ class Calls:
         self._reversing += [frame] * reverses
         try:
             if frame.machine.is_real:
-                result = world.perform_op(_named(name), False, frame, function, args, kwargs)
+                result = world.plain_op_route(_named(name))(frame, function, args, kwargs)
             else:
                 given = self.for_jax(frame, (args, kwargs or {}))
                 result = run_native(frame, standins.abstractly, [function, *given])
@@ -404,4 +404,4 @@ def _in_place_of_context(frame: Frame, name: str) -> Any:
         yield
 
     nothing.__name__ = name
-    return cast(Any, frame.machine.world).adopt(nothing())
+    return cast(Any, frame.machine.world).executor.adopt(nothing())

@@ -17,7 +17,7 @@ from sot.simulator.callables import then
 from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.jax import handlers
-from sot.targets.jax.number_flow import Steps, watched
+from sot.targets.jax.number_flow import Steps
 from sot.targets.jax.numbers import ANY, Marked, Operand, begin_marked, joined
 from sot.targets.jax.recompiles import policy
 from sot.targets.jax.rules import arrays, effects, python
@@ -46,6 +46,7 @@ class Jit(CompilerModel):
         self._jax = importlib.import_module("jax")
         self.steps, self.calls, self.ops = Steps(self), Calls(self), Ops(self)
         self.tracers = Tracers(host.arrays, self.steps.heap, map(id, self._jax.live_arrays()))
+        host.instruments[Steps] = self.steps
         self.may_fold = False
         """Whether the code has used `ensure_compile_time_eval`."""
         self.entry_numbers: list[Marked] = []
@@ -74,7 +75,7 @@ class Jit(CompilerModel):
         self._viewed = None
 
     def program_for(self, program: Program) -> Program:
-        return watched(program)
+        return Steps.applied_to(program)
 
     def takes_over(self, function: Any) -> Route | None:
         return self.calls.call if self.calls.takes(function) else None

@@ -5,10 +5,9 @@ That is arithmetic and branches on Python numbers, reading and writing container
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial, reduce
 from types import (
     BuiltinFunctionType,
@@ -27,14 +26,14 @@ from sot.libraries.adapter import module_of
 from sot.libraries.callees import identify
 from sot.simulator import Frame
 from sot.simulator.frame import cell_contents
+from sot.simulator.instrument import Instrument
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.marks import Holding, pass_marks, watch
-from sot.simulator.program import HANDLERS, Blocks, Program, Stack, Step
+from sot.simulator.program import Program, Stack, Step
 from sot.targets.jax.numbers import ANY, Marked, Number, Operand, is_number, joined
 from sot.targets.jax.operands import PendingInstruction, Tracker, mark_at, operands_of
 from sot.targets.jax.tracers import Tracer
 
-_OPS = {handler: op for op, handler in HANDLERS.items()}
 _TAKERS = frozenset(("get", "pop", "popleft", "setdefault", "next", "getattr", "getitem"))
 _SETTERS = frozenset(("setattr", "__setattr__", "setitem", "__setitem__"))
 _ADDERS = frozenset(("append", "appendleft", "insert", "extend", "update", "setdefault"))
@@ -51,36 +50,14 @@ def _is_builtin(function: Any) -> bool:
     return type(function) in (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
 
 
-def watched(program: Program) -> Program:
-    twin: Program | None = program.derived.get(watched)
-    if twin is None:
-        twin = program.derived[watched] = copy.copy(program)
-        twin.blocks = _WatchedBlocks(program.listing)
-    return twin
+class Steps(Tracker, Instrument):
+    """Each method is a step to run before or after some instructions; see `hooks`."""
 
-
-class _WatchedBlocks(Blocks):
-    def __missing__(self, start: int) -> list[Step]:
-        steps: list[Step] = [] if start else [(_watch, (Steps.started, None), 0)]
-        for step in super().__missing__(start):
-            before, after = _WATCHERS.get(_OPS[step[0]], (None, None))
-            steps += [(_watch, (before, step[1]), step[2])] if before else []
-            steps.append(step)
-            steps += [(_watch, (after, step[1]), step[2])] if after else []
-        self[start] = steps
-        return steps
-
-
-def _watch(frame: Frame, stack: Stack, job: tuple[Any, Any]) -> None:
-    """( -- )"""
-    world: Any = frame.machine.world
-    steps = getattr(getattr(world, "model", None), "steps", None)
-    if type(steps) is Steps:  # a generator may be resumed in another run
-        world.safely(frame, job[0], steps, frame, stack, job[1])
-
-
-class Steps(Tracker):
-    """Each method is a step to run before or after some instructions; see `_WATCHERS`."""
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
+        if not start:
+            yield cls.step(cls.started, None, 0)
+        yield from super().weave(program, start)
 
     def started(self, frame: Frame, stack: Stack, _: Any) -> None:
         """What an operator, a builtin or a partial function passes on comes without marks."""
@@ -379,8 +356,7 @@ class Steps(Tracker):
                     self.heap.put(bundle, key, bundle[key], inner)
 
 
-_Watcher = Callable[[Steps, Frame, Stack, Any], None] | None
-_WATCHERS: dict[str, tuple[_Watcher, _Watcher]] = {
+Steps.hooks = {
     **dict.fromkeys(("BRANCH", "BRANCH_OR_POP", "TO_BOOL", "UNARY_NOT"), (Steps.test, None)),
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD"), (Steps.get_attribute, Steps.got_attribute)),
     **dict.fromkeys(("UNPACK_SEQUENCE", "UNPACK_EX"), (Steps.take_one, Steps.unpacked)),

@@ -70,7 +70,7 @@ class Ops:
                 if passes and not traced and world.safely(frame, self._is_demanded, frame, view):
                     return True  # as in the plain call, so that the rest is examined
                 if frame.machine.is_real and traced != passes:
-                    return world.ask(traced, frame, function, args, kwargs)
+                    return world.executor.answer(traced, frame, function, args, kwargs)
         return route(frame, function, args, kwargs)
 
     def _is_demanded(self, frame: Frame, view: View) -> bool:

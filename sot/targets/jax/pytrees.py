@@ -44,7 +44,7 @@ class Pytrees:
             jax.tree.leaves(tree, ends_here)
         if found:
             why = f"JAX would run the pytree functions of `{found[0].__name__}`, which have effects"
-            raise world.stop(frame, why)
+            raise world.executor.stop(frame, why)
 
 
 def _changes_anything(world: Any, frame: Frame, node: Any) -> bool:
@@ -54,4 +54,4 @@ def _changes_anything(world: Any, frame: Frame, node: Any) -> bool:
         children, rest = call(flatten, node)
         call(unflatten, rest, call(tuple, children))
 
-    return bool(world.has_effects(frame, there_and_back))
+    return bool(world.executor.has_effects(frame, there_and_back))

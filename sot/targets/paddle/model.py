@@ -24,7 +24,7 @@ from sot.simulator.weak import WeakKeys
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.extending import is_declared
-from sot.targets.model import Cost, Host, Outcome
+from sot.targets.model import CompilerModel, Cost, Host, Outcome
 from sot.targets.paddle import frames, statements, values
 from sot.targets.paddle.frames import Fallback, Ledger, Shutdown
 from sot.targets.paddle.rules import paddle_api, whole_frames
@@ -49,9 +49,10 @@ def _line_of(site: Site) -> tuple[str, int]:
     return site[0].co_filename, program_for(site[0]).listing.span(site[1]).line
 
 
-class PaddleSot(statements.Listener):
+class PaddleSot(CompilerModel):
     def __init__(self, host: Host, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
+        host.instruments |= {statements.Starts: self, statements.Statements: self}
         self.sizes = UnknownSizes(self, SIZE_RULES)
         self._ledgers: WeakKeys[Frame, Ledger] = WeakKeys()
         self._inlined: WeakKeys[Frame, Ledger] = WeakKeys()
@@ -79,9 +80,9 @@ class PaddleSot(statements.Listener):
     def program_for(self, program: Program) -> Program:
         code = program.listing.code
         if frames.is_users(code):
-            return statements.telling(program, statements=True)
+            return statements.Statements.applied_to(program)
         is_of_note = frames.is_sequential(code) or frames.may_be_inlined(code)
-        return statements.telling(program, statements=False) if is_of_note else program
+        return statements.Starts.applied_to(program) if is_of_note else program
 
     def _join_late(self, top: Frame) -> None:
         """The call had no tensor or layer among its arguments, and has now come to use Paddle."""

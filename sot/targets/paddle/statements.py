@@ -8,36 +8,26 @@ A frame gets a copy of its program with these steps added.
 
 from __future__ import annotations
 
-import copy
 import operator
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from sot.decode import NULL
 from sot.simulator import Frame, Keywords
+from sot.simulator.instrument import OP_OF, Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, Kind, is_class
-from sot.simulator.program import Blocks, Program, Stack, Step, program_for
-from sot.targets.model import CompilerModel
+from sot.simulator.program import Program, Stack, Step, program_for
 
 
-class Listener(CompilerModel):
-    """A compilation that these steps report to."""
-
-
-Teller = Callable[[Any, Frame, Stack, Any], None]
-"""Given the `PaddleSot` of the run, and the frame, stack and operand of an instruction."""
-
-
-def _statement(name: str, operands: int = 1) -> Teller:
+def _statement(name: str, operands: int = 1) -> Hook:
     def tell(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
         sot.statement(frame, name, stack[len(stack) - operands :])
 
     return tell
 
 
-def _of_an_object(name: str) -> Teller:
+def _of_an_object(name: str) -> Hook:
     """For what is never a break on a plain constant."""
 
     def tell(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
@@ -47,7 +37,7 @@ def _of_an_object(name: str) -> Teller:
     return tell
 
 
-def _operator(function: Any, *slots: int) -> Teller:
+def _operator(function: Any, *slots: int) -> Hook:
     def tell(sot: Any, frame: Frame, stack: Stack, given: Any) -> None:
         args = [stack[slot] for slot in slots]
         if function or not SCALARS.issuperset(map(id, map(type, args))):
@@ -81,24 +71,18 @@ def _bare(function: Any, args: list[Any], kwargs: Keywords) -> tuple[Any, list[A
     return function, args, kwargs
 
 
-def _call(sot: Any, frame: Frame, stack: Stack, count: int) -> None:
-    function, *args = [value for value in stack[-count - 2 :] if value is not NULL]
-    sot.called(frame, *_bare(function, args, None))
+def _call(op: str) -> Hook:
+    def tell(sot: Any, frame: Frame, stack: Stack, count: int) -> None:
+        function, args, kwargs = call_operands(stack, op, count)
+        if op == "CALL_EX":
+            starred = stack[-1 - count]
+            sot.statement(frame, "star-arguments", [starred])
+            # An iterator cannot be looked into without using it up.
+            is_listed = issubclass(type(starred), tuple | list)
+            args = list(sot.host.contents(starred)) if is_listed else [...]
+        sot.called(frame, *_bare(function, args, kwargs or None))
 
-
-def _call_kw(sot: Any, frame: Frame, stack: Stack, count: int) -> None:
-    function, *args, names = [value for value in stack[-count - 3 :] if value is not NULL]
-    kwargs = dict(zip(names, args[-len(names) :], strict=True))
-    sot.called(frame, *_bare(function, args[: -len(names)], kwargs))
-
-
-def _call_ex(sot: Any, frame: Frame, stack: Stack, has_keywords: bool) -> None:
-    first, second, args, *named = stack[-3 - has_keywords :]
-    sot.statement(frame, "star-arguments", [args])
-    # An iterator cannot be looked into without using it up.
-    given = list(sot.host.contents(args)) if issubclass(type(args), tuple | list) else [...]
-    kwargs = named[0] if named and type(named[0]) is dict else None
-    sot.called(frame, *_bare(second if first is NULL else first, given, kwargs))
+    return tell
 
 
 def _native(sot: Any, frame: Frame, stack: Stack, instruction: tuple[Any, ...]) -> None:
@@ -106,10 +90,8 @@ def _native(sot: Any, frame: Frame, stack: Stack, instruction: tuple[Any, ...]) 
         sot.statement(frame, "match", stack[-1:])
 
 
-_BEFORE: dict[str, Teller] = {
-    "CALL": _call,
-    "CALL_KW": _call_kw,
-    "CALL_EX": _call_ex,
+_BEFORE: dict[str, Hook] = {
+    **{op: _call(op) for op in ("CALL", "CALL_KW", "CALL_EX")},
     "BINARY": _operator(None, -2, -1),
     "UNARY": _operator(None, -1),
     "BINARY_SUBSCR": _operator(operator.getitem, -2, -1),
@@ -148,53 +130,39 @@ def _began(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
     sot.began(frame)
 
 
-def _step(frame: Frame, stack: Stack, event: tuple[Teller, Any]) -> None:
-    """( -- )"""
-    machine = frame.machine
-    machine.remaining += 1  # this step is no instruction of the user's
-    sot = getattr(machine.world, "model", None)
-    if isinstance(sot, Listener):  # a generator may be resumed by any run
-        sot.host.safely(frame, event[0], sot, frame, stack, event[1])
+class Starts(Instrument):
+    """Tells the model that a frame has begun."""
+
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
+        steps = program.blocks[start]
+        if not start:
+            yield cls.step(_began, None, steps[0][2])
+        yield from steps
 
 
-class _Telling(Blocks):
-    def __init__(self, plain: Blocks, tellers: dict[str, Teller]) -> None:
-        super().__init__(plain.listing)
-        self._plain, self._tellers = plain, tellers
+class Statements(Starts):
+    """Also tells it of each instruction that a rule may be on."""
 
-    def __missing__(self, start: int) -> list[Step]:
-        listing, instructions = self.listing, self.listing.block(start)
-        steps: list[Step] = [] if start else [(_step, (_began, None), instructions[0][2])]
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
         # How an error is worded is of no account: the `raise` decides.
-        last, _, end = instructions[-1]
-        raising = listing.span(end).line if last == "RAISE" else None
-        for step, (op, arg, at) in zip(self._plain[start], instructions, strict=True):
-            teller = self._tellers.get(op)
-            if raising and at != end and listing.span(at).line >= raising:
-                teller = None
+        span, (last, _, end) = program.listing.span, program.listing.block(start)[-1]
+        raising = span(end).line if last == "RAISE" else None
+        for step in super().weave(program, start):
+            op, at = OP_OF.get(step[0], ""), step[2]
+            teller = None if raising and at != end and span(at).line >= raising else _BEFORE.get(op)
             if teller:
-                steps.append((_step, (teller, arg), at))
-            steps.append(step)
+                yield cls.step(teller, step[1], at)
+            yield step
             if teller and op.startswith("CALL"):
-                steps.append((_step, (_returned, None), at))
-        self[start] = steps
-        return steps
-
-
-def telling(program: Program, statements: bool) -> Program:
-    """A copy of `program` that tells of its start and, with `statements`, of all the rest."""
-    key = telling, statements
-    twin: Program | None = program.derived.get(key)
-    if twin is None:
-        twin = program.derived[key] = copy.copy(program)
-        twin.blocks = _Telling(program.blocks, _BEFORE if statements else {})
-    return twin
+                yield cls.step(_returned, None, at)
 
 
 def join_late(frame: Frame) -> None:
     """Have a frame that is under way tell of its statements, from the next one on."""
     if frame.watch is None:
-        twin = telling(program_for(frame.code), statements=True)
+        twin = Statements.applied_to(program_for(frame.code))
         frame.program, frame.blocks = twin, twin.blocks
         rest = list(frame.cursor)
         later = [step for step in twin.blocks[frame.at] if step[2] > frame.at] if rest else []

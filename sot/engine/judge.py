@@ -1,0 +1,78 @@
+"""From a call to a finding: which rule applies, and what the compiler makes of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+from sot.engine.findings import describe_break, describe_effect, with_outcome
+from sot.engine.scopes import scopes_of
+from sot.engine.sites import user_frames
+from sot.records.breaks import Break
+from sot.simulator import Frame
+from sot.simulator.thrown import own
+from sot.targets.events import Call
+from sot.targets.model import Cost
+from sot.targets.rule import Rule
+
+if TYPE_CHECKING:
+    from sot.engine.run import Run
+
+
+def apply_first(run: Run, rules: Sequence[Rule], call: Call) -> Rule | None:
+    """Apply the first rule that fits the call. Returns it, if it has broken the graph."""
+    for rule in rules:
+        try:
+            applies = rule.when is None or rule.when(call)
+        except own(IndexError):  # an operand is missing, and the call itself will say so
+            if len(call.args) > 2:
+                raise
+            return None
+        if applies:
+            context = call.frame.context
+            if context.eager_only or not context.is_judged or run.model.overlooks(rule, call):
+                return None
+            call.site = call.site or run.model.site_of(call)
+            if not rule.breaks:
+                run.notes.add(call.frame, "effects", describe_effect(rule, call, run.target))
+                return None
+            run.notes.add_break(rule, call)
+            return rule
+    return None
+
+
+class Notebook:
+    """The `Notes` of a run that has a report. A break is put into words on its first hit only."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._described: dict[Hashable, tuple[Break, Cost, dict[bool, Break]]] = {}
+
+    def add(self, frame: Frame | None, table: str, record: object) -> None:
+        for scope in scopes_of((frame or self._run).context):
+            scope.findings.tally.note(table, record)
+
+    def add_break(self, rule: Rule, call: Call) -> None:
+        run = self._run
+        path = tuple((frame.code, frame.at) for frame in user_frames(call.frame))
+        if call.site is not None:
+            path = (*path[:-1], call.site)
+        key = (id(path[-1][0]), path[-1][1], rule) if path else rule
+        if key not in self._described:
+            found = describe_break(rule, call, run.target)
+            self._described[key] = found, Cost(f"{os.path.basename(found.file)}:{found.line}"), {}
+        found, cost, by_visibility = self._described[key]
+        earlier = cost.graphs, cost.uncompiled_ops
+        outcome = run.model.broke(rule, call, cost)
+        shows = outcome.hidden_by is None
+        if shows not in by_visibility:
+            by_visibility[shows] = with_outcome(found, outcome)
+        found = by_visibility[shows]
+        run.graph.cut(found)
+        for scope in scopes_of(call.frame.context):
+            scope.findings.hit(key, found, path, cost, earlier)
+        for consequence in outcome.consequences:
+            self.add_break(*consequence)
+        for on_break in run.hooks("on_break"):
+            on_break(found, call.frame)

@@ -1,0 +1,63 @@
+"""Puts runs together. Parts that an option asks for are not imported until it does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sot.collect.collector import Collector
+from sot.engine.options import Options
+from sot.engine.protocols import DryRuns, Observer
+from sot.engine.real import RealExecutor
+from sot.engine.run import Run
+from sot.observers.breakpoints.observer import Breakpoints
+from sot.observers.exceptions import Exceptions
+
+if TYPE_CHECKING:
+    from sot.symbolic.executor import SymbolicExecutor
+
+BEFORE_REAL_RUNS: list[Callable[[], None]] = []
+"""For `sot run`, which must know of each process that has traced anything."""
+
+
+def _dry_runs() -> DryRuns:
+    from sot.symbolic import dry_run  # slow to load, and seldom needed
+
+    return dry_run
+
+
+def blank_run(options: Options, collector: Collector, calls: int = 1) -> Run:
+    return Run(options, collector, _dry_runs, calls)
+
+
+def for_real(run: Run, *guards: Observer) -> Run:
+    """`run`, with the parts of `trace`."""
+    for action in BEFORE_REAL_RUNS:
+        action()
+    options, collector, observers = run.options, run.scope.collector, list[Observer]()
+    if options.profile:  # first, so that no other observer's work is on an op's clock
+        from sot.observers.times import Times
+
+        observers.append(Times(run))
+    observers.append(Exceptions(run))
+    if options.numerics:
+        from sot.observers.values import Values
+
+        observers.append(Values(run))
+    observers += [*guards, Breakpoints(run)]
+    run.assemble(RealExecutor(run), observers, lambda: for_real(blank_run(options, collector, 0)))
+    return run
+
+
+def for_a_path(
+    options: Options, fired: Counter[Hashable], make: Callable[[Run], SymbolicExecutor]
+) -> SymbolicExecutor:
+    """The executor that `make` gives, in a run with the other parts of `explain`."""
+    from sot.symbolic.executor import closing_run
+
+    run = blank_run(options, Collector())
+    executor, observers = make(run), [Exceptions(run), Breakpoints(run, fired)]
+    run.assemble(executor, observers, partial(closing_run, options, _dry_runs))
+    return executor
