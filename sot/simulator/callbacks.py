@@ -99,6 +99,11 @@ def _ordering_key(key: Any, compare: Any, value: Any) -> Any:
     return value if _is_plain(value) else _Ordered(value, compare)
 
 
+def ordered_by(key: object) -> object:
+    """What the user's key function gave, from what the one in its place gives."""
+    return key.value if type(key) is _Ordered else key
+
+
 _ORDERINGS = ("__lt__", "__gt__")
 
 

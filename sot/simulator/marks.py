@@ -168,6 +168,11 @@ def _build(frame: Frame, stack: Stack, handler: Handler, count: int) -> None:
     frame.watch.put(len(stack) - 1, stack[-1], _holding(enumerate(marks)))
 
 
+def _concatenate(frame: Frame, stack: Stack, handler: Handler, count: int) -> Any:
+    mark = next(filter(None, _marks_from(frame, len(stack) - count)), None)
+    return _landed(frame, handler(frame, stack, count), mark)
+
+
 def _holding(pairs: Any) -> Mark | None:
     marks = {key: mark for key, mark in pairs if mark is not None}
     return Holding(marks) if marks else None
@@ -312,6 +317,7 @@ _TRANSFERS: dict[str, Callable[[Frame, Stack, Handler, Any], Any]] = {
     "BUILD_TUPLE": _build,
     "BUILD_LIST": _build,
     "BUILD_SLICE": _build,
+    "BUILD_STRING": _concatenate,
     "UNPACK_SEQUENCE": _unpack,
     "DICT_MERGE": _merge,
     "FOR_ITER": _next,

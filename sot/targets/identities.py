@@ -21,6 +21,11 @@ def is_instance(value: object, module: str, *names: str) -> bool:
     )
 
 
+def is_exactly(value: object, *classes: type) -> bool:
+    """Like `type(value) in classes`, which would ask the `__eq__` of a metaclass."""
+    return id(type(value)) in map(id, classes)
+
+
 def own_attributes(value: object) -> dict[str, Any]:
     """Like `vars`, but empty for an object that has no `__dict__`."""
     return Kind(type(value)).instance_dict(value) or {}

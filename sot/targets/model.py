@@ -74,6 +74,8 @@ class CompilerModel:
 
     marks_arguments = False
     """Whether to call `entered`."""
+    hashes_keys = False
+    """Whether it traces the `__hash__` of each key of a dict or a set that it is given."""
 
     def __init__(self, host: Host, fullgraph: bool) -> None:
         self.host = host

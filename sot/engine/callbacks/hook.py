@@ -66,26 +66,37 @@ class Hook:
         if name in _ATTRIBUTE_HOOKS and is_special(args[-1] if args else None):
             return  # CPython is only looking for a method of some protocol
         if code.co_flags & RESUMABLE:
-            why = f"`{code.co_qualname}` was begun outside the traced call, and goes on natively"
-            run.fell_back(frame, function, FallbackError(why))
+            goes_on_natively(run, frame, real)
             return
         converts = self._names and name != "__torch_function__"
         if converts and args and not run.arrays.adapter_of(args[0]):
             call = run.model.event(_CONVERSION, function, args, kwargs, frame)
             if run.judge(run.target.rules_for(_CONVERSION), call):
                 return
-        # Instruments learn what a changing value decides only from simulated steps.
-        reads = None if kwargs or run.instruments else plain_reads(frame, function, args)
-        # The method too, so that its closure is guarded.
-        for owner, attribute in [(owner, name) for owner in args[:1]] + (reads or []):
-            if attribute not in run.reader.tracked.get(id(owner), (attribute,)):
-                run.reader.read_attribute(frame, owner, attribute)
-        if reads is not None:
-            return
-        if name in _COMPARISONS:
-            run.examine(frame, _TESTED, [function, *args], kwargs)
-        else:
-            run.examine(frame, function, args, kwargs)
+        examine(run, frame, name, function, args, kwargs)
+
+
+def goes_on_natively(run: Run, frame: Frame, real: FrameType) -> None:
+    why = f"`{real.f_code.co_qualname}` was begun outside the traced call, and goes on natively"
+    run.fell_back(frame, function_like(real), FallbackError(why))
+
+
+def examine(
+    run: Run, frame: Frame, name: str, function: FunctionType, args: list[Any], kwargs: Keywords
+) -> None:
+    """Find the breaks in a call of the method `name`, and guard what it reads."""
+    # Instruments learn what a changing value decides only from simulated steps.
+    reads = None if kwargs or run.instruments else plain_reads(frame, function, args)
+    # The method too, so that its closure is guarded.
+    for owner, attribute in [(owner, name) for owner in args[:1]] + (reads or []):
+        if attribute not in run.reader.tracked.get(id(owner), (attribute,)):
+            run.reader.read_attribute(frame, owner, attribute)
+    if reads is not None:
+        return
+    if name in _COMPARISONS:
+        run.examine(frame, _TESTED, [function, *args], kwargs)
+    else:
+        run.examine(frame, function, args, kwargs)
 
 
 @simulates(_TESTED)

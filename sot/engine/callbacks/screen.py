@@ -7,10 +7,11 @@ import gc
 import weakref
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
+from itertools import chain
 from types import CoroutineType, FunctionType, GeneratorType, MappingProxyType, MethodType
 from typing import Any
 
-from sot.libraries.adapter import STANDARD_LIBRARY, library_of
+from sot.libraries.adapter import STANDARD_LIBRARY, library_of, module_of
 from sot.simulator.kinds import SCALARS, is_builtin, mro_of, namespace_of
 from sot.simulator.stubs import SCAFFOLD, has_marker
 
@@ -20,6 +21,8 @@ _HOLDERS: tuple[type, ...] = (
     tuple, list, dict, set, frozenset, deque, slice, MappingProxyType,
     type(vars().keys()), type(vars().values()), type(vars().items()),
 )  # fmt: skip
+TABLES: tuple[Any, ...] = (dict, set, frozenset)
+_RELAYS = frozenset(map(id, (zip, map, filter, enumerate)))
 _NEVER_FROM_C = ("__init__", "__new__", "__del__", "__post_init__", "__annotate_func__")
 _WRAPPED = {property: ("fget", "fset", "fdel"), classmethod: ("__func__",)}
 _WRAPPED[staticmethod] = _WRAPPED[classmethod]
@@ -103,3 +106,29 @@ class Screen:
         if library_of(file) == STANDARD_LIBRARY:  # like `UserList`, it may pass the call on
             return file != _ENUMS and not issubclass(cls, type)
         return library_of(file) is None
+
+
+def keys_of(table: object) -> list[object]:
+    """Those of a dict or a set that are more than a number or a text, with tuples taken apart."""
+    base = next(base for base in TABLES if issubclass(type(table), base))
+    keys, found = list(base.__iter__(table)), []
+    while not SCALARS.issuperset(map(id, map(type, keys))):
+        found += [key for key in keys if type(key) is not tuple and id(type(key)) not in SCALARS]
+        keys = [part for key in keys if type(key) is tuple for part in key]
+    return found
+
+
+def generators_behind(iterables: Iterable[Any]) -> Iterator[GeneratorType[Any, Any, Any]]:
+    """The user's unfinished native generators among these, or inside a `zip` or the like."""
+    pending, seen = list(iterables), set[int]()
+    for value in pending:
+        cls = type(value)
+        if cls is GeneratorType:
+            code = value.gi_code
+            if not (has_marker(code, SCAFFOLD) or library_of(code.co_filename)) and value.gi_frame:
+                yield value
+        elif id(value) not in seen and (id(cls) in _RELAYS or module_of(cls) == "itertools"):
+            seen.add(id(value))
+            parts = gc.get_referents(value)
+            for part in [*parts, *gc.get_referents(*parts)] if cls is chain else parts:
+                pending += part if type(part) is tuple else (part,)

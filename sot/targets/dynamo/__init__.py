@@ -11,6 +11,7 @@ from sot.targets.dynamo.rules import (
     numbers,
     numpy_advice,
     numpy_api,
+    objects,
     python,
     randomness,
     reads,
@@ -38,6 +39,7 @@ _TABLES = (
     torch_api,
     numpy_api,
     python,
+    objects,
 )
 
 TARGET = Target(

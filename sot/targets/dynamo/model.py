@@ -64,6 +64,11 @@ def _is_logging(frame: Frame) -> bool:
     return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _LOGGING
 
 
+def _runs_eagerly(frame: Frame) -> bool:
+    """A logging call does, and so does a field of an f-string, once the graph has run."""
+    return _is_logging(frame) or syntax.operations_at(frame) == ["FORMAT"]
+
+
 def _is_modelled_deprecation(frame: Frame) -> bool:
     """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
     if frame.code.co_qualname == _DEPRECATED:
@@ -84,6 +89,8 @@ def _ask_natively(frame: Frame, question: Any, args: list[Any], kwargs: Keywords
 
 
 class Dynamo(CompilerModel):
+    hashes_keys = True
+
     def __init__(self, host: Host, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
         self.release = settings.release()
@@ -143,7 +150,7 @@ class Dynamo(CompilerModel):
         return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
 
     def overlooks(self, rule: Rule, call: Call) -> bool:
-        if self.traces(call.callee.name) or self._is_beneath_logging(call.frame):
+        if self.traces(call.callee.name) or self._is_beneath_eager_code(call.frame):
             return True
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
@@ -164,9 +171,9 @@ class Dynamo(CompilerModel):
                 return module_of(type(frame.locals[1])).startswith(("numpy", "torch."))
         return False
 
-    def _is_beneath_logging(self, frame: Frame) -> bool:
-        """A logging call runs eagerly, and Dynamo starts again only on a frame with a tensor."""
-        beneath = [*takewhile(lambda caller: not _is_logging(caller), frame.callers())]
+    def _is_beneath_eager_code(self, frame: Frame) -> bool:
+        """There, Dynamo starts again only on a frame with a tensor."""
+        beneath = [*takewhile(lambda caller: not _runs_eagerly(caller), frame.callers())]
         if beneath and beneath[-1].parent is None:
             return False
         arrays = self.host.arrays

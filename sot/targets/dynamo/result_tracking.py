@@ -11,11 +11,13 @@ from sot.graph import Value
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
+from sot.simulator.callbacks import ordered_by
 from sot.simulator.kinds import SCALARS
-from sot.simulator.marks import Holding, Mark, marked
+from sot.simulator.marks import Holding, Mark, marked, watch
 from sot.simulator.native import run_native
+from sot.targets import syntax
 from sot.targets.dynamo import settings, unexecuted
-from sot.targets.dynamo.rules import numbers, python, shapes, training
+from sot.targets.dynamo.rules import containers, numbers, objects, python, shapes, training
 from sot.targets.patterns import ancestors, has_dtype
 from sot.targets.rule import Rule, words
 from sot.targets.scalars import AllTraced, Traced
@@ -53,7 +55,9 @@ def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     if name == "copy.deepcopy":
         return partial(_copy, route)
     if name in _ORDERINGS:
-        return partial(_order, dynamo, name, route)
+        return partial(_order, dynamo, callee, route)
+    if name in containers.SEARCHES:
+        return partial(_search, dynamo, callee, route)
     if name in _DRAWS or (name == "_random.Random.random" and dynamo.traces(name)):
         return partial(_trace_result, dynamo, numbers.DRAWN, route)
     if name == "torch.Tensor.data_ptr":
@@ -123,6 +127,7 @@ def _format(
     text = route(frame, function, args, kwargs)
     if args and dynamo.host.arrays.adapter_of(args[0]) and not frame.context.eager_only:
         dynamo.deferred_texts.append(text)
+        return marked(frame, text, Traced(dynamo, [python.USED_TEXT], (frame.code, frame.at)))
     return text
 
 
@@ -178,12 +183,65 @@ def _make_leaf(
     return route(frame, function, args, kwargs)
 
 
-def _order(dynamo: Dynamo, name: str, route: Route, frame: Frame, *call: Any) -> Any:
-    dynamo.orderings[id(frame)] = name
+def _order(
+    dynamo: Dynamo,
+    callee: Callee,
+    route: Route,
+    frame: Frame,
+    function: object,
+    args: list[object],
+    kwargs: Keywords,
+) -> object:
+    """Judged afterwards, since only the call finds out what an iterator or a key gives."""
+    host, call = dynamo.host, dynamo.event(callee, function, [], None, frame)
+    cuts, picks, unordered = host.graph.cuts, callee.name in ("min", "max"), list[bool]()
+    key = kwargs.get("key") if kwargs else None
+    if kwargs and type(key) is partial:  # the simulator's, for all but plain values
+
+        def noting_key(item: object) -> object:
+            result = key(item)
+            judged = item if picks and (dynamo.release or (0, 0)) < (2, 14) else ordered_by(result)
+            given = [] if call.is_array(judged) else [judged]
+            unordered.append(bool(host.safely(frame, objects.objects_in, call, given)))
+            return result
+
+        kwargs = {**kwargs, "key": noting_key}
+    dynamo.orderings[id(frame)] = callee.name
     try:
-        return route(frame, *call)
+        result = route(frame, function, args, kwargs)
     finally:
         dynamo.orderings.pop(id(frame), None)
+    if any(unordered) and len(unordered) > picks and host.graph.cuts == cuts:
+        host.safely(frame, host.judge, [objects.ORDERED], call)
+    return result
+
+
+def _search(
+    dynamo: Dynamo,
+    callee: Callee,
+    route: Route,
+    frame: Frame,
+    function: object,
+    args: list[object],
+    kwargs: Keywords,
+) -> object:
+    """Dynamo does not know the answer of a search among tensors, or in one."""
+    host = dynamo.host
+    rules: tuple[Rule, ...] = ()
+    if containers.on_containers(dynamo, args, kwargs):
+        call = dynamo.event(callee, function, args[:], kwargs, frame)
+        if host.safely(frame, containers.gives_a_tensor, call):
+            rules = (containers.USED_ANSWER,)
+    elif settings.SCALARS in dynamo.enabled and args and host.arrays.adapter_of(args[0]):
+        rules = numbers.CAPTURED
+    answer = route(frame, function, args, kwargs)
+    if rules and not frame.context.eager_only:  # `in` puts the answer in its operand's place
+        op, negated, _ = next(syntax.outline(frame).starting(frame.at))
+        is_in, mark = op == "CONTAINS_OP", Traced(dynamo, rules, (frame.code, frame.at))
+        watch(frame).put(
+            len(frame.stack) - is_in, not answer if is_in and negated else answer, mark
+        )
+    return answer
 
 
 def _with_mark(frame: Frame, result: Any, mark: Mark) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from sot.libraries.adapter import module_of
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.kinds import SCALARS
+from sot.targets.identities import own_attributes
 
 if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
@@ -19,12 +21,17 @@ def _outline(value: Any) -> Hashable:
     return id(type(value)), value if id(type(value)) in SCALARS else None
 
 
+def _code_of(function: object) -> object:
+    function = function.__func__ if type(function) is MethodType else function
+    return function.__code__ if type(function) is FunctionType else function
+
+
 def _examine_once(
     dynamo: Dynamo, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None
 ) -> None:
     """Once for each set of plain arguments, which may lead down other paths."""
     given = [*args, *(kwargs or {}).items()]
-    key = id(getattr(function, "__code__", function)), *map(_outline, given)
+    key = id(_code_of(function)), *map(_outline, given)
     if key not in dynamo.examined and frame.context.is_judged and not frame.context.eager_only:
         dynamo.examined[key] = function
         dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
@@ -42,7 +49,7 @@ def _cached(
     dynamo: Dynamo, route: Route, frame: Frame, cache: Any, args: list[Any], kwargs: Keywords
 ) -> Any:
     """Dynamo ignores the cache, and inlines the function even on a hit."""
-    function = vars(cache).get("__wrapped__")
+    function = own_attributes(cache).get("__wrapped__")
     is_closed = type(function) is FunctionType and frame.machine.is_real
     if is_closed and not dynamo.is_opaque(function):
         _examine_once(dynamo, frame, function, args, kwargs)
@@ -63,8 +70,13 @@ def _apply(
     result = frame.machine.finish(route(frame, apply, args, kwargs))
     outputs = result if type(result) is tuple else (result,)
     context = next(filter(None, (_grad_fn(dynamo, output) for output in outputs)), None)
-    if context is not None and cls is not None and not cls.__module__.startswith("torch."):
-        _examine_backward(dynamo, frame, cls.backward, [context, *outputs])
+    if context is not None and cls is not None and not module_of(cls).startswith("torch."):
+        backward = frame.machine.kind(cls).lookup("backward")
+        if type(backward) is classmethod:
+            backward = MethodType(backward.__func__, cls)
+        elif type(backward) is staticmethod:
+            backward = backward.__func__
+        _examine_backward(dynamo, frame, backward, [context, *outputs])
     return result
 
 

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
-from sot.decode.flow import BRANCHES
+from attrs import evolve
+
 from sot.errors.reasons import DataDependencyControlFlowBreak
 from sot.simulator import Keywords
 from sot.simulator.kinds import SCALARS
 from sot.targets import syntax
+from sot.targets.dynamo import frames
 from sot.targets.events import Call
+from sot.targets.identities import is_exactly
 from sot.targets.rule import Rule, under
 
 _VALUES = type({0: 0}.values())
 _SEQUENCES = (tuple, list, deque)
 _CONTAINERS = (*_SEQUENCES, dict, _VALUES)
+SEARCHES = ("operator.contains", "list.count", "tuple.count", "collections.deque.count")
+_CONVERSIONS = ("bool", "int", "float", "range", "str")
+_KEEP_MARKS = ("STORE_FAST", "LOAD_", "BINARY", "BUILD_TUPLE", "POP_TOP", "RETURN_VALUE")
 _MAX_NESTING = 16
 _SAME, _DIFFERENT, _BY_DATA = range(3)
 
@@ -27,7 +34,7 @@ def _holds_objects(model: Any, value: Any) -> bool:
     return id(type(value)) not in SCALARS
 
 
-def _on_containers(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def on_containers(model: Any, args: list[Any], kwargs: Keywords) -> bool:
     """A screen: a container and another value, which are more than numbers and texts."""
     if len(args) < 2 or not issubclass(type(args[0]), _CONTAINERS):
         return False
@@ -45,7 +52,7 @@ def _outcome(call: Call, left: Any, right: Any, orders: bool = False, nesting: i
     if left is right or nesting > _MAX_NESTING:
         return _SAME
     if call.is_array(left) or call.is_array(right):
-        comparable = all(call.is_array(v) or type(v) in (int, float, bool) for v in (left, right))
+        comparable = all(call.is_array(v) or is_exactly(v, int, float, bool) for v in (left, right))
         return _BY_DATA if comparable else _DIFFERENT
     if id(type(left)) in SCALARS and id(type(right)) in SCALARS:
         return _SAME if type(left) is bytes or type(right) is bytes or left == right else _DIFFERENT
@@ -77,11 +84,6 @@ def _by_data(call: Call) -> bool:
     return _outcome(call, left, right, call.name.strip("_") not in ("eq", "ne")) == _BY_DATA
 
 
-def _is_tested(call: Call) -> bool:
-    following = (op for op, _, _ in syntax.ahead(call.frame) if op != "TO_BOOL")
-    return next(following, "") in BRANCHES
-
-
 def _searches_data(call: Call) -> bool:
     container, wanted = call.args[:2]
     base = _base(container)
@@ -90,18 +92,63 @@ def _searches_data(call: Call) -> bool:
         return False  # Dynamo looks for a constant among the constants only
     for item in base.__iter__(container):
         if item is wanted and call.name != "count":  # to Dynamo the answer is still a tensor
-            return call.name == "contains" and call.is_array(wanted) and _is_tested(call)
+            return call.name == "contains" and call.is_array(wanted)
         if _outcome(call, item, wanted) == _BY_DATA:
             return True
     return False
 
+
+def _is_followed(call: Call) -> bool:
+    """Whether Dynamo needs no value for the answer here, and a mark can show where it does."""
+    container, wanted = call.args[:2]
+    is_flat = call.is_array(wanted) or id(type(wanted)) in SCALARS
+    if call.callee.name not in SEARCHES or _base(container) is _VALUES or not is_flat:
+        return False
+    (op, negated, _), (following, _, _) = islice(
+        syntax.outline(call.frame).starting(call.frame.at), 2
+    )
+    # The result of a lambda or a generator often goes to a builtin that tests it.
+    is_kept = not (call.frame.code.co_name == "<lambda>" or frames.is_generator(call.frame))
+    return is_kept and not (op == "CONTAINS_OP" and negated) and following.startswith(_KEEP_MARKS)
+
+
+def gives_a_tensor(call: Call) -> bool:
+    return _searches_data(call) and _is_followed(call)
+
+
+def _needs_the_answer(call: Call) -> bool:
+    return call.name in ("truth", "not_", "getitem") or call.callee.name in _CONVERSIONS
+
+
+_FOUND = "found = torch.isin(x[0, 0], torch.stack([x.min(), x.max()]))\n"
+SEARCH = Rule(
+    name="search-container",
+    reason=DataDependencyControlFlowBreak,
+    on="operator.contains " + under("list tuple collections.deque", "index count remove"),
+    screen=on_containers,
+    when=lambda call: _searches_data(call) and not _is_followed(call),
+    message="`{source}` compares array data with each item",
+    help="stack the items and use `torch.isin`; to look for the same tensor, use `is`",
+    changes="the answer is a tensor",
+    before="return x * 2 if x[0, 0] in [x.min(), x.max()] else x",
+    after=_FOUND + "return torch.where(found, x * 2, x)",
+)
+USED_ANSWER = evolve(
+    SEARCH,
+    name="use-search-result",
+    on="",
+    screen=None,
+    when=_needs_the_answer,
+    message="`{source}` needs the answer of a search through array data",
+    before="found = x[0, 0] in [x.min(), x.max()]\nreturn x * 2 if found else x",
+)
 
 RULES = (
     Rule(
         name="compare-containers",
         reason=DataDependencyControlFlowBreak,
         on=under("operator", "eq ne lt le gt ge") + " " + under("tuple list dict", "__eq__ __ne__"),
-        screen=_on_containers,
+        screen=on_containers,
         when=_compares_data,
         message="`{source}` compares the array data inside two containers",
         help="stack the items, and compare the tensors",
@@ -109,17 +156,6 @@ RULES = (
         before="return x * ([x.min(), x.max()] == [x[0, 0], x[0, 1]])",
         after="return x * (torch.stack([x.min(), x.max()]) == x[0, :2]).all()",
     ),
-    Rule(
-        name="search-container",
-        reason=DataDependencyControlFlowBreak,
-        on="operator.contains " + under("list tuple collections.deque", "index count remove"),
-        screen=_on_containers,
-        when=_searches_data,
-        message="`{source}` compares array data with each item",
-        help="stack the items and use `torch.isin`; to look for the same tensor, use `is`",
-        changes="the answer is a tensor",
-        before="return x * 2 if x[0, 0] in [x.min(), x.max()] else x",
-        after="found = torch.isin(x[0, 0], torch.stack([x.min(), x.max()]))\n"
-        "return torch.where(found, x * 2, x)",
-    ),
+    SEARCH,
+    USED_ANSWER,
 )

@@ -23,7 +23,7 @@ from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import patterns, syntax
 from sot.targets.dynamo import frames, settings
 from sot.targets.events import Call
-from sot.targets.identities import is_instance, manager_name
+from sot.targets.identities import is_exactly, is_instance, manager_name, own_attributes
 from sot.targets.rule import Rule, words
 
 _SKIPPED_PACKAGES = frozenset(
@@ -46,7 +46,7 @@ _MODELLED_FUNCTIONS = frozenset(
 _UNMODELLED = frozenset(
     words("""
     bytes bytearray memoryview dir exec object input breakpoint compile sys.getsizeof
-    sys.getrefcount eval globals
+    sys.getrefcount eval globals _weakref.proxy
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource
     traceback.format_stack traceback.extract_stack json.dumps json.loads
@@ -56,6 +56,8 @@ _UNBUILDABLE = """
     types.SimpleNamespace method itertools.combinations_with_replacement decimal.Decimal
     datetime.timedelta statistics.mean statistics.stdev statistics.variance statistics.pstdev
     string.Template.substitute queue.Queue.put queue.Queue.get
+    functools.partialmethod.__get__ torch._functorch.eager_transforms.linearize
+    torch.nn.init._make_deprecate.<locals>.deprecated_init
 """
 _CLASS_MAKERS = words("type type.__new__ abc.ABCMeta.__new__ enum.EnumType.__new__")
 _RESTARTED = frozenset(
@@ -85,7 +87,7 @@ def _listed(call: Call, setting: str) -> bool:
 def _is_heard(call: Call) -> bool:
     if _listed(call, settings.IGNORED):
         return False
-    simple = all(call.is_array(a) or type(a) in (str, int, float, bool) for a in call.args)
+    simple = all(call.is_array(a) or is_exactly(a, str, int, float, bool) for a in call.args)
     return not (simple and _listed(call, settings.REORDERED))
 
 
@@ -111,7 +113,7 @@ def _is_c_call(call: Call) -> bool:
         return call.frame.machine.kind(function).is_builtin and not issubclass(
             function, BaseException
         )
-    return call.is_written_call and getattr(function, "__name__", "") != "__get__"
+    return call.is_written_call and call.name != "__get__"
 
 
 def _is_iterator(model: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -148,7 +150,8 @@ def _manager_is_unsupported(call: Call) -> bool:
     home, (maker, name) = module_of(type(manager)), manager_name(manager)
     if not call.callee.is_python:
         return home != "io" and home != "_io"
-    if home.startswith(("torch.", "numpy")) or (maker, name) == ("contextlib", "nullcontext"):
+    is_modelled = home.startswith(("torch.", "numpy")) and name not in ("no_grad", "enable_grad")
+    if is_modelled or (maker, name) == ("contextlib", "nullcontext"):
         return False
     is_input = id(manager) not in call.model.made
     is_listed = name in _UNSUPPORTED_MANAGERS and maker.partition(".")[0] in ("contextlib", "torch")
@@ -164,12 +167,10 @@ def _copies_arrays(call: Call) -> bool:
             seen.add(id(value))
             if issubclass(type(value), dict):
                 pending += dict.values(value)
-            elif type(value) in (list, tuple):
+            elif is_exactly(value, list, tuple):
                 pending += value
             else:
-                pending += (
-                    call.frame.machine.kind(type(value)).instance_dict(value) or {}
-                ).values()
+                pending += own_attributes(value).values()
     return False
 
 
@@ -184,6 +185,14 @@ def _picks_by_key(call: Call) -> bool:
         reached += map(cell_contents, key.__closure__ or ())
     contents = call.model.host.contents([*call.args, *reached])
     return frames.holds_tensor(call.arrays, contents)
+
+
+def _uses_deferred_text(call: Call) -> bool:
+    is_use = call.callee.name.partition(".")[0] in ("operator", "str", "len")
+    if not is_use or call.name in ("join", "format"):
+        return False
+    fields = [text for text in call.model.deferred_texts if type(text) is str]
+    return any(field in text for text in call.args if type(text) is str for field in fields)
 
 
 def _on_dict_subclass(model: Any, args: list[Any], kwargs: Keywords) -> bool:
@@ -246,6 +255,17 @@ JOINED_TEXT = Rule(
     help="write one f-string, or join the parts in the caller",
     before='return x * 2, " ".join([f"{x.min():.2f}", f"{x.max():.2f}"])',
     after='return x * 2, f"{x.min():.2f} {x.max():.2f}"',
+)
+
+USED_TEXT = evolve(
+    JOINED_TEXT,
+    name="use-formatted-array",
+    on="str.*",  # operators are found by the mark on the text
+    screen=lambda model, args, kwargs: model.deferred_texts,
+    when=_uses_deferred_text,
+    help="write one f-string, or work on the text in the caller",
+    before='return x * 2, "peak " + f"{x.max():.2f}"',
+    after='return x * 2, f"peak {x.max():.2f}"',
 )
 
 RULES = (
@@ -365,7 +385,7 @@ RULES = (
         name="copy-of-container",
         reason=reasons.BuiltinFunctionBreak,
         on="copy.copy",
-        when=lambda call: type(call.argument(0)) in (list, dict, set),
+        when=lambda call: is_exactly(call.argument(0), list, dict, set),
         message="torch.compile cannot trace `copy.copy` on a list, a dict or a set",
         help="use the container's own `copy` method",
         before="return copy.copy([x])[0] * 2",
@@ -384,6 +404,7 @@ RULES = (
         "return both[both.sum((1, 2)).argmax()[None]].squeeze(0)",
     ),
     JOINED_TEXT,
+    USED_TEXT,
     Rule(
         name="dict-method-as-attribute-hook",
         reason=reasons.UnsupportedOperationBreak,
@@ -449,12 +470,23 @@ RULES = (
         after='return {"y": x * 2}["y"]',
     ),
     Rule(
+        name="validated-distribution",
+        reason=reasons.UnsupportedOperationBreak,
+        on=lambda callee: callee.module.startswith("torch.distributions."),
+        screen=lambda model, args, kwargs: kwargs and kwargs.get("validate_args") is True,
+        message="`validate_args=True` has `{source}` check array data",
+        help="leave `validate_args` out",
+        changes="compiled runs do not check the parameters",
+        before="return torch.distributions.Normal(x, 1, validate_args=True).mean",
+        after="return torch.distributions.Normal(x, 1).mean",
+    ),
+    Rule(
         name="skipped-package",
         reason=reasons.InlineCallBreak,
         on=lambda callee: (
             callee.module.partition(".")[0] in _SKIPPED_PACKAGES or callee.name == "re.finditer"
         ),
-        when=lambda call: call.is_written_call and call.name != "__new__",
+        when=lambda call: call.name != "__new__",
         message="torch.compile does not enter `{callee}`",
         help=_OUTSIDE,
         before='return x * importlib.import_module("math").pi',
