@@ -11,7 +11,7 @@ from sot.cli._terminal import guarded_streams
 
 
 class Handover(BaseException):
-    """Leaves click, whose context and handling of Ctrl-C are not for the user's program."""
+    """Carries an action out of click, to run it without click's context and Ctrl-C handling."""
 
     def __init__(self, action: Callable[[], int]) -> None:
         self.action = action

@@ -19,6 +19,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Failure(click.ClickException):
+    """A fault in what the user gave, shown as one line."""
+
     exit_code = 2
 
     def __init__(self, cause: object) -> None:
@@ -65,6 +67,8 @@ def load(path: str) -> Report:
 
 @frozen
 class Delivery:
+    """What a command is to do with a report: the files to save it in, and the gate to apply."""
+
     outputs: dict[str, Path]
     """Each as it was given, and in full: the program may change its folder."""
     baseline: Report | None

@@ -48,6 +48,8 @@ class _Sink(io.RawIOBase):
 
 
 class Terminal(io.TextIOWrapper):
+    """A text stream on a file descriptor, which keeps a failed write in `failure` and goes on."""
+
     def __init__(self, descriptor: int) -> None:
         self._sink = _Sink(descriptor)
         encoding = getattr(sys.__stdout__ or sys.__stderr__, "encoding", None)

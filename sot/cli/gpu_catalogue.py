@@ -9,7 +9,7 @@ from sot.gpu import paddle_export
 from sot.gpu.catalogue import as_table, merged
 from sot.gpu.headers import HeaderError
 from sot.gpu.installed import default_roots, read_headers
-from sot.gpu.libraries import Entry
+from sot.gpu.libraries import StatusEntry
 from sot.reporting.files import replacing, replacing_text
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -52,7 +52,7 @@ def command(
         click.echo(as_table(entries), nl=False)
 
 
-def _read(roots: tuple[Path, ...], outputs: list[Path]) -> list[Entry]:
+def _read(roots: tuple[Path, ...], outputs: list[Path]) -> list[StatusEntry]:
     found = {} if roots else read_headers(default_roots())
     for root in roots:
         if not (under_root := read_headers([root])):

@@ -45,7 +45,7 @@ class _Failure(click.ClickException):
 @click.option(
     "--top",
     type=click.IntRange(1),
-    default=profiles.Options().top,
+    default=profiles.ScanOptions().top,
     show_default=True,
     help="Overflow events to read, earliest first.",
 )

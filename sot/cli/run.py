@@ -10,7 +10,7 @@ from sot.cli import Handover
 from sot.cli._delivery import Delivery, Failure, delivery_options
 from sot.cli._terminal import Terminal
 from sot.cli.runner.choices import Choice, ChoiceError
-from sot.cli.runner.main import NoProgramError, Program
+from sot.cli.runner.main import NoProgramError, UserProgram
 from sot.cli.runner.session import Session
 from sot.collect.conditions import condition_for
 from sot.numerics.ranges import NARROW
@@ -109,7 +109,9 @@ def command(
     except ChoiceError as error:
         raise Failure(error) from error
     given = {name: value for name, value in options.items() if value}
-    session = Session(Program(words[0], is_module, words[1:]), choices, given, delivery.enforced)
+    session = Session(
+        UserProgram(words[0], is_module, words[1:]), choices, given, delivery.enforced
+    )
     raise Handover(partial(_run, session, delivery))
 
 

@@ -53,6 +53,8 @@ def _living() -> list[Collector]:
 
 
 class Collector:
+    """The sum of the reports of one traced function, or of the process. Threads may share it."""
+
     def __init__(self) -> None:
         self._native = _NativeCalls()
         self.native_calls = self._native.counter

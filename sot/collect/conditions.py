@@ -19,6 +19,8 @@ What = type[BreakGraphReasonBase] | type[BaseException] | str | tuple[str | os.P
 
 
 class Condition(NamedTuple):
+    """What one breakpoint waits for: an event of some classes, or a line of some files."""
+
     name: str
     classes: tuple[type, ...] = ()
     """Reasons, errors of `sot` and mirrors. A mirror keeps `Exception` from matching a break."""

@@ -16,13 +16,15 @@ EventKind = Literal["break", "exception", "fallback", "line", "numerics"]
 
 
 class StackFrame(NamedTuple):
+    """One simulated frame, as an event shows it."""
+
     place: Place
     locals: dict[str, Any]
     """The real values that its variables had at the event."""
 
 
 class Instruction(NamedTuple):
-    """Named as in the `dis` module."""
+    """The instruction at which an event happened. Its fields are named as in `dis`."""
 
     opname: str
     offset: int

@@ -98,6 +98,11 @@ class _Hits:
 
 
 class Findings:
+    """The records of one traced call so far.
+
+    A break's hits are only counted, and become a record at `close`: a loop may hit it often.
+    """
+
     def __init__(self) -> None:
         self.tally = Tally()
         self._hits: dict[Hashable, _Hits] = {}

@@ -91,7 +91,10 @@ def _has_words(file: str, text: str | bytes) -> bool:
 
 
 class TracedSource:
-    """Some code that has run. Nothing is looked up in it until a text is to be shown."""
+    """The code objects that a call has run, which decide whether a report may show a text.
+
+    Nothing is looked up in them until a text is to be shown.
+    """
 
     def __init__(self, codes: Iterable[CodeType] = ()) -> None:
         self.codes = {id(code): code for code in codes}

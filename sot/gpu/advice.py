@@ -11,6 +11,8 @@ from sot.gpu.libraries import LIBRARIES
 
 @attrs.frozen
 class Advice:
+    """Our own words on a status: its likely cause, and what to do next."""
+
     cause: str
     next_step: str
     asynchronous: bool = False

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sot.gpu.advice import advice_for
 from sot.gpu.installed import installed_entries
-from sot.gpu.libraries import LIBRARIES, Entry
+from sot.gpu.libraries import LIBRARIES, StatusEntry
 from sot.gpu.status import GpuStatus
 
 
@@ -18,24 +18,24 @@ def read_table(name: str) -> list[dict[str, str]]:
 
 
 @functools.cache
-def shipped_entries() -> tuple[Entry, ...]:
+def shipped_entries() -> tuple[StatusEntry, ...]:
     """By library, newest release first; a number's own name comes before its aliases."""
     rows = read_table("codes.tsv")
-    return tuple(Entry(r["library"], r["version"], r["name"], int(r["code"])) for r in rows)
+    return tuple(StatusEntry(r["library"], r["version"], r["name"], int(r["code"])) for r in rows)
 
 
 @functools.cache
-def _shipped_for(library: str) -> tuple[Entry, ...]:
+def _shipped_for(library: str) -> tuple[StatusEntry, ...]:
     return tuple(entry for entry in shipped_entries() if entry.library == library)
 
 
-def _sources(library: str) -> Iterator[tuple[Entry, ...]]:
+def _sources(library: str) -> Iterator[tuple[StatusEntry, ...]]:
     yield _shipped_for(library)
     # Headers are read only for what the table lacks: they may be of a newer release.
     yield installed_entries(library)
 
 
-def entries_of(library: str) -> list[Entry]:
+def entries_of(library: str) -> list[StatusEntry]:
     return [entry for entries in _sources(library) for entry in entries]
 
 
@@ -84,20 +84,20 @@ def explained(
     )
 
 
-def merged(from_headers: Iterable[Entry]) -> list[Entry]:
+def merged(from_headers: Iterable[StatusEntry]) -> list[StatusEntry]:
     """The shipped table brought up to date: each major version keeps every name it has had."""
-    newest: dict[tuple[str, str, str], Entry] = {}
+    newest: dict[tuple[str, str, str], StatusEntry] = {}
     for entry in sorted([*from_headers, *shipped_entries()], key=_table_order):
         newest.setdefault((entry.library, entry.major, entry.name), entry)
     return list(newest.values())
 
 
-def _table_order(entry: Entry) -> tuple[int, list[int]]:
+def _table_order(entry: StatusEntry) -> tuple[int, list[int]]:
     newest_first = [-int(part) for part in entry.version.split(".") if part]
     return list(LIBRARIES).index(entry.library), newest_first
 
 
-def as_table(entries: Iterable[Entry]) -> str:
+def as_table(entries: Iterable[StatusEntry]) -> str:
     """The text of `data/codes.tsv`. It leaves the descriptions out, as they are NVIDIA's."""
     rows = (f"{e.library}\t{e.version}\t{e.name}\t{e.code}\n" for e in entries)
     return "library\tversion\tname\tcode\n" + "".join(rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from sot.gpu.libraries import LIBRARIES, Entry
+from sot.gpu.libraries import LIBRARIES, StatusEntry
 
 _COMMENT = r"/\*.*?(?:\*/|\Z)|//[^\n]*"
 _ENUM = re.compile(
@@ -29,7 +29,7 @@ class _Enumerator:
     comments: list[str]
 
 
-def read_header(library: str, path: Path) -> list[Entry]:
+def read_header(library: str, path: Path) -> list[StatusEntry]:
     """The statuses that the header declares, in its order."""
     text, success = _text_of(path), LIBRARIES[library].success
     for enum in _ENUM.finditer(text):
@@ -42,7 +42,7 @@ def read_header(library: str, path: Path) -> list[Entry]:
             raise HeaderError(f"{path}: the enum of {success} is cut short")
         version = _version(library, path, text)
         return [
-            Entry(library, version, name, code, _prose(enumerator.comments))
+            StatusEntry(library, version, name, code, _prose(enumerator.comments))
             for (name, code), enumerator in zip(
                 _numbered(enumerators, path), enumerators, strict=True
             )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sot.gpu.headers import HeaderError, read_header
-from sot.gpu.libraries import LIBRARIES, Entry
+from sot.gpu.libraries import LIBRARIES, StatusEntry
 
 ROOT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 SYSTEM_ROOTS = ("/usr/local/cuda", "/usr")
@@ -47,21 +47,21 @@ def headers_under(roots: Iterable[str | Path], library: str) -> Iterator[Path]:
             yield root
 
 
-def installed_entries(library: str) -> tuple[Entry, ...]:
+def installed_entries(library: str) -> tuple[StatusEntry, ...]:
     """What the installed headers declare. They are an extra: a broken one is passed over."""
     return _entries_under(default_roots(), library)
 
 
 @functools.lru_cache(maxsize=32)
-def _entries_under(roots: tuple[str, ...], library: str) -> tuple[Entry, ...]:
-    entries: list[Entry] = []
+def _entries_under(roots: tuple[str, ...], library: str) -> tuple[StatusEntry, ...]:
+    entries: list[StatusEntry] = []
     for header in headers_under(roots, library):
         with contextlib.suppress(OSError, HeaderError):
             entries += read_header(library, header)
     return tuple(entries)
 
 
-def read_headers(roots: Iterable[str | Path]) -> dict[Path, list[Entry]]:
+def read_headers(roots: Iterable[str | Path]) -> dict[Path, list[StatusEntry]]:
     """Every status header under the roots, with its entries. Here a broken one is an error."""
     roots = list(roots)
     return {

@@ -109,8 +109,8 @@ SPELLINGS = {
 
 
 @attrs.frozen
-class Entry:
-    """One name of one release of a library."""
+class StatusEntry:
+    """One status, as one release of a library names and numbers it."""
 
     library: str
     #: "major.minor", or empty if the headers did not say.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sot.gpu.catalogue import explained
-from sot.gpu.libraries import LIBRARIES, Entry
+from sot.gpu.libraries import LIBRARIES, StatusEntry
 
 # Paddle declares `type` as an enum, which has the same encoding as int32.
 _SCHEMA = """
@@ -26,7 +26,9 @@ message_type {
 """
 
 
-def hints(entries: Iterable[Entry], described: Iterable[Entry] = ()) -> dict[str, dict[int, str]]:
+def hints(
+    entries: Iterable[StatusEntry], described: Iterable[StatusEntry] = ()
+) -> dict[str, dict[int, str]]:
     """By library and number: the name, its description if `described` has one, and the advice."""
     descriptions: dict[str, str] = {}
     for entry in described:

@@ -1,7 +1,7 @@
 """Readers of Ascend and MindSpore profiles and dumps.
 
 Each `read_*` function takes a folder, searched recursively, or one file, with the fields of
-`Options` as keywords, and returns an `Inspection`. `inspect` runs them all.
+`ScanOptions` as keywords, and returns an `Inspection`. `inspect` runs them all.
 """
 
 from sot.profiles.ccu import read_ccu
@@ -21,7 +21,7 @@ from sot.profiles.host_ops import read_host_ops
 from sot.profiles.inspection import Inspection
 from sot.profiles.overflow import read_overflow
 from sot.profiles.pipeline import read_pipeline
-from sot.profiles.scan import Options, Scan, reader
+from sot.profiles.scan import Scan, ScanOptions, reader
 from sot.profiles.step_trace import read_step_trace_points
 
 __all__ = [
@@ -31,8 +31,8 @@ __all__ = [
     "MalformedFileError",
     "MissingFileError",
     "MixedBackendError",
-    "Options",
     "ProfileError",
+    "ScanOptions",
     "UnreadableFileError",
     "UnsupportedFormatError",
     "inspect",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
-from sot.profiles.ccu_records import KINDS, Kind, read_records
+from sot.profiles.ccu_records import KINDS, RecordLayout, read_records
 from sot.profiles.errors import MalformedFileError
 from sot.profiles.scan import Scan, in_slice_order, reader
 from sot.profiles.sources import parse_lines
@@ -49,10 +49,10 @@ class _Stream:
 
 
 @frozen
-class _Rows:
+class _LazyRows:
     """Makes Python objects only for the rows that are looked at."""
 
-    kind: Kind
+    kind: RecordLayout
     streams: list[_Stream]
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ def read_ccu(scan: Scan) -> None:
     if any(streams.values()):
         _add_summaries(scan, streams)
     for name, kind in KINDS.items():
-        if rows := _Rows(kind, streams[name]):
+        if rows := _LazyRows(kind, streams[name]):
             columns = [
                 Column(f, sql_type="TEXT" if f in _HASHES else "NUMERIC") for f in kind.fields
             ]
@@ -156,7 +156,7 @@ def _check_groups(scan: Scan, file: Path, records: NDArray[Any]) -> None:
 
 def _add_summaries(scan: Scan, streams: dict[str, list[_Stream]]) -> None:
     counts = [
-        (KINDS[name].table, sum(len(s.records) for s in found), len(_Rows(KINDS[name], found)))
+        (KINDS[name].table, sum(len(s.records) for s in found), len(_LazyRows(KINDS[name], found)))
         for name, found in streams.items()
     ]
     columns = ("table", Column("records", ","), Column("rows", ","))

@@ -26,7 +26,9 @@ _READ_BYTES = 16 << 20
 
 
 @frozen
-class Kind:
+class RecordLayout:
+    """One type of CCU record: where its fields lie, and the table that shows them."""
+
     table: str
     title: str
     payload_bytes: int
@@ -52,7 +54,7 @@ _SHARED_START = {
 }
 _SLOTS = {"channel_id": (80, "(16,)<u2"), "remote_rank_id": (112, "(16,)<u4")}
 KINDS = {
-    "task": Kind(
+    "task": RecordLayout(
         "CCUTaskInfo",
         "CCU tasks",
         48,
@@ -67,13 +69,13 @@ KINDS = {
             "instr_id": (66, "<u2"),
         },
     ),
-    "wait_signal": Kind(
+    "wait_signal": RecordLayout(
         "CCUWaitSignalInfo",
         "CCU wait signals",
         152,
         {**_SHARED_START, "cke_id": (72, "<u4"), "mask": (76, "<u4"), **_SLOTS},
     ),
-    "group": Kind(
+    "group": RecordLayout(
         "CCUGroupInfo",
         "CCU groups",
         152,
@@ -89,11 +91,11 @@ KINDS = {
 }
 
 
-def read_records(scan: Scan, slices: Sequence[Path], kind: Kind) -> NDArray[Any]:
+def read_records(scan: Scan, slices: Sequence[Path], kind: RecordLayout) -> NDArray[Any]:
     """The whole records in one stream of slices. Each stretch of other bytes is reported."""
     import numpy as np
 
-    stream = _Stream(scan, slices)
+    stream = _JoinedSlices(scan, slices)
     data = stream.data
     whole = len(data) - len(data) % RECORD_BYTES
     head = 0 if data[:4].tobytes() == _SIGNATURE else len(data) - whole
@@ -115,7 +117,7 @@ def read_records(scan: Scan, slices: Sequence[Path], kind: Kind) -> NDArray[Any]
     return records
 
 
-def _sound_runs(stream: _Stream, kind: Kind) -> list[tuple[int, int]]:
+def _sound_runs(stream: _JoinedSlices, kind: RecordLayout) -> list[tuple[int, int]]:
     """Find the records of a damaged stream by their headers, as (start, end) of each run."""
     length = struct.pack("<I", kind.payload_bytes)
     header = re.compile(re.escape(_SIGNATURE) + b".{8}" + re.escape(length), re.DOTALL)
@@ -136,7 +138,7 @@ def _sound_runs(stream: _Stream, kind: Kind) -> list[tuple[int, int]]:
     return runs
 
 
-class _Stream:
+class _JoinedSlices:
     """The bytes of slices, joined."""
 
     def __init__(self, scan: Scan, slices: Sequence[Path]) -> None:

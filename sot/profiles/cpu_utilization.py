@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from sot.profiles.pipeline import Op, load_ops
+from sot.profiles.pipeline import PipelineOp, load_ops
 from sot.profiles.scan import Scan, reader
 from sot.profiles.sources import Json, excerpt, parse_lines
 from sot.reporting.plots import Plot
@@ -73,7 +73,7 @@ def _add_tables(scan: Scan, file: Path, device: str) -> None:
     elif scan.options.steps:
         scan.warn(file, "no steps are recorded beside it, so it cannot be cut to a range of them")
 
-    ops: dict[int, Op] = {}
+    ops: dict[int, PipelineOp] = {}
     with scan.skipping_errors():
         ops = load_ops(Json.load(file.with_name(f"pipeline_profiling_{device}.json")))
 
@@ -124,7 +124,7 @@ def _series(content: Json) -> Iterator[_Series]:
                 yield _Series("op_info", op_id, metric, values.numbers())
 
 
-def _averages(series: list[_Series], ops: dict[int, Op]) -> Iterator[Row]:
+def _averages(series: list[_Series], ops: dict[int, PipelineOp]) -> Iterator[Row]:
     groups: dict[tuple[str, int | None], dict[str, int]] = {}
     for each in series:
         if each.metric in _PERCENTAGES:

@@ -49,6 +49,8 @@ _SCHEMA: dict[str, list[tuple[str, int, Any]]] = {
 
 @frozen
 class Tensor:
+    """Where one tensor lies in a dump. Its bytes are read only when asked for."""
+
     file: Path
     name: str
     """`input:0`, `output:1`."""
@@ -90,6 +92,8 @@ def _bytes(items: int, data_type: DataType) -> int:
 
 @frozen
 class Dump:
+    """What the header of one dump file says: an operator and its tensors."""
+
     op_name: str
     tensors: list[Tensor]
     """The inputs, then the outputs, as far as they are whole."""

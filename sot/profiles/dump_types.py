@@ -28,6 +28,8 @@ FORMATS = dict(
 
 @frozen
 class DataType:
+    """An element type of Ascend's, and how its bytes become a NumPy array."""
+
     name: str
     bits: int
     holder: str

@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 class ProfileError(Exception):
-    """Names the `file`, the `place` in it (empty for the whole file) and the `cause`."""
+    """A fault in a `file`, with the `place` in it (empty for the whole file) and the `cause`."""
 
     def __init__(self, file: Path, place: str, cause: str) -> None:
         super().__init__(file, place, cause)

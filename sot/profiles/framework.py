@@ -50,7 +50,7 @@ _GE_TYPES = {str(code): f"DT_{name}" for code, name in enumerate(_GE_NAMES.split
 
 
 @frozen
-class _File:
+class _FrameworkFile:
     path: Path
     name: re.Match[str]
 
@@ -88,10 +88,13 @@ def read_framework(scan: Scan) -> None:
                 _read_device(scan, job, device, by_device[device])
 
 
-def _find_jobs(scan: Scan) -> dict[Path, list[_File]]:
-    own: dict[Path, list[_File]] = defaultdict(list)
-    jobs: dict[Path, list[_File]] = defaultdict(list)
-    for file in [*(_File(*found) for found in scan.find(_NAME.pattern)), *_beside_job(scan)]:
+def _find_jobs(scan: Scan) -> dict[Path, list[_FrameworkFile]]:
+    own: dict[Path, list[_FrameworkFile]] = defaultdict(list)
+    jobs: dict[Path, list[_FrameworkFile]] = defaultdict(list)
+    for file in [
+        *(_FrameworkFile(*found) for found in scan.find(_NAME.pattern)),
+        *_beside_job(scan),
+    ]:
         folder = file.path.parent
         parts = Path(os.path.abspath(folder)).parts
         if not (file.name["job"] and parts[-3::2] == ("container", "data")):
@@ -115,16 +118,16 @@ def _find_jobs(scan: Scan) -> dict[Path, list[_File]]:
     return dict(sorted(jobs.items()))
 
 
-def _beside_job(scan: Scan) -> Iterator[_File]:
+def _beside_job(scan: Scan) -> Iterator[_FrameworkFile]:
     """When the path is one job's folder, that job's files in `../container`."""
     if scan.path.is_dir():
         job = Path(os.path.abspath(scan.path)).name
         for path in sorted(Path(os.path.normpath(scan.path / "../container")).glob("*/data/*")):
             if (name := _NAME.fullmatch(path.name)) and name["job"] == job:
-                yield _File(path, name)
+                yield _FrameworkFile(path, name)
 
 
-def _of_one_device(scan: Scan, files: list[_File]) -> list[_File]:
+def _of_one_device(scan: Scan, files: list[_FrameworkFile]) -> list[_FrameworkFile]:
     """A job's own folder belongs to the device asked for, or else to the one with most files."""
     device = scan.options.device
     if device is None:
@@ -136,7 +139,7 @@ def _of_one_device(scan: Scan, files: list[_File]) -> list[_File]:
     return [file for file in files if file.device == device]
 
 
-def _read_device(scan: Scan, job: Path, device: int, files: list[_File]) -> None:
+def _read_device(scan: Scan, job: Path, device: int, files: list[_FrameworkFile]) -> None:
     if any(file.name["kind"] == "hash_dic" for file in files) or all(map(_is_binary, files)):
         cause = "the binary framework files of later MindSpore releases are unsupported"
         raise UnsupportedFormatError(files[0].path, "", cause)
@@ -174,7 +177,7 @@ def _read_device(scan: Scan, job: Path, device: int, files: list[_File]) -> None
             scan.add(job, Table(name, title, columns, rows, brief=False))
 
 
-def _is_binary(file: _File) -> bool:
+def _is_binary(file: _FrameworkFile) -> bool:
     with suppress(ProfileError), opened(file.path) as stream:  # reported when its lines are read
         return b"\0" in stream.read(64)
     return False

@@ -47,6 +47,8 @@ def _is_linked_from(folder: Path, output: Path) -> bool:
 
 @define
 class Inspection:
+    """The result of reading a profile: its tables and plots, and what could not be read."""
+
     path: Path
     tables: dict[str, Table] = Factory(dict)
     plots: dict[str, Plot] = Factory(dict)

@@ -43,6 +43,8 @@ Fields = dict[str, Any]
 
 @frozen
 class Record:
+    """One decoded Opdebug record."""
+
     flagged: dict[str, Fields]
     """The units that overflowed, by name. The last one identifies the operator."""
     content: Fields

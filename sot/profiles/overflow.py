@@ -56,7 +56,7 @@ _TENSOR_COLUMNS = (
 
 
 @frozen
-class _File:
+class _DumpFile:
     path: Path
     op_type: str
     op_name: str
@@ -67,7 +67,7 @@ class _File:
     thread: int | None
 
     @classmethod
-    def named(cls, path: Path, name: re.Match[str]) -> _File:
+    def named(cls, path: Path, name: re.Match[str]) -> _DumpFile:
         task = int(name["task"] or name["lone_task"])
         stream, context, thread = (
             int(text) if text else None for text in name.group("stream", "context", "thread")
@@ -96,16 +96,16 @@ def read_overflow(scan: Scan) -> None:
         _add_float16_check(scan, dumps, tensors)
 
 
-def _find(scan: Scan) -> Iterator[_File]:
+def _find(scan: Scan) -> Iterator[_DumpFile]:
     folders = {file.parent for file in scan.files if file.name.isdecimal()}
     for path, name in scan.find(_NAME.pattern):
         folders.add(path.parent)
-        yield _File.named(path, name)
+        yield _DumpFile.named(path, name)
     for mapping in filter(os.path.exists, (folder / "mapping.csv" for folder in sorted(folders))):
         for stand_in, real in dict(parse_lines(scan, [scan.claim(mapping)], _mapping_row)).items():
             # The same file lists the long names of things that are not dumps.
             if long_name := _NAME.fullmatch(real):
-                yield _File.named(scan.claim(mapping.with_name(stand_in)), long_name)
+                yield _DumpFile.named(scan.claim(mapping.with_name(stand_in)), long_name)
 
 
 def _mapping_row(line: str) -> tuple[str, str]:
@@ -115,8 +115,10 @@ def _mapping_row(line: str) -> tuple[str, str]:
     return cells[0], cells[1]
 
 
-def _add_events(scan: Scan, events: list[_File], dumps: list[_File], tensors: _Tensors) -> None:
-    under: dict[tuple[Path, int], list[_File]] = defaultdict(list)
+def _add_events(
+    scan: Scan, events: list[_DumpFile], dumps: list[_DumpFile], tensors: _Tensors
+) -> None:
+    under: dict[tuple[Path, int], list[_DumpFile]] = defaultdict(list)
     for dump in dumps:
         for folder in dump.path.parents:
             under[folder, dump.task].append(dump)
@@ -191,7 +193,7 @@ def _unit_rows(record: opdebug.Record) -> Iterator[Row]:
         yield unit, fields["task_id"], fields["stream_id"], cell, meaning
 
 
-def _add_float16_check(scan: Scan, dumps: list[_File], tensors: _Tensors) -> None:
+def _add_float16_check(scan: Scan, dumps: list[_DumpFile], tensors: _Tensors) -> None:
     if op := scan.options.op:
         in_names = re.sub(r"[./\\ ]", "_", op)
         dumps = [dump for dump in dumps if dump.op_name == in_names]
@@ -233,7 +235,7 @@ class _Tensors:
         self._scan = scan
         self._done: dict[Path, tuple[str, list[Row]]] = {}
 
-    def of(self, file: _File) -> tuple[str, list[Row]]:
+    def of(self, file: _DumpFile) -> tuple[str, list[Row]]:
         """The operator's name, and a row of `_TENSOR_COLUMNS` for each whole tensor."""
         if file.path not in self._done:
             op_name, rows = file.op_name, []

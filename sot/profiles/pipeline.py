@@ -25,7 +25,9 @@ _USAGE_DROP, _STARVED_LEAF, _FULL = 0.1, 0.6, 0.8  # MindInsight's thresholds
 
 
 @frozen
-class Op:
+class PipelineOp:
+    """One operator of a data pipeline, with its output queue."""
+
     type: str
     workers: int | None
     children: list[int]
@@ -57,8 +59,8 @@ def read_pipeline(scan: Scan) -> None:
             _add_tables(scan, file, name["device"])
 
 
-def load_ops(content: Json) -> dict[int, Op]:
-    ops: dict[int, Op] = {}
+def load_ops(content: Json) -> dict[int, PipelineOp]:
+    ops: dict[int, PipelineOp] = {}
     for entry in content["op_info"].items():
         op_id = entry["op_id"].integer()
         if op_id in ops:
@@ -70,7 +72,7 @@ def load_ops(content: Json) -> dict[int, Op]:
                 raise queue["length"].error(f"a queue cannot have a length of {capacity}")
         workers = entry["num_workers"].integer() if entry["num_workers"] else None
         children = [child.integer() for child in entry["children"].items()]
-        ops[op_id] = Op(entry["op_type"].text(), workers, children, sizes, capacity)
+        ops[op_id] = PipelineOp(entry["op_type"].text(), workers, children, sizes, capacity)
     if 0 not in ops:
         raise content["op_info"].error("has no op 0, the root" if ops else "is missing or empty")
     try:
@@ -111,11 +113,11 @@ def _add_tables(scan: Scan, file: Path, device: str) -> None:
     scan.add(file.parent, Table(name, title, _RAW_COLUMNS, raw, brief=False))
 
 
-def _label(ops: dict[int, Op], op_id: int) -> str:
+def _label(ops: dict[int, PipelineOp], op_id: int) -> str:
     return f"{ops[op_id].type} (op {op_id})"
 
 
-def _tree(ops: dict[int, Op]) -> dict[int, _Node]:
+def _tree(ops: dict[int, PipelineOp]) -> dict[int, _Node]:
     """Breadth-first from op 0. An operator with no queue gives way to its children."""
     tree = {0: _Node(None, [])}
     bypassed = set()
@@ -146,7 +148,7 @@ def _depth_first(tree: dict[int, _Node]) -> Iterator[tuple[int, int]]:
         pending += ((c, depth + 1) for c in reversed(children) if tree[c].parent == op_id)
 
 
-def _bottlenecks(ops: dict[int, Op], tree: dict[int, _Node]) -> dict[int, str]:
+def _bottlenecks(ops: dict[int, PipelineOp], tree: dict[int, _Node]) -> dict[int, str]:
     """The operators that hold the pipeline up, each with the evidence."""
     usage = {i: rate for i in tree if i != 0 and (rate := ops[i].usage) is not None}
     if usage and min(usage.values()) >= _FULL:

@@ -23,7 +23,9 @@ _MARKERS = (".done", ".complete")  # empty files that say a slice was closed, or
 
 
 @frozen(kw_only=True)
-class Options:
+class ScanOptions:
+    """The keywords that every `read_*` function takes."""
+
     top: int = field(default=10, validator=ge(1))
     """How many overflow events to read, earliest first."""
     float16: bool = False
@@ -41,7 +43,9 @@ class Options:
 
 
 class Scan:
-    def __init__(self, path: Path, options: Options) -> None:
+    """One reading of a folder. Readers claim their files from it, and add tables and errors."""
+
+    def __init__(self, path: Path, options: ScanOptions) -> None:
         self.path = path
         self.options = options
         self.errors: list[ProfileError] = []
@@ -147,7 +151,7 @@ class reader:
         self.__doc__ = fill.__doc__
 
     def __call__(self, path: PathLike, **options: Any) -> Inspection:
-        scan = Scan(Path(path), Options(**options))
+        scan = Scan(Path(path), ScanOptions(**options))
         self.fill(scan)
         return scan.finish()
 

@@ -97,7 +97,7 @@ def _extent(span: Place) -> tuple[int, int, int]:
 
 @frozen(kw_only=True)
 class Compiler:
-    """What a verdict holds for."""
+    """The compiler, with its version and mode, that a report's predictions are for."""
 
     target: str
     name: str

@@ -1,4 +1,4 @@
-"""What a report does not speak for."""
+"""Code that was not examined, so that a report says nothing of its breaks."""
 
 from __future__ import annotations
 

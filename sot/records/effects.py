@@ -11,7 +11,7 @@ from sot.records.places import Counted
 
 @frozen(kw_only=True)
 class Effect(Counted):
-    """For one, a `print` that `jax.jit` runs only while it traces."""
+    """Code that compiles but then acts differently, like a `print` that `jax.jit` runs once."""
 
     rule: str
     target: str

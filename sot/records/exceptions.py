@@ -26,6 +26,8 @@ class GpuError:
 
 @frozen(kw_only=True)
 class Raised(Counted):
+    """The exceptions of one class that began on one line."""
+
     type: str
     """The name of the mirror class, like `SotCapturedKeyError`."""
     original: str

@@ -15,9 +15,10 @@ Kind = Literal["nan", "overflow", "saturation", "forecast"]
 
 @frozen
 class ArraySummary:
-    """`max`, `min` and `mean` are those of the finite values, and None if there are none.
+    """An array's shape, type and range, which a report holds in place of its values.
 
-    For a complex array they describe the magnitudes.
+    `max`, `min` and `mean` are those of the finite values, and None if there are none. For
+    a complex array they describe the magnitudes.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +42,8 @@ class ArraySummary:
 
 @frozen(kw_only=True)
 class NumericsFinding(Counted):
+    """The op or input where values of one bad kind first appeared."""
+
     kind: Kind
     message: str
     origin: Literal["op", "argument", "outside"] = "op"

@@ -35,6 +35,8 @@ class Process:
 
 @frozen(kw_only=True)
 class SourceFile:
+    """What a saved report keeps of one source file, so that it can be shown without the file."""
+
     file: str
     path: str
     """The part of `file` that is the same on every machine."""

@@ -12,7 +12,10 @@ from sot.records.places import Counted
 
 @frozen(kw_only=True)
 class Recompile(Counted):
-    """The place is the line that read what changed; `count` is the recompiles that it caused."""
+    """A value that changed between calls, so that the compiler starts again.
+
+    The place is the line that read it; `count` is the recompiles that it caused.
+    """
 
     source: str  # here the value's name, as in `self.step`
     text: str = ""

@@ -31,6 +31,8 @@ class FunctionOps:
 
 @frozen(kw_only=True)
 class BreakpointHit(Counted):
+    """How often one breakpoint paused at one line."""
+
     breakpoint: str
     """What it was set on: the name of a class, or a file and line."""
 

@@ -16,6 +16,8 @@ CALL, BREAK, UNCOMPILED = "call", "break", "uncompiled"
 
 @frozen(kw_only=True)
 class Timing(Counted):
+    """The total time of `count` calls at one place."""
+
     nanoseconds: int
 
     def merged(self, other: Self) -> Self:
@@ -25,6 +27,8 @@ class Timing(Counted):
 
 @frozen(kw_only=True)
 class OpTime(Timing):
+    """The time in one op."""
+
     op: str
     graph: str
     """The place of the first op of its graph; or `break`, or `uncompiled`."""

@@ -29,6 +29,8 @@ MAX_ROWS = 10
 
 
 class MarkedLine(NamedTuple):
+    """A line of source, and the parts of it that a finding covers."""
+
     number: int
     text: str
     marks: list[tuple[int, int]]

@@ -21,6 +21,8 @@ _IGNORE = re.compile(r"#\s*sot:\s*ignore\[([^\]]*)\]")
 
 
 class Review(NamedTuple):
+    """The gate's judgement of a report: the status of each break, and whether it passes."""
+
     statuses: list[Status]
     """One for each of the report's breaks. Only a baseline makes a break `new` or `known`."""
     failures: list[str]

@@ -31,6 +31,8 @@ _Cards = dict[tuple[str, int], list[tuple[int, Entry]]]
 
 
 class Line(NamedTuple):
+    """A line in the page's listing of a file, with the entries that begin on it."""
+
     number: int
     text: str
     marks: list[tuple[int, int]]
@@ -40,6 +42,8 @@ class Line(NamedTuple):
 
 
 class Stretch(NamedTuple):
+    """One graph in a timeline, and the break that ends it."""
+
     ops: int
     number: int | None
     """That of the entry for the break that ends it."""

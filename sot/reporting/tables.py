@@ -53,6 +53,8 @@ class Excerpt:
 
 @frozen
 class Table:
+    """Rows under named columns, which every output of tables can write."""
+
     name: str
     """Names the SQL table, the CSV file and the JSON key."""
     title: str

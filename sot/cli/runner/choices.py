@@ -22,6 +22,8 @@ class ChoiceError(ValueError):
 
 @define
 class Choice:
+    """One `--trace` option: a name in a module, and whether the program has come to it."""
+
     module: str
     name: str
     found: bool = False

@@ -57,7 +57,7 @@ def _natively(function: Callable[..., Any]) -> None:
     when_simulated(lambda run, *call: run_mirrored(*call))(function)
 
 
-class _Context:
+class _DynamoContext:
     """A compiled model's `dynamo_ctx`, with which Lightning compiles the model's own methods."""
 
     def __init__(self, real: Any, compile: Trace) -> None:
@@ -89,7 +89,9 @@ def _replace_torch(traced: Trace, torch: Any) -> None:
             return as_function(traced(model, **options))
         original = compiled._orig_mod
         compiled.forward = traced(original.__call__, **options)
-        compiled.dynamo_ctx = _Context(compiled.dynamo_ctx, lambda part: instead(part, options))
+        compiled.dynamo_ctx = _DynamoContext(
+            compiled.dynamo_ctx, lambda part: instead(part, options)
+        )
         vars(compiled)["__deepcopy__"] = lambda memo: instead(
             copy.deepcopy(original, memo), options
         )

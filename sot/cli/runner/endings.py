@@ -29,6 +29,8 @@ sys.exit(128 - code if code < 0 else code or status)
 
 
 class Leaver(Protocol):
+    """What the replaced `os._exit` and `os.exec*` need of the session, to get its report out."""
+
     @property
     def decides_status(self) -> bool:
         """Whether this process's exit status is a gate's verdict."""

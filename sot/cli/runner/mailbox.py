@@ -18,8 +18,9 @@ _PATIENCE_SECONDS = 3
 
 
 class Mailbox:
-    """A worker's entries are named `<token>.<kind>`.
+    """A folder through which workers send their reports to the main process.
 
+    A worker's entries are named `<token>.<kind>`.
     `owed` is made before it traces anything, and goes once its `json` is there. So no way of dying
     hides a break, and a worker that traces nothing owes nothing. `alive` is there from a fork to
     its end. All but reports are folders, which take no descriptor to make.

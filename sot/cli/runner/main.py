@@ -26,7 +26,9 @@ class NoProgramError(Exception):
     """There is nothing to run by that name."""
 
 
-class Outcome(NamedTuple):
+class ProgramExit(NamedTuple):
+    """How the user's program ended."""
+
     status: int = 0
     ending: str = ""
     """What cut the program short."""
@@ -40,7 +42,9 @@ class Outcome(NamedTuple):
         return self.status if self.status % 256 else otherwise or self.status
 
 
-class Program(NamedTuple):
+class UserProgram(NamedTuple):
+    """The script, folder or module that `sot run` was given, with its arguments."""
+
     name: str
     is_module: bool
     arguments: Sequence[str]
@@ -52,13 +56,13 @@ class Program(NamedTuple):
             f"/{module.replace('.', '/')}.py"
         )
 
-    def run(self, choices: list[Choice], options: dict[str, Any]) -> Outcome:
+    def run(self, choices: list[Choice], options: dict[str, Any]) -> ProgramExit:
         """Up to the end of its threads and exit handlers."""
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
         try:
             exec(self._load(vars(main), choices, options), vars(main))
-            outcome = Outcome()
+            outcome = ProgramExit()
         except (NoProgramError, ChoiceError):
             raise
         except BaseException as error:
@@ -107,7 +111,7 @@ class Program(NamedTuple):
         return compile(source, file, "exec", dont_inherit=True)
 
 
-def _outcome_of(error: BaseException) -> Outcome:
+def _outcome_of(error: BaseException) -> ProgramExit:
     if isinstance(error, SystemExit):
         if isinstance(error.code, int | None):
             status = error.code or 0
@@ -115,7 +119,7 @@ def _outcome_of(error: BaseException) -> Outcome:
             status = 1
             with suppress(Exception):
                 print(error.code, file=sys.stderr or sys.__stderr__)
-        return Outcome(status, f"exit status {status:d}" if status else "")
+        return ProgramExit(status, f"exit status {status:d}" if status else "")
     strip_scaffolding(error)
     try:
         sys.excepthook(type(error), error, error.__traceback__)
@@ -123,4 +127,6 @@ def _outcome_of(error: BaseException) -> Outcome:
         return _outcome_of(leaving)._replace(ending=type(error).__name__)
     except Exception:
         traceback.print_exc()
-    return Outcome(1, type(error).__name__, error if isinstance(error, KeyboardInterrupt) else None)
+    return ProgramExit(
+        1, type(error).__name__, error if isinstance(error, KeyboardInterrupt) else None
+    )

@@ -22,7 +22,7 @@ from sot.cli.runner.compilers import replace_compilers
 from sot.cli.runner.endings import follow_exits, is_in_a_call, report_so_far
 from sot.cli.runner.imports import after_import
 from sot.cli.runner.mailbox import Mailbox
-from sot.cli.runner.main import Program
+from sot.cli.runner.main import UserProgram
 from sot.cli.runner.shadowing import imports_from
 from sot.cli.runner.signals import Termination
 from sot.collect.collector import remember_across_resets, reset
@@ -41,8 +41,17 @@ _joined: list[Session] = []
 
 
 class Session:
+    """One `sot run` in one process: it patches the compilers, runs the program and reports.
+
+    Each worker gets a session too, whose report reaches the main one through the `Mailbox`.
+    """
+
     def __init__(
-        self, program: Program, choices: list[Choice], options: dict[str, Any], gated: bool = False
+        self,
+        program: UserProgram,
+        choices: list[Choice],
+        options: dict[str, Any],
+        gated: bool = False,
     ) -> None:
         self.program, self.choices = program, choices
         self.options = options
@@ -211,7 +220,9 @@ def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
                 yield namespace
 
 
-def _join(program: Program, choices: list[Choice], options: dict[str, Any], folder: Path) -> None:
+def _join(
+    program: UserProgram, choices: list[Choice], options: dict[str, Any], folder: Path
+) -> None:
     if not _joined:  # a fork server's child has, already
         session = Session(program, choices, options)
         _joined.append(session)

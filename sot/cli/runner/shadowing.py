@@ -1,4 +1,4 @@
-"""A program's own `html.py` or `click.py` is what it imports, and never what `sot` does."""
+"""Keeping imports apart: a program gets its own `html.py` or `click.py`, and `sot` never does."""
 
 from __future__ import annotations
 

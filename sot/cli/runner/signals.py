@@ -49,7 +49,7 @@ def _sites(frame: FrameType | None) -> Iterator[tuple[int, int]]:
 
 
 class Termination:
-    """Calls `last_words` with the name of the signal, and then lets it end the process."""
+    """A signal handler that calls `last_words` with the signal's name, then ends the process."""
 
     def __init__(self, last_words: Callable[[str], object]) -> None:
         self._last_words = last_words
