@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import TextIO, TypeVar
 
 import click
 from attrs import frozen
@@ -15,7 +15,7 @@ from sot.reporting import formats, gate, ranks, terminal
 from sot.reporting.report import Report
 from sot.reporting.text import printable
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Callable[..., object])
 
 
 class Failure(click.ClickException):

@@ -108,7 +108,7 @@ def command(
         choices = [Choice.parse(text) for text in chosen]
     except ChoiceError as error:
         raise Failure(error) from error
-    given = {name: value for name, value in options.items() if value}
+    given: Any = {name: value for name, value in options.items() if value}
     session = Session(
         UserProgram(words[0], is_module, words[1:]), choices, given, delivery.enforced
     )

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sot.errors.captured import PREFIX, SotCapturedExceptionFactory, is_exception_class
 from sot.errors.exceptions import SotErrorBase
@@ -34,7 +34,7 @@ class Condition(NamedTuple):
         return self.line in lines and _canonical(filename) in self.files
 
 
-def condition_for(what: Any) -> Condition:
+def condition_for(what: object) -> Condition:
     if isinstance(what, str):
         file, colon, line = what.rpartition(":")
         if colon and line.strip().isdecimal():
@@ -50,7 +50,7 @@ def condition_for(what: Any) -> Condition:
     )
 
 
-def _as_reported(cls: Any) -> type:
+def _as_reported(cls: type) -> type:
     own = issubclass(cls, BreakGraphReasonBase | SotErrorBase)
     return cls if own else SotCapturedExceptionFactory.get(cls)
 
@@ -76,7 +76,7 @@ def _classes_named(name: str) -> tuple[type, ...]:
             known.setdefault(f"{cls.__module__}.{cls.__qualname__}", []).append(cls)
     module, _, attribute = bare.rpartition(".")
     exported = getattr(sys.modules.get(module), attribute, None)
-    found: Any = [exported] if is_exception_class(exported) else known.get(bare)
+    found: Iterable[type] | None = [exported] if is_exception_class(exported) else known.get(bare)
     if found:
         return tuple(map(_as_reported, found))
     if name.endswith(".py"):

@@ -9,8 +9,7 @@ import sys
 import threading
 from bdb import BdbQuit
 from itertools import islice
-from types import CellType, FrameType
-from typing import Any
+from types import CellType, FrameType, TracebackType
 
 from sot.collect.events import Event
 from sot.simulator import Frame
@@ -75,7 +74,9 @@ class _PausedPdb(pdb.Pdb):
         if self.quitting:
             raise BdbQuit
 
-    def get_stack(self, f: Any, t: Any) -> Any:
+    def get_stack(
+        self, f: FrameType | None, t: TracebackType | None
+    ) -> tuple[list[tuple[FrameType, int]], int]:
         stack, index = super().get_stack(f, t)
         return stack, next((i for i, (frame, _) in enumerate(stack) if frame is self._first), index)
 
@@ -107,7 +108,7 @@ class _PausedPdb(pdb.Pdb):
     do_b = do_break = do_tbreak = do_step  # type: ignore[assignment]
 
 
-def _assign(frame: Frame, name: str, value: Any) -> None:
+def _assign(frame: Frame, name: str, value: object) -> None:
     names, code = frame.program.listing.slot_names, frame.code
     if name not in names:
         frame.names[name] = value

@@ -6,7 +6,7 @@ import builtins
 import threading
 import weakref
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 from sot.errors.exceptions import SotErrorBase
 
@@ -46,14 +46,14 @@ class SotCapturedBaseException(SotErrorBase, metaclass=_Mirror):
     """An exception of the user's, as `sot` saw it. Mirrors `BaseException`."""
 
     __module__ = "sot"
-    _mirrored: ClassVar[Any] = weakref.ref(BaseException)
+    _mirrored: ClassVar[object] = weakref.ref(BaseException)
     original: BaseException | None = None
-    tracked_args: Any = None
+    tracked_args: object = None
 
     def __str__(self) -> str:
         return super().__str__() if self.original is None else str(self.original)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         if self.original is None:
             return super().__reduce__()
         return SotCapturedExceptionFactory.create, (self.original, self.tracked_args)
@@ -70,7 +70,7 @@ def mirrored_by(mirror: type) -> type[BaseException] | None:
     return reference() if reference else None
 
 
-def is_exception_class(value: object) -> bool:
+def is_exception_class(value: object) -> TypeGuard[type[BaseException]]:
     return issubclass(type(value), type) and issubclass(value, BaseException)  # type: ignore[arg-type]
 
 
@@ -104,7 +104,7 @@ class SotCapturedExceptionFactory:
             return _mirrors.get(key) or _mirrors.setdefault(key, _new_mirror(exception_type))
 
     @staticmethod
-    def create(exception: BaseException, tracked_args: Any = None) -> SotCapturedBaseException:
+    def create(exception: BaseException, tracked_args: object = None) -> SotCapturedBaseException:
         """An instance of the exception's mirror, with its arguments, chain and traceback."""
         if not issubclass(type(exception), BaseException):
             raise TypeError(f"create needs an exception instance, not {exception!r:.60}")
@@ -121,7 +121,7 @@ class SotCapturedExceptionFactory:
 
 def builtin_mirror(name: str) -> type[SotCapturedBaseException] | None:
     """The mirror with a name like `SotCapturedKeyError`, made on first use."""
-    cls: Any = vars(builtins).get(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else None
+    cls = vars(builtins).get(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else None
     return SotCapturedExceptionFactory.get(cls) if is_exception_class(cls) else None
 
 

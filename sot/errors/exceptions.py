@@ -23,7 +23,7 @@ class BreakGraphError(SotErrorBase):
         super().__init__(message or str(reason))
         self.reason = reason
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.reason, *self.args), vars(self)
 
 

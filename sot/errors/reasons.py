@@ -1,6 +1,6 @@
 """Why a graph breaks. Breakpoints and report counts follow this hierarchy."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 
 class BreakGraphReasonBase:
@@ -9,7 +9,9 @@ class BreakGraphReasonBase:
     # Plain classes: two dozen generated ones would add a tenth to `import sot`.
     details: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, reason_str: str, file_path: str = "", line_number: int = 0, **details: Any):
+    def __init__(
+        self, reason_str: str, file_path: str = "", line_number: int = 0, **details: object
+    ):
         unknown = sorted(details.keys() - set(self.details))
         if unknown:
             raise TypeError(f"{type(self).__name__} has no field {unknown[0]!r}")

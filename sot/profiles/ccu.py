@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
@@ -18,6 +18,7 @@ from sot.reporting.tables import Cell, Column, Row, Table
 from sot.reporting.text import counted
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 _NO_CHANNEL, _NO_RANK = 0xFFFF, 0xFFFFFFFF
@@ -43,8 +44,8 @@ _TRAFFIC_COLUMNS = ("communicator", "task", "from_rank", "to_ranks")
 @frozen
 class _Stream:
     first_slice: Path
-    records: NDArray[Any]
-    used: NDArray[Any] | None
+    records: NDArray[np.void]
+    used: NDArray[np.bool_] | None
     """Which of each record's 16 slots give a row. Tasks have no slots."""
 
 
@@ -73,12 +74,12 @@ class _LazyRows:
                 yield from zip(*map(_cells, self.kind.fields, columns), strict=True)
 
 
-def _blocks(records: NDArray[Any]) -> Iterator[slice]:
+def _blocks(records: NDArray[np.void]) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, len(records), _BLOCK))
 
 
-def _cells(name: str, column: NDArray[Any]) -> list[Cell]:
-    values: list[Any] = column.tolist()
+def _cells(name: str, column: NDArray[np.integer]) -> Sequence[Cell]:
+    values: list[int] = column.tolist()
     if name in _HASHES:
         return list(map(str, values))
     if name in _TYPE_NAMES:
@@ -120,7 +121,7 @@ def _read_streams(scan: Scan, name: str) -> list[_Stream]:
     return streams
 
 
-def _used_slots(scan: Scan, file: Path, records: NDArray[Any]) -> NDArray[Any]:
+def _used_slots(scan: Scan, file: Path, records: NDArray[np.void]) -> NDArray[np.bool_]:
     import numpy as np
 
     used = np.empty((len(records), 16), bool)
@@ -136,13 +137,13 @@ def _used_slots(scan: Scan, file: Path, records: NDArray[Any]) -> NDArray[Any]:
     return used
 
 
-def _describe(record: Any) -> str:
+def _describe(record: np.void) -> str:
     return (
         f"stream {record['stream_id']}, task {record['task_id']}, instruction {record['instr_id']}"
     )
 
 
-def _check_groups(scan: Scan, file: Path, records: NDArray[Any]) -> None:
+def _check_groups(scan: Scan, file: Path, records: NDArray[np.void]) -> None:
     import numpy as np
 
     for field, names in _TYPE_NAMES.items():

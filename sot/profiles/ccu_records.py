@@ -18,6 +18,7 @@ from sot.profiles.sources import opened
 from sot.reporting.text import counted
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 RECORD_BYTES = 256
@@ -91,7 +92,7 @@ KINDS = {
 }
 
 
-def read_records(scan: Scan, slices: Sequence[Path], kind: RecordLayout) -> NDArray[Any]:
+def read_records(scan: Scan, slices: Sequence[Path], kind: RecordLayout) -> NDArray[np.void]:
     """The whole records in one stream of slices. Each stretch of other bytes is reported."""
     import numpy as np
 
@@ -113,7 +114,7 @@ def read_records(scan: Scan, slices: Sequence[Path], kind: RecordLayout) -> NDAr
         data = data[slice(*runs[0])]
     offsets, formats = zip(*kind.fields.values(), strict=True)
     layout: Any = {"names": list(kind.fields), "offsets": offsets, "formats": formats}
-    records: NDArray[Any] = data.view(np.dtype(layout | {"itemsize": RECORD_BYTES}))
+    records: NDArray[np.void] = data.view(np.dtype(layout | {"itemsize": RECORD_BYTES}))
     return records
 
 

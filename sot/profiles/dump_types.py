@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 FORMATS = dict(
@@ -42,7 +43,7 @@ class DataType:
         return self.widen(raw) if self.widen else np.frombuffer(raw, self.holder)
 
 
-def _bfloat16(raw: bytes) -> NDArray[Any]:
+def _bfloat16(raw: bytes) -> NDArray[np.float32]:
     import numpy as np
 
     words = np.frombuffer(raw, "<u2").astype("<u4")
@@ -50,7 +51,7 @@ def _bfloat16(raw: bytes) -> NDArray[Any]:
     return words.view("<f4")
 
 
-def _bits(raw: bytes) -> NDArray[Any]:
+def _bits(raw: bytes) -> NDArray[np.uint8]:
     import numpy as np
 
     return np.unpackbits(np.frombuffer(raw, "u1"))
@@ -62,7 +63,7 @@ def _float8(
     """A type of one sign bit and seven bits that `magnitude` decodes."""
 
     @cache
-    def values() -> NDArray[Any]:
+    def values() -> NDArray[np.float32]:
         import numpy as np
 
         table = np.array([sign * magnitude(code) for sign in (1, -1) for code in range(128)], "<f4")
@@ -70,7 +71,7 @@ def _float8(
             table[128] = math.nan
         return table
 
-    def widen(raw: bytes) -> NDArray[Any]:
+    def widen(raw: bytes) -> NDArray[np.float32]:
         import numpy as np
 
         return values().take(np.frombuffer(raw, "u1"))

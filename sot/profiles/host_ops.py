@@ -9,7 +9,7 @@ from attrs import frozen
 from sot.profiles.errors import MalformedFileError
 from sot.profiles.scan import Scan, reader
 from sot.profiles.sources import csv_cells, excerpt, number, parse_lines
-from sot.reporting.tables import Table, time_table
+from sot.reporting.tables import Row, Table, time_table
 
 _SHARE = "total_time_proportion"
 _SHARE_TOLERANCE = 0.001
@@ -76,7 +76,7 @@ def read_host_ops(scan: Scan) -> None:
 def _add_tables(scan: Scan, file: Path, device: str, layout: _Layout) -> None:
     header: list[str] = []
 
-    def parse(line: str) -> list[Any] | None:
+    def parse(line: str) -> Row | None:
         cells = csv_cells(line)
         if header:
             return _row(cells, layout, len(header))
@@ -113,7 +113,7 @@ def _check_header(file: Path, header: list[str], layout: _Layout) -> None:
         raise MalformedFileError(file, "header", cause)
 
 
-def _row(cells: list[str], layout: _Layout, width: int) -> list[Any]:
+def _row(cells: list[str], layout: _Layout, width: int) -> Row:
     if not len(layout.columns) <= len(cells) <= width:
         raise ValueError(f"has {len(cells)} cells, expected {width}")
     if not cells[list(layout.columns).index(layout.key)]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from attrs import evolve
 
@@ -71,7 +71,7 @@ class Uneven(NamedTuple):
     """Its hits on each rank that has it."""
     out_of: int
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         found = self.finding
         kind = "break" if isinstance(found, Break) else "recompile"
         return {"kind": kind, "file": found.file, "line": found.line, "ranks": [*self.counts]}

@@ -157,7 +157,7 @@ class Report:
         }
 
     @classmethod
-    def from_dict(cls, plain: Any) -> Report:
+    def from_dict(cls, plain: object) -> Report:
         """The report with this JSON form. Raises `ValueError` if it is not one."""
         from sot.reporting.loading import from_plain
 

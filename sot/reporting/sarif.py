@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections import Counter
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from sot.records.breaks import Break
@@ -32,12 +32,12 @@ def render(report: Report, review: Review) -> str:
         for file, source in source_files(report).items()
     }
     found = entries(report, review)
-    rules: dict[str, dict[str, Any]] = {}
+    rules: dict[str, dict[str, object]] = {}
     results, seen = [], Counter[str]()
     for entry in sorted(found, key=lambda entry: (entry.place.file, entry.place.line)):
         result = _result(entry, uris)
-        if result["ruleId"] not in rules:
-            rules[result["ruleId"]] = _rule(result["ruleId"], entry)
+        if (name := str(result["ruleId"])) not in rules:
+            rules[name] = _rule(name, entry)
         if isinstance(entry.place, Break):
             text = json.dumps([uris[entry.place.file], *identity(entry.place)])
             digest = hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -63,19 +63,20 @@ def _text(text: str) -> dict[str, str]:
     return {"text": text.translate(_ESCAPES)}
 
 
-def _rule(name: str, entry: Entry) -> dict[str, Any]:
-    rule = {"id": name, "shortDescription": _text(name.replace("-", " ").replace("/", ": "))}
+def _rule(name: str, entry: Entry) -> dict[str, object]:
+    title = name.replace("-", " ").replace("/", ": ")
+    rule: dict[str, object] = {"id": name, "shortDescription": _text(title)}
     if isinstance(entry.place, Break):
         rule["fullDescription"] = _text(type(entry.place.reason).__doc__ or name)
         rule["help"] = _text(f"`sot rules {name}` has an example and its fix.")
     return rule
 
 
-def _result(entry: Entry, uris: dict[str, str]) -> dict[str, Any]:
+def _result(entry: Entry, uris: dict[str, str]) -> dict[str, object]:
     is_break = isinstance(entry.place, Break)
     rule = entry.name if is_break else f"{entry.kind}/{entry.name}".rstrip("/")
     lines = [entry.message, *(f"{kind}: {text}" for kind, text in entry.remarks)]
-    result: dict[str, Any] = {
+    result: dict[str, object] = {
         "ruleId": rule.replace(" ", "-"),
         "level": "error" if entry.status == "new" or "unhandled" in entry.kind else "warning",
         "message": _text("\n".join(lines)),
@@ -97,8 +98,8 @@ def _result(entry: Entry, uris: dict[str, str]) -> dict[str, Any]:
     return result
 
 
-def _location(place: Place, uri: str) -> dict[str, Any]:
-    physical: dict[str, Any] = {"artifactLocation": {"uri": uri}}
+def _location(place: Place, uri: str) -> dict[str, object]:
+    physical: dict[str, dict[str, object]] = {"artifactLocation": {"uri": uri}}
     if place.line > 0:
         physical["region"] = {"startLine": place.line}
         if goes_on := place.end_line > place.line:

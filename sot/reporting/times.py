@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
@@ -87,12 +87,14 @@ def _chrome_trace(report: Report) -> str:
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n"
 
 
-def _events(process: Spans, is_host_time: bool) -> Iterator[dict[str, Any]]:
+def _events(process: Spans, is_host_time: bool) -> Iterator[dict[str, object]]:
     track = {"pid": process.process, "tid": process.process}
     title = "sot (host times)" if is_host_time else "sot"
     yield {"ph": "M", "name": "process_name", **track, "args": {"name": title}}
 
-    def event(name: str, category: str, start: int, spans: Any, **args: str) -> dict[str, Any]:
+    def event(
+        name: str, category: str, start: int, spans: list[tuple[str, str, str, int]], **args: str
+    ) -> dict[str, object]:
         times = {"ts": start / 1000, "dur": sum(span[3] for span in spans) / 1000}
         return {"ph": "X", "name": name, "cat": category, **times, **track, "args": args}
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 import inspect
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from types import CodeType, ModuleType
-from typing import Any
 
 from attrs import define
 
+from sot.engine.options import TraceOptions
 from sot.tracing.api import trace
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _MARK = "\0chosen"
 
 
@@ -39,10 +40,10 @@ class Choice:
     def __str__(self) -> str:
         return f"{self.module}:{self.name}"
 
-    def apply(self, options: dict[str, Any], module: ModuleType) -> None:
+    def apply(self, options: TraceOptions, module: ModuleType) -> None:
         """Replace what is named in a module that has been imported."""
-        owner: Any = None
-        value: Any = module
+        owner: object = None
+        value: object = module
         for name in self.name.split("."):
             if not hasattr(value, name):
                 raise self.lacks(name, dir(value))
@@ -60,7 +61,7 @@ class Choice:
         return ChoiceError(f"cannot trace {self}: there is no {name!r}{hint}")
 
 
-def _traced(value: Any, options: dict[str, Any]) -> Any:
+def _traced(value: Callable[..., object], options: TraceOptions) -> object:
     """A class stands for the calls of its instances."""
     if not isinstance(value, type):
         return trace(value, **options)
@@ -72,14 +73,14 @@ def _traced(value: Any, options: dict[str, Any]) -> Any:
 
 
 def compile_main(
-    source: str | bytes, file: str, choices: list[Choice], options: dict[str, Any]
+    source: str | bytes, file: str, choices: list[Choice], options: TraceOptions
 ) -> CodeType:
     """The main program has not ended when its functions are called, so they get a decorator."""
     for choice in choices:
         choice.found = True
-    tree: Any = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     for choice in choices:
-        nodes: list[Any] = [tree]
+        nodes = [tree]
         for name in choice.name.split("."):
             inner = [definition for node in nodes for definition in _definitions(node)]
             nodes = [node for node in inner if node.name == name]
@@ -94,20 +95,18 @@ def compile_main(
     return _with_decorator(code, lambda value: _traced(value, options))
 
 
-def _definitions(node: ast.AST) -> list[Any]:
-    found: list[Any] = []
+def _definitions(node: ast.AST) -> Iterator[_Definition]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, _DEFINITIONS):
-            found.append(child)
+        if isinstance(child, _Definition):
+            yield child
         elif not isinstance(child, ast.expr):
-            found += _definitions(child)
-    return found
+            yield from _definitions(child)
 
 
-def _with_decorator(code: CodeType, decorator: Any) -> CodeType:
+def _with_decorator(code: CodeType, decorator: object) -> CodeType:
     """As a constant, it adds no name to the program's globals."""
 
-    def swapped(value: Any) -> Any:
+    def swapped(value: object) -> object:
         if isinstance(value, CodeType):
             return _with_decorator(value, decorator)
         return decorator if type(value) is str and value == _MARK else value

@@ -13,12 +13,13 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import attrs
 
 from sot.cli.runner.imports import after_import
-from sot.engine.options import Options
+from sot.engine.options import Options, TraceOptions
 from sot.engine.run import Run
 from sot.engine.special import when_simulated
 from sot.simulator import Frame, Keywords
@@ -28,19 +29,21 @@ from sot.simulator.native import run_native
 from sot.tracing.api import trace
 from sot.tracing.wrappers import as_function
 
-Trace = Callable[..., Any]
+_Function = Callable[..., object]
+Trace = Callable[..., _Function]
 _SHARED_OPTIONS = ("fullgraph", "dynamic", "recompile_limit", "static_argnums", "static_argnames")
 # Elsewhere in torch (`cond`, `flex_attention`) compiling is how an op works.
 _COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
 
 
-def replace_compilers(options: dict[str, Any]) -> None:
+def replace_compilers(options: TraceOptions) -> None:
     """From now on, compiling means tracing with `options`."""
 
-    def traced(target: str, function: Any, /, **given: Any) -> Any:
+    def traced(target: str, function: _Function, /, **given: object) -> _Function:
         known = attrs.fields_dict(Options).keys() & _SHARED_OPTIONS
         shared = {name: given[name] for name in known if given.get(name) is not None}
-        return trace(function, **{**options, **shared, "target": target})
+        merged: Any = {**options, **shared, "target": target}  # `trace` checks the values
+        return trace(function, **merged)
 
     after_import("torch", functools.partial(_replace_torch, functools.partial(traced, "dynamo")))
     after_import("paddle", functools.partial(_replace_paddle, functools.partial(traced, "paddle")))
@@ -52,7 +55,7 @@ def _called_within(package: str) -> bool:
     return caller.partition(".")[0] == package and caller not in _COMPILES_FOR_USERS
 
 
-def _natively(function: Callable[..., Any]) -> None:
+def _natively(function: _Function) -> None:
     """Traced code may compile things too, and that is no part of its graph."""
     when_simulated(lambda run, *call: run_mirrored(*call))(function)
 
@@ -60,23 +63,23 @@ def _natively(function: Callable[..., Any]) -> None:
 class _DynamoContext:
     """A compiled model's `dynamo_ctx`, with which Lightning compiles the model's own methods."""
 
-    def __init__(self, real: Any, compile: Trace) -> None:
+    def __init__(self, real: object, compile: Callable[[object], object]) -> None:
         self._real, self._compile = real, compile
 
-    def __call__(self, function: Any) -> Any:
+    def __call__(self, function: object) -> object:
         return self._compile(function)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._real, name)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return self._real.__reduce__()
 
 
-def _replace_torch(traced: Trace, torch: Any) -> None:
+def _replace_torch(traced: Trace, torch: ModuleType) -> None:
     real = torch.compile
 
-    def instead(model: Any, options: dict[str, Any]) -> Any:
+    def instead(model: object, options: dict[str, object]) -> object:
         if options.get("disable") or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
             return real(model, **options)
         if isinstance(model, type):
@@ -98,7 +101,7 @@ def _replace_torch(traced: Trace, torch: Any) -> None:
         return compiled
 
     @functools.wraps(real)
-    def compile(model: Any = None, **options: Any) -> Any:
+    def compile(model: object = None, **options: object) -> object:
         if _called_within("torch"):
             return real(model, **options)
         if model is None:
@@ -106,18 +109,20 @@ def _replace_torch(traced: Trace, torch: Any) -> None:
         return instead(model, options)
 
     _natively(compile)
-    torch.compile = compile
+    vars(torch).update(compile=compile)
 
 
-def _replace_paddle(traced: Trace, paddle: Any) -> None:
+def _replace_paddle(traced: Trace, paddle: ModuleType) -> None:
     translator = paddle.jit.dy2static.program_translator
-    known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    known: weakref.WeakKeyDictionary[object, _Function] = weakref.WeakKeyDictionary()
 
-    def within_a_trace(run: Run, frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def within_a_trace(
+        run: Run, frame: Frame, _: object, args: list[Any], kwargs: Keywords
+    ) -> object:
         return frame.machine.call(frame, args[0].dygraph_function, args[1:], kwargs)
 
     @when_simulated(within_a_trace)
-    def perform_call(static: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def perform_call(static: Any, /, *args: object, **kwargs: object) -> object:
         if static not in known:
             fullgraph = isinstance(static, translator.ASTStaticFunction)
             known[static] = traced(static._dygraph_function, fullgraph=fullgraph)
@@ -135,7 +140,9 @@ def _replace_paddle(traced: Trace, paddle: Any) -> None:
 
     program_for = translator.ASTStaticFunction.concrete_program_specify_input_spec
 
-    def saved_program(static: Any, input_spec: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def saved_program(
+        static: Any, input_spec: object = None, *args: object, **kwargs: object
+    ) -> object:
         """With `full_graph`, the latest call would have left a program to save."""
         if input_spec is None and static._function_spec.input_spec is None:
             input_spec = getattr(static, "last_call_input_spec", None)
@@ -146,18 +153,18 @@ def _replace_paddle(traced: Trace, paddle: Any) -> None:
     translator.ASTStaticFunction._perform_call = perform_call
 
 
-def _replace_jax(traced: Trace, jax: Any) -> None:
+def _replace_jax(traced: Trace, jax: ModuleType) -> None:
     import numpy as np
 
     real = jax.jit
 
-    def as_arrays(tree: Any) -> Any:
+    def as_arrays(tree: object) -> object:
         """Jitted code and its callers may count on what only a JAX array has, like `.at`."""
         kinds = (np.ndarray, np.generic, int, float, complex)
         return jax.tree.map(lambda x: jax.numpy.asarray(x) if isinstance(x, kinds) else x, tree)
 
     @functools.wraps(real)
-    def jit(fun: Any = None, /, **options: Any) -> Any:
+    def jit(fun: _Function | None = None, /, **options: object) -> object:
         if _called_within("jax"):
             return real(**options) if fun is None else real(fun, **options)
         if fun is None:
@@ -166,13 +173,13 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
         numbers, names = jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
         inner = traced(fun, static_argnums=numbers or None, static_argnames=names or None)
 
-        def converted(*args: Any, **kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+        def converted(*args: object, **kwargs: object) -> tuple[list[object], dict[str, object]]:
             static = {number + len(args) * (number < 0) for number in numbers}
             given = [arg if at in static else as_arrays(arg) for at, arg in enumerate(args)]
             return given, {k: v if k in names else as_arrays(v) for k, v in kwargs.items()}
 
         @when_simulated(_call_traced)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> object:
             given, named = converted(*args, **kwargs)
             try:
                 return as_arrays(inner(*given, **named))
@@ -186,12 +193,14 @@ def _replace_jax(traced: Trace, jax: Any) -> None:
         return functools.update_wrapper(call, fun, updated=())
 
     _natively(jit)
-    jax.jit = jit
+    vars(jax).update(jit=jit)
 
 
-def _call_traced(run: Run, frame: Frame, call: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_traced(
+    run: Run, frame: Frame, call: object, args: list[object], kwargs: Keywords
+) -> object:
     """The route of a jitted function that another one calls."""
-    converted, inner, as_arrays = call._sot_parts
+    converted, inner, as_arrays = vars(call)["_sot_parts"]
     if not frame.machine.is_real:
         return frame.machine.call(frame, inner, args, kwargs)
     begun = frame.machine.call(frame, inner, *run_native(frame, converted, args, kwargs))

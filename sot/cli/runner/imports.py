@@ -8,9 +8,12 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.simulator.mirror import strip_scaffolding
+
+if TYPE_CHECKING:
+    from importlib.abc import Loader
 
 Action = Callable[[ModuleType], None]
 
@@ -20,7 +23,7 @@ class _Finder:
         self.actions: dict[str, list[Action]] = defaultdict(list)
         self._searching: set[str] = set()
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self.actions or name in self._searching:
             return None
         self._searching.add(name)
@@ -34,10 +37,10 @@ class _Finder:
 
 
 class _Loader:
-    def __init__(self, real: Any) -> None:
+    def __init__(self, real: Loader) -> None:
         self._real = real
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._real, name)
 
     def exec_module(self, module: Any) -> None:

@@ -15,10 +15,11 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sot.cli.runner import shadowing
 from sot.cli.runner.choices import Choice, ChoiceError, compile_main
+from sot.engine.options import TraceOptions
 from sot.simulator.mirror import strip_scaffolding
 
 
@@ -56,7 +57,7 @@ class UserProgram(NamedTuple):
             f"/{module.replace('.', '/')}.py"
         )
 
-    def run(self, choices: list[Choice], options: dict[str, Any]) -> ProgramExit:
+    def run(self, choices: list[Choice], options: TraceOptions) -> ProgramExit:
         """Up to the end of its threads and exit handlers."""
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
@@ -78,7 +79,7 @@ class UserProgram(NamedTuple):
         return outcome
 
     def _load(
-        self, namespace: dict[str, Any], choices: list[Choice], options: dict[str, Any]
+        self, namespace: dict[str, object], choices: list[Choice], options: TraceOptions
     ) -> CodeType:
         sys.argv[:] = ["-m" if self.is_module else self.name, *self.arguments]
         file = os.path.abspath(self.name)
@@ -90,11 +91,10 @@ class UserProgram(NamedTuple):
         if is_folder or not sys.flags.safe_path:
             shadowing.give_way_to(sys.path[0])
         if self.is_module or is_folder:
-            finder: Any = runpy
             if is_folder:
-                _, spec, code = finder._get_main_module_details(NoProgramError)
+                _, spec, code = runpy._get_main_module_details(NoProgramError)  # type: ignore[attr-defined]
             else:
-                _, spec, code = finder._get_module_details(self.name, NoProgramError)
+                _, spec, code = runpy._get_module_details(self.name, NoProgramError)  # type: ignore[attr-defined]
                 sys.argv[0] = spec.origin
             file, source = spec.origin, choices and spec.loader.get_source(spec.name)
             namespace.update(__spec__=spec, __loader__=spec.loader, __package__=spec.parent)

@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
 
 from attrs import evolve
 
@@ -26,7 +25,7 @@ from sot.cli.runner.main import UserProgram
 from sot.cli.runner.shadowing import imports_from
 from sot.cli.runner.signals import Termination
 from sot.collect.collector import remember_across_resets, reset
-from sot.engine.options import Options, parse_options
+from sot.engine.options import Options, TraceOptions, parse_options
 from sot.records.origins import Process
 from sot.reporting.ranks import signed, this_process
 from sot.reporting.report import Report, Tally
@@ -50,7 +49,7 @@ class Session:
         self,
         program: UserProgram,
         choices: list[Choice],
-        options: dict[str, Any],
+        options: TraceOptions,
         gated: bool = False,
     ) -> None:
         self.program, self.choices = program, choices
@@ -154,7 +153,7 @@ class Session:
         if self._is_worker:
             self._mailbox.promise()
 
-    def _follow_fork_server(self, module: Any) -> None:
+    def _follow_fork_server(self, module: ModuleType) -> None:
         """It joins before it preloads modules, which may compile things."""
         start = module.spawnv_passfds
 
@@ -165,18 +164,18 @@ class Session:
                 words = [*words[:at], f"{joining}; {words[at]}", *words[at + 1 :]]
             return start(path, words, descriptors)
 
-        module.spawnv_passfds = start_joined
+        vars(module).update(spawnv_passfds=start_joined)
 
-    def _follow_spawning(self, module: Any) -> None:
+    def _follow_spawning(self, module: ModuleType) -> None:
         """A spawned worker is a new interpreter, which gets this before it imports the program."""
         data_for, prepare = module.get_preparation_data, module.prepare
 
-        def prepare_and_choose(data: Any) -> None:
+        def prepare_and_choose(data: object) -> None:
             prepare(data)
             self._choose_in_worker(sys.modules["__main__"])
 
-        module.get_preparation_data = lambda name: {**data_for(name), "sot": self}
-        module.prepare = prepare_and_choose
+        vars(module).update(get_preparation_data=lambda name: {**data_for(name), "sot": self})
+        vars(module).update(prepare=prepare_and_choose)
 
     def _choose_in_worker(self, main: ModuleType) -> None:
         """A worker's main module is a copy: its functions still look into the original."""
@@ -189,7 +188,7 @@ class Session:
                     if namespace.get(name) is original:
                         namespace[name] = vars(main)[name]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         self._mailbox.has_workers = True
         choices = [evolve(choice, found=False) for choice in self.choices]
         return _join, (self.program, choices, self.options, self._mailbox.folder)
@@ -211,7 +210,7 @@ def _in_folder(folder: str) -> Iterator[None]:
         yield
 
 
-def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
+def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, object]]:
     for value in [*vars(module).values()]:
         for member in vars(value).values() if isinstance(value, type) else [value]:
             function = inspect.unwrap(member) if type(member) is FunctionType else None
@@ -220,9 +219,7 @@ def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, Any]]:
                 yield namespace
 
 
-def _join(
-    program: UserProgram, choices: list[Choice], options: dict[str, Any], folder: Path
-) -> None:
+def _join(program: UserProgram, choices: list[Choice], options: TraceOptions, folder: Path) -> None:
     if not _joined:  # a fork server's child has, already
         session = Session(program, choices, options)
         _joined.append(session)
