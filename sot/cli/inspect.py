@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+from rich import progress
+from rich.console import Console
 
 from sot import profiles
+from sot.cli._delivery import Failure
 from sot.profiles.inspection import Inspection, OutputInsideInputError, check_output
 from sot.profiles.scan import Progress
 from sot.reporting.table_outputs import for_terminal
@@ -20,13 +23,6 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _QUIET_SECONDS = 0.5
 _UNWRAPPED = 10_000  # columns, where the output is not a terminal
-
-
-class _Failure(click.ClickException):
-    exit_code = 2
-
-    def __init__(self, cause: object) -> None:
-        super().__init__(printable(str(cause)))
 
 
 @click.command()
@@ -74,22 +70,22 @@ def command(
     skipped, and with 2 if there is nothing to read or an output cannot be written.
     """
     if html and sqlite and html.resolve() == sqlite.resolve():
-        raise _Failure(f"{html}: --html and --sqlite need a file each")
+        raise Failure(f"{html}: --html and --sqlite need a file each")
     try:
         in_folders = [folder / "file" for folder in (csv, options["save_tensors"]) if folder]
         for output in filter(None, (html, sqlite, *in_folders)):
             check_output(path, output)
-        with _progress_bar() as progress:
-            found = profiles.inspect(path, progress=progress, **options)
+        with _progress_bar() as update:
+            found = profiles.inspect(path, progress=update, **options)
         if not found.tables and not found.errors:
             seen = f": {_some(found.unread)}" if found.unread else ""
-            raise _Failure(f"{path}: found no Ascend or MindSpore profile or dump{seen}")
+            raise Failure(f"{path}: found no Ascend or MindSpore profile or dump{seen}")
         if found.tables:
             _write(found, html, csv, sqlite)
     except (profiles.ProfileError, OutputInsideInputError) as error:
-        raise _Failure(error) from None
+        raise Failure(error) from None
     except (OSError, sqlite3.Error) as error:
-        raise _Failure(f"cannot write an output: {error}") from None
+        raise Failure(f"cannot write an output: {error}") from None
 
     if as_json:
         sys.stdout.writelines(found.json_pieces())
@@ -101,13 +97,8 @@ def command(
 
 
 def _write(found: Inspection, html: Path | None, csv: Path | None, sqlite: Path | None) -> None:
-    from rich.console import Console
-
-    for output, write in (
-        (sqlite, found.write_sqlite),
-        (csv, found.write_csv),
-        (html, found.write_html),
-    ):
+    writers = (sqlite, found.write_sqlite), (csv, found.write_csv), (html, found.write_html)
+    for output, write in writers:
         if output:
             with Console(stderr=True).status("Writing"):
                 write(output)
@@ -116,9 +107,6 @@ def _write(found: Inspection, html: Path | None, csv: Path | None, sqlite: Path 
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
     """A bar on standard error, if that is a terminal and the read is not over at once."""
-    from rich import progress
-    from rich.console import Console
-
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.BarColumn(),
@@ -142,8 +130,6 @@ def _progress_bar() -> Iterator[Progress]:
 
 
 def _print_tables(found: Inspection, rows: int) -> None:
-    from rich.console import Console
-
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _UNWRAPPED

@@ -40,7 +40,7 @@ class Breakpoint:
         return self in ACTIVE
 
     def remove(self) -> None:
-        """Stop it from firing. PendingInstruction so again is harmless."""
+        """Stop it from firing. Doing so again is harmless."""
         with suppress(ValueError):
             ACTIVE.remove(self)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sot.records.places import Place
-from sot.reporting.entries import MAX_LISTED, Entry, entries, listings, notices, verdict
+from sot.reporting.entries import MAX_LISTED, entries, listings, notices, verdict
 from sot.reporting.gate import Review
 from sot.reporting.sources import source_files
 from sot.reporting.terminal import entry_text, plain, table_text
@@ -39,7 +39,7 @@ def _blocks(report: Report, review: Review) -> Iterator[str]:
     yield from (f"> {_prose(notice)}" for notice in notices(report, found))
     for entry in found[:MAX_ENTRIES]:
         yield f"### {_code(entry.title)} at {_code(where(entry.place))}"
-        yield _block(entry, where(entry.place))
+        yield _block(entry_text(entry, where(entry.place), plain))
     if len(found) > MAX_ENTRIES:
         yield f"And {len(found) - MAX_ENTRIES:,} more, which the HTML and JSON reports list."
     for title, rows in listings(report).items():
@@ -49,7 +49,7 @@ def _blocks(report: Report, review: Review) -> Iterator[str]:
         yield from (f"### {title.capitalize()}", "\n".join(lines))
     for table in report.filled_tables:
         title, _, text = table_text(table, plain).partition("\n")
-        yield from (f"### {title}", f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}")
+        yield from (f"### {title}", _block(text))
 
 
 def _fence(text: str, shortest: int) -> str:
@@ -61,8 +61,7 @@ def _code(text: str) -> str:
     return f"{fence}{space}{printable(text) or ' '}{space}{fence}"
 
 
-def _block(entry: Entry, where: str) -> str:
-    text = entry_text(entry, where, plain)
+def _block(text: str) -> str:
     return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
 
 

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from types import CodeType, ModuleType
+from typing import Any
 
 from attrs import define
 
@@ -78,7 +79,7 @@ def compile_main(
     """The main program has not ended when its functions are called, so they get a decorator."""
     for choice in choices:
         choice.found = True
-    tree = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree: Any = compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     for choice in choices:
         nodes = [tree]
         for name in choice.name.split("."):
