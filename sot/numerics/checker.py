@@ -20,12 +20,12 @@ from sot.numerics.origins import Origin, Taint
 from sot.numerics.ranges import first_beyond
 from sot.numerics.steps import NO_OPERAND, Step, Taken, step_of
 from sot.numerics.widths import Widths
-from sot.records.numerics import Kind
+from sot.records.numerics import BadValue
 from sot.simulator import Frame, Keywords
 
 _MAX_UNDECIDED = 64
 
-Describe = Callable[[Step, Kind, Sequence[Operand], Operand | None], Any]
+Describe = Callable[[Step, BadValue, Sequence[Operand], Operand | None], Any]
 """Makes a finding, given the op's outputs, or else the outside array that it read."""
 
 
@@ -44,7 +44,7 @@ class Checker:
         """The id of the latest op's result, if that is all ones or zeros."""
         self._origins, self._latest_finding = 0, -1
         """How many origins there have been, and the number of the latest that stood."""
-        self._deliberate: set[Kind] = set()
+        self._deliberate: set[BadValue] = set()
 
     @property
     def _has_findings(self) -> bool:
@@ -105,7 +105,7 @@ class Checker:
             return self.operands.among(step.inputs[0].reader.gradients(roots, met))
         return outputs
 
-    def came_in(self, operand: Operand) -> list[Kind]:
+    def came_in(self, operand: Operand) -> list[BadValue]:
         """The kinds of bad value in an array that no op has made. A mask has none."""
         bound = self._bound(operand)
         if not operand.format.largest or operand.is_below(bound):
@@ -211,7 +211,7 @@ class Checker:
             taken = step.taken()
             if suspects:
                 causes = self._causes(step)
-                described: dict[Kind, Origin] = {}
+                described: dict[BadValue, Origin] = {}
                 for index in suspects:
                     taints[index] = self._judge(step, outputs, index, causes, taken, described)
             for operand, taint in carriers:
@@ -268,7 +268,7 @@ class Checker:
         self.blame(operand, [self._describe(step, kind, (), operand) for kind in kinds])
         return self._taint(operand)
 
-    def _inherited(self, operand: Operand, kinds: list[Kind]) -> Taint | None:
+    def _inherited(self, operand: Operand, kinds: list[BadValue]) -> Taint | None:
         """It may be part of an array that is accounted for, as a row from a loop is."""
         memory = operand.reader.memory(operand.array)
         if memory is not None:
@@ -286,7 +286,7 @@ class Checker:
             origin.confirm()
         return Taint(blamed)
 
-    def _kinds(self, array: Operand, of: Callable[[str], Mask]) -> Iterator[tuple[Kind, Mask]]:
+    def _kinds(self, array: Operand, of: Callable[[str], Mask]) -> Iterator[tuple[BadValue, Mask]]:
         nan, inf, beyond = of("nan"), of("inf"), of("beyond")
         if nan.any():
             yield "nan", nan
@@ -302,7 +302,7 @@ class Checker:
         index: int,
         causes: list[tuple[Any, Cause]],
         taken: Taken,
-        described: dict[Kind, Origin],
+        described: dict[BadValue, Origin],
     ) -> Taint | None:
         output = outputs[index]
         elements = Elements(output.reals, min(output.format.bound, self._beyond))

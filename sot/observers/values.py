@@ -32,7 +32,7 @@ from sot.numerics.ops import SELECTIONS
 from sot.numerics.ranges import range_of
 from sot.numerics.steps import Step
 from sot.records.coverage import Fallback
-from sot.records.numerics import Kind, NumericsFinding
+from sot.records.numerics import BadValue, NumericsFinding
 from sot.records.places import Place, at
 from sot.simulator import Frame, Keywords, Route
 
@@ -116,12 +116,12 @@ class Values(Observer):
                         found = [self._argument(function, name, kind, operand) for kind in kinds]
                         self._checker.blame(operand, found)
 
-    def _values(self, kind: Kind) -> str:
+    def _values(self, kind: BadValue) -> str:
         if self._forecast is None or kind != "forecast":
             return _VALUES[kind]
         return f"values past {self._forecast}'s limit of {range_of(self._forecast):,.6g}"
 
-    def _argument(self, function: Any, name: str, kind: Kind, operand: Operand) -> _Found:
+    def _argument(self, function: Any, name: str, kind: BadValue, operand: Operand) -> _Found:
         record = NumericsFinding(
             **at(definition_place(function)),
             kind=kind,
@@ -132,7 +132,7 @@ class Values(Observer):
         return self._detailed(record, (self.run.scope,), [operand], [])
 
     def _describe(
-        self, step: Step, kind: Kind, outputs: Sequence[Operand], outside: Operand | None
+        self, step: Step, kind: BadValue, outputs: Sequence[Operand], outside: Operand | None
     ) -> _Found:
         frame, values = step.frame, self._values(kind)
         record = NumericsFinding(

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from sot.records.places import Counted
 
-Kind = Literal["nan", "overflow", "saturation", "forecast"]
+BadValue = Literal["nan", "overflow", "saturation", "forecast"]
 """NaN; inf; float16's largest magnitude; a finite value past the range of a narrower type."""
 
 
@@ -44,7 +44,7 @@ class ArraySummary:
 class NumericsFinding(Counted):
     """The op or input where values of one bad kind first appeared."""
 
-    kind: Kind
+    kind: BadValue
     message: str
     origin: Literal["op", "argument", "outside"] = "op"
     """`outside` is an array that the call read but was not given, like a weight."""

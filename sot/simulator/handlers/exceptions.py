@@ -15,7 +15,7 @@ from sot.simulator.thrown import TRACEBACK, Thrown, raised, set_handled
 
 
 def _instantiated(frame: Frame, value: Any) -> Any:
-    """`raise` calls a class. PendingInstruction so here lets the simulator enter its `__init__`."""
+    """`raise` calls a class. Doing so here lets the simulator enter its `__init__`."""
     if not (is_class(value) and issubclass(value, BaseException)):
         return value
     instance = frame.machine.invoke(frame, value, [])
