@@ -161,6 +161,8 @@ def _prepare_class(frame: Frame, name: str, bases: Any, kwargs: Keywords) -> tup
 def _getframe(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
     if kwargs or len(args) > 1 or (args and type(args[0]) is not int):
         return run_mirrored(frame, builtin, args, kwargs)
+    if frame.machine.is_real:
+        frame.machine.native(frame, builtin, [])  # so that the world hears of it
     found = real_frame(frame, max(0, args[0]) if args else 0)
     if found is None:
         raise raised(ValueError("call stack is not deep enough"))

@@ -8,7 +8,7 @@ import torch
 import sot
 
 SOURCE = """
-import collections, copy, enum, functools, torch, weakref
+import collections, copy, enum, functools, sys, torch, weakref
 
 class Item:
     n = 2
@@ -78,6 +78,7 @@ HARMLESS = [
     "f'{x.sum()}'.upper()",
     "text = f'sum {x.sum()}'; return x, f'{text}.', len([text]), 'a'.upper()",
     "a.one()",
+    "sys._getframe()",
     "with stored: x + 1",
     "with torch.no_grad(), torch.inference_mode(): x + 1",
     "torch.nn.init.xavier_uniform(x[None])",

@@ -46,7 +46,7 @@ _MODELLED_FUNCTIONS = frozenset(
 _UNMODELLED = frozenset(
     words("""
     bytes bytearray memoryview dir exec object input breakpoint compile sys.getsizeof
-    sys.getrefcount eval globals _weakref.proxy
+    sys.getrefcount eval globals _weakref.proxy sys._getframe
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource
     traceback.format_stack traceback.extract_stack json.dumps json.loads
