@@ -72,8 +72,8 @@ def _stop(run: Run, frame: Frame) -> None:
         run.announce(frame, Notice("line", name, user_place(frame), only=[here]))
 
 
-def _acting(act: Callable[[Run, Frame], Any]) -> RunRoute:
-    def route(run: Run, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _acting(act: Callable[[Run, Frame], object]) -> RunRoute:
+    def route(run: Run, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
         run_native(frame, function, args, kwargs)  # for the error if it was given arguments
         return act(run, frame)
 
@@ -81,14 +81,14 @@ def _acting(act: Callable[[Run, Frame], Any]) -> RunRoute:
 
 
 def _unjudged(
-    run: Run, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+    run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
 ) -> object:
     function = builtins.print if function is print else function
     return run.native_route(function)(frame, function, args, kwargs)
 
 
 def _call_checked(
-    run: Run, frame: Frame, checked: Any, args: list[Any], kwargs: Keywords
+    run: Run, frame: Frame, checked: Any, args: list[object], kwargs: Keywords
 ) -> object:
     function, refusal = checked._sot_check
     run.always_simulate = True
@@ -124,13 +124,13 @@ def breakpoint() -> None:
 
 
 @when_simulated(_unjudged)
-def print(*values: Any, **options: Any) -> None:
+def print(*values: object, **options: Any) -> None:
     """The builtin `print`, but with no graph break."""
     builtins.print(*values, **options)
 
 
 @when_simulated(_unjudged)
-def assert_true(condition: Any, message: str = "psdb.assert_true failed") -> None:
+def assert_true(condition: object, message: str = "psdb.assert_true failed") -> None:
     """Raise `AssertionError` if `condition` is false, with no graph break."""
     if not condition:
         raise AssertionError(message)
@@ -154,7 +154,7 @@ def _refuse_fallbacks(report: Report) -> SotErrorBase | None:
     return FallbackError(repr(report)) if report.fallbacks else None
 
 
-def _checked(function: Any, refusal: _Refusal) -> Any:
+def _checked(function: object, refusal: _Refusal) -> Any:
     parts = parts_of(function)
     if parts is not None:  # written above `sot.trace`, where it would never be simulated
         return wrap(parts[0], _checked(parts[1], refusal))

@@ -1,7 +1,7 @@
 """Questions about the control flow around an instruction."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from sot.decode.listing import Listing, Span
 from sot.decode.translate import Instruction
@@ -58,7 +58,7 @@ def narrowest_span(listing: Listing, at: int) -> Span:
     return span
 
 
-def spelling(listing: Listing, block: list[Instruction], at: int) -> tuple[Any, ...]:
+def spelling(listing: Listing, block: list[Instruction], at: int) -> tuple[object, ...]:
     """The instructions of the expression that ends at `at`: alike for the same source text."""
     line, end_line, column, end_column = listing.span(at)
     parts = []

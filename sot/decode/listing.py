@@ -16,7 +16,7 @@ from bytecode.concrete import ExceptionTableEntry
 
 from sot.decode.translate import Instruction, read_block
 
-_line_at: Callable[[Any, int], int] = ctypes.PYFUNCTYPE(
+_line_at: Callable[[object, int], int] = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.py_object, ctypes.c_int
 )(("PyCode_Addr2Line", ctypes.pythonapi))
 _START = attrgetter("start_offset")

@@ -5,13 +5,12 @@ Where an opcode only builds an interpreter object or words an error, CPython doe
 
 from functools import cache
 from types import CodeType
-from typing import Any
 
 from bytecode import Bytecode, CompilerFlags, Instr
 
 
 @cache
-def single_instruction(name: str, arg: Any = None, takes: int = 1, gives: int = 1) -> CodeType:
+def single_instruction(name: str, arg: object = None, takes: int = 1, gives: int = 1) -> CodeType:
     """The code of a function that pushes its arguments and returns the stack left by `name`."""
     names = [f"operand{number}" for number in range(takes)]
     code = Bytecode(

@@ -73,7 +73,7 @@ _FUNCTION_ATTRIBUTES = {
 _PUSH_NULL = ("LOAD_CONST", NULL)
 
 
-def _native(name: str, arg: Any = None, takes: int = 1, gives: int = 1) -> Expansion:
+def _native(name: str, arg: object = None, takes: int = 1, gives: int = 1) -> Expansion:
     return [("NATIVE", (name, arg, takes, gives))]
 
 
@@ -123,7 +123,7 @@ def _pair(first: str, second: str) -> Callable[[int], Expansion]:
     return lambda arg: [(first, arg >> 4), (second, arg & 15)]
 
 
-def _always(*expansion: tuple[str, Any]) -> Callable[[int], Expansion]:
+def _always(*expansion: tuple[str, object]) -> Callable[[int], Expansion]:
     return lambda arg: expansion
 
 
@@ -176,7 +176,7 @@ _BY_OPARG: dict[str, Callable[[int], Expansion]] = {
 }
 
 # Given the jump's target and the instruction that follows it.
-_JUMPS: dict[str, Callable[[int, int], tuple[str, Any]]] = {
+_JUMPS: dict[str, Callable[[int, int], tuple[str, object]]] = {
     "JUMP": lambda target, after: ("JUMP", target),
     "POP_JUMP_IF_TRUE": lambda target, after: ("BRANCH", (target, after)),
     "POP_JUMP_IF_FALSE": lambda target, after: ("BRANCH", (after, target)),
@@ -193,7 +193,7 @@ _OPARG, _SKIP, _NAME, _CONST, _CALL, _FLAGGED_NAME, _JUMP, _EXPAND, _RARE = rang
 _RARE_OPCODES = ("EXTENDED_ARG", "KW_NAMES", "RETURN_CONST", "LOAD_SUPER_ATTR")
 
 
-def _reading(opcode: int) -> tuple[int, Any] | None:
+def _reading(opcode: int) -> tuple[int, object] | None:
     name = opname[opcode]
     if name in IGNORED:
         return _SKIP, name

@@ -15,14 +15,14 @@ _MAX_ITEMS, _MAX_NESTING = 16, 4
 
 
 def target_for(
-    arrays: ArrayTypes, function: Any, args: Iterable[Any], kwargs: Keywords
+    arrays: ArrayTypes, function: object, args: Iterable[object], kwargs: Keywords
 ) -> str | None:
     """The target of the first model or array in a call that has one; else that of its code."""
     models = [(a.model_type, a.target) for a in adapters_in_use() if a.model_type and a.target]
     level: list[Any] = [function.__self__ if type(function) is MethodType else function, *args]
     level += kwargs.values() if kwargs else ()
     for _ in range(_MAX_NESTING):
-        nested: list[Any] = []
+        nested: list[object] = []
         for value in level:
             adapter = arrays.adapter_of(value)
             if adapter is not None and adapter.target is not None:
@@ -44,7 +44,7 @@ def target_for(
     return _named_by(function)
 
 
-def _named_by(function: Any) -> str | None:
+def _named_by(function: object) -> str | None:
     """The target of the library that a function's own code uses, if there is just one."""
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is not FunctionType:

@@ -22,9 +22,9 @@ class Differences:
     def __init__(self, arrays: ArrayTypes) -> None:
         self.named: dict[str, dict[int, tuple[Any, Any]]] = {}
         """By name, each holder and its value. A holder is a namespace, or an object with none."""
-        self.containers: dict[int, tuple[Any, Any]] = {}
+        self.containers: dict[int, tuple[object, object]] = {}
         """Each container, and a copy with its other contents."""
-        self.own: dict[int, Any] = {}
+        self.own: dict[int, object] = {}
         """The containers that no real code has got hold of."""
         self.is_unknown: Callable[[object], bool] = lambda value: False
         """Whether a dry run has put this in place of a value that depends on array data."""
@@ -34,7 +34,7 @@ class Differences:
         for table in (self.named, self.containers, self.own):
             table.clear()
 
-    def adopt(self, made: Any) -> Any:
+    def adopt(self, made: object) -> Any:
         self.own[id(made)] = made
         return made
 
@@ -44,7 +44,7 @@ class Differences:
     def holds(self, holder: object, name: str) -> bool:
         return id(holder) in self.named.get(name, ())
 
-    def read(self, holder: object, name: str, real: Any) -> Any:
+    def read(self, holder: object, name: str, real: object) -> Any:
         return self.named[name][id(holder)][1] if self.holds(holder, name) else real
 
     def restore(self, holder: Any, before: Any, is_named: bool) -> None:
@@ -74,7 +74,7 @@ class Differences:
             if self.alike(real, compiled):
                 del self.containers[key]
 
-    def alike(self, real: Any, compiled: Any, nesting: int = _MAX_NESTING) -> bool:
+    def alike(self, real: object, compiled: object, nesting: int = _MAX_NESTING) -> bool:
         """Whether code takes the same path for both. Runs nothing of the user's."""
         if real is compiled:
             return True
@@ -92,7 +92,9 @@ class Differences:
         parts, others = _parts(real), _parts(compiled)
         return parts is not None and others is not None and self.all_alike(parts, others, nesting)
 
-    def all_alike(self, real: list[Any], compiled: list[Any], nesting: int = _MAX_NESTING) -> bool:
+    def all_alike(
+        self, real: list[object], compiled: list[object], nesting: int = _MAX_NESTING
+    ) -> bool:
         pairs = zip(real, compiled, strict=False)
         return len(real) == len(compiled) and all(self.alike(*p, nesting - 1) for p in pairs)
 
@@ -104,7 +106,7 @@ def identities(container: Any) -> list[int]:
     return [*map(id, base.__iter__(container)), *map(id, values)]
 
 
-def _parts(value: Any) -> list[Any] | None:
+def _parts(value: Any) -> list[object] | None:
     """All that tells `value` from others of its class; None if that cannot be seen."""
     cls = type(value)
     if cls is MethodType:

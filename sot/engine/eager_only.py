@@ -69,7 +69,7 @@ class WhenCompiled(Mark):
         return None
 
 
-def answer(run: Run, frame: Frame, real: Any, compiled: Any) -> Any:
+def answer(run: Run, frame: Frame, real: object, compiled: object) -> Any:
     """For a route to return: the true answer, marked with the compiler's."""
     return marked(frame, real, WhenCompiled(run, compiled))
 
@@ -110,7 +110,7 @@ class _Follower:
     def __init__(self, run: Run, frame_at: int) -> None:
         self.run, self.differences = run, run.differences
         self.reads_differences = False
-        self.returned: Any = NULL
+        self.returned: object = NULL
         """The frame's result under the compiler."""
         self._ghost: Ghost | None = None
         self._is_stuck = False
@@ -124,12 +124,12 @@ class _Follower:
         """Where the real frame can still get to; None if it has jumped since this was found."""
         self._forked_to = 0
         self._makes_ghosts_call = self._hears_of_errors = False
-        self._awaited: tuple[int, Any] | None = None
+        self._awaited: tuple[int, object] | None = None
         """The id of a function's code, and the result of the ghost's call once it is made."""
-        self._contents: list[tuple[Any, Any, bool]] = []
+        self._contents: list[tuple[object, object, bool]] = []
         """What the real step may write to, a copy from before it, and whether it has attributes."""
-        self._new_cell: tuple[int, Any] | None = None
-        self._handed: tuple[Any] | None = None
+        self._new_cell: tuple[int, object] | None = None
+        self._handed: tuple[object] | None = None
         """A marked result that is on its way here through native code."""
 
     @property
@@ -172,10 +172,10 @@ class _Follower:
         elif op not in MOVES and self._differs(frame, op, arg):
             self._fork_at(frame, op, step)
 
-    def _compiled(self, frame: Frame, slot: int, value: Any) -> Any:
+    def _compiled(self, frame: Frame, slot: int, value: object) -> Any:
         return self._unmarked(value, frame.watch.get(slot, value))
 
-    def _unmarked(self, value: Any, mark: Mark | None) -> Any:
+    def _unmarked(self, value: Any, mark: Mark | None) -> object:
         if type(mark) is WhenCompiled:
             return value if self.differences.alike(value, mark.value) else mark.value
         if not _is_ours(mark) or mark is None or type(value) not in (tuple, list, dict):
@@ -186,7 +186,7 @@ class _Follower:
             return value
         return self.differences.adopt(items if type(value) is dict else type(value)(items.values()))
 
-    def _differs(self, frame: Frame, op: str, arg: Any) -> bool:
+    def _differs(self, frame: Frame, op: str, arg: object) -> bool:
         """Whether the step could go otherwise under the compiler, and marks alone won't do."""
         used, differences = operands(op, arg, frame.stack), self.differences
         base = len(frame.stack) - len(used)
@@ -264,7 +264,7 @@ class _Follower:
             code, at = frame.code, frame.at
             then(frame, lambda result, error: self._left(code, at, result, error))
 
-    def _left(self, code: Any, at: int, result: Any, error: BaseException | None) -> Any:
+    def _left(self, code: Any, at: int, result: object, error: BaseException | None) -> object:
         if error is not None and self._ghost is not None and type(error) is not GeneratorExit:
             self.run.left_unexamined(None, place_at(code, at), _ONLY_EAGER_RAISES)
         self._ghost = None
@@ -363,7 +363,7 @@ class _Follower:
         else:  # it waits at code that the real frame could have reached
             self._advance(frame, lambda step: OP_OF.get(step[0]) in ENDS, may_wait=False)
 
-    def _shares(self, frame: Frame, op: str, arg: Any) -> bool:
+    def _shares(self, frame: Frame, op: str, arg: object) -> bool:
         """Whether the real frame is about to make the ghost's call, or one of a wrapper of it."""
         ghost, differences = self._ghost, self.differences
         assert ghost is not None
@@ -394,7 +394,7 @@ class _Follower:
         code, machine = wanted.function.__code__, caller.machine
         self._awaited = id(code), NULL
 
-        def intercept(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        def intercept(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
             del machine.routes[id(code)]
             same = self.differences.all_alike([args, kwargs or {}], [*wanted[1:]])
             begun = enter(frame, function, args, kwargs)
@@ -402,7 +402,7 @@ class _Follower:
                 return begun
             _enter_state(begun, eager_only=False, is_judged=True)
 
-            def keep(result: Any, error: BaseException | None) -> Any:
+            def keep(result: object, error: BaseException | None) -> object:
                 follower = begun.watch and begun.watch.before_step
                 known = isinstance(follower, _Follower) and follower.returned is not NULL
                 if error is None:
@@ -499,7 +499,7 @@ def _receiver(value: Any) -> Any:
     return value.__self__ if is_bound else value
 
 
-def _variables_of(function: Any) -> Iterator[tuple[Any, str, Any]]:
+def _variables_of(function: object) -> Iterator[tuple[Any, str, Any]]:
     """The holder, name and value of each global and free variable that a function names."""
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is FunctionType:
@@ -557,7 +557,7 @@ def _ahead(frame: Frame, fork: int, start: int | None = None) -> frozenset[Hasha
     return found
 
 
-def _is_entered(frame: Frame, function: Any) -> bool:
+def _is_entered(frame: Frame, function: object) -> bool:
     """Whether a call begins a frame, which takes over the marks of its arguments."""
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is FunctionType:
@@ -572,7 +572,7 @@ def _is_inner(function: FunctionType) -> bool:
     return "<locals>" in function.__qualname__ == function.__code__.co_qualname
 
 
-def _wraps(frame: Frame, wrapper: Any, function: FunctionType) -> bool:
+def _wraps(frame: Frame, wrapper: object, function: FunctionType) -> bool:
     """Whether `wrapper`, or a method that calling it runs, has `function` in its closure."""
     kind = frame.machine.kind(type(wrapper))
     inner = wrapper.__func__ if type(wrapper) is MethodType else wrapper

@@ -163,7 +163,7 @@ def ghost_instruments(run: Run) -> list[Instrument]:
     return [i for i in run.instruments.values() if isinstance(i, Instrument) and i.sees_ghosts]
 
 
-def _tell_instruments(run: Run, frame: Frame, op: str, arg: Any, before: Stack) -> None:
+def _tell_instruments(run: Run, frame: Frame, op: str, arg: object, before: Stack) -> None:
     """So that guards know what a changing value decides in the arm."""
     for instrument in ghost_instruments(run):
         for hook, stack in zip(instrument.hooks.get(op, ()), (before, frame.stack), strict=False):
@@ -171,7 +171,7 @@ def _tell_instruments(run: Run, frame: Frame, op: str, arg: Any, before: Stack) 
                 hook(instrument, frame, stack, arg)
 
 
-def _is_harmless(differences: Differences, op: str, arg: Any, stack: Stack) -> bool:
+def _is_harmless(differences: Differences, op: str, arg: object, stack: Stack) -> bool:
     """Whether the op's own handler changes nothing, calls nothing and meets no rule."""
     if op in _FOR_ANY_VALUE:
         return True

@@ -33,50 +33,50 @@ class TraceOptions(TypedDict, total=False):
     profile: bool
 
 
-def _flag(options: Any, option: Any, value: Any) -> None:
+def _flag(options: object, option: Any, value: Any) -> None:
     if type(value) is not bool:
         raise TypeError(f"{option.name} must be True or False, not {value!r}")
 
 
-def _limit(options: Any, option: Any, value: Any) -> None:
+def _limit(options: object, option: Any, value: Any) -> None:
     if type(value) is not int or value < 1:
         raise ValueError(f"{option.name} must be a positive integer, not {value!r}")
 
 
-def _target(options: Any, option: Any, value: Any) -> None:
+def _target(options: object, option: object, value: Any) -> None:
     if value is not None:
         target_named(value if isinstance(value, str) else repr(value))
 
 
-def _numerics(options: Any, option: Any, value: Any) -> None:
+def _numerics(options: object, option: object, value: object) -> None:
     if type(value) is not bool:
         from sot.numerics.ranges import range_of
 
         range_of(value)
 
 
-def _folder(path: Any) -> str | None:
+def _folder(path: object) -> str | None:
     """In full, because the program may change its own."""
     if path is not None and not isinstance(path, str | os.PathLike):
         raise TypeError(f"save_arrays must be the path of a folder, not {path!r}")
     return None if path is None else str(os.path.abspath(path))
 
 
-def _saves(options: Any, option: Any, folder: str | None) -> None:
+def _saves(options: Any, option: object, folder: str | None) -> None:
     if folder is not None and not options.numerics:
         raise ValueError("save_arrays needs numerics, which finds the arrays to save")
     if folder is not None and os.path.exists(folder) and not os.path.isdir(folder):
         raise ValueError(f"save_arrays must be a folder, but {folder} is a file")
 
 
-def _several(value: Any) -> tuple[Any, ...] | None:
+def _several(value: object) -> tuple[Any, ...] | None:
     if value is None:
         return None
     return tuple(value) if isinstance(value, list | tuple | set | frozenset | range) else (value,)
 
 
 def _all_of(cls: type) -> Any:
-    def check(options: Any, option: Any, values: Any) -> None:
+    def check(options: object, option: Any, values: Any) -> None:
         for value in values or ():
             if type(value) is not cls:
                 raise TypeError(f"{option.name} takes one {cls.__name__} or several, not {value!r}")
@@ -124,7 +124,7 @@ def parse_options(given: dict[str, Any]) -> Options:
     return Options(**given)
 
 
-def as_compiled(options: Options, function: Any) -> Options:
+def as_compiled(options: Options, function: object) -> Options:
     """`options`, with those left open taken from a `function` that is already compiled."""
     for adapter in adapters_in_use():
         for name, value in adapter.compile_options(function).items():

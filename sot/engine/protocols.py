@@ -106,11 +106,13 @@ class Executor(Observer, ABC):
     is_real: bool
 
     @abstractmethod
-    def call(self, machine: Machine, function: object, args: list[Any], kwargs: Keywords) -> object:
+    def call(
+        self, machine: Machine, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         """Make the traced call itself."""
 
     @abstractmethod
-    def native_route(self, function: Any) -> Route:
+    def native_route(self, function: object) -> Route:
         """The route of a call that is neither simulated nor an array op."""
 
     @abstractmethod
@@ -119,12 +121,12 @@ class Executor(Observer, ABC):
 
     @abstractmethod
     def answer(
-        self, compiled: object, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        self, compiled: object, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
         """The route of a question like `is_compiling()`, which the compiler answers `compiled`."""
 
     @abstractmethod
-    def examine(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> None:
+    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
         """Look for breaks in a function that the compiler would trace here, without running it."""
 
     @abstractmethod
@@ -161,9 +163,9 @@ class DryRuns(Protocol):
     """Simulating on stand-ins from within a run. `sot.symbolic.dry_run` provides it."""
 
     def examine(
-        self, run: Run, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        self, run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> None: ...
     def follow_arm(self, run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None: ...
     def has_effects(
-        self, run: Run, frame: Frame, action: Callable[[Callable[..., Any]], object]
+        self, run: Run, frame: Frame, action: Callable[[Callable[..., object]], object]
     ) -> bool: ...

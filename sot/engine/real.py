@@ -43,14 +43,16 @@ class RealExecutor(Executor):
         super().__init__(run)
         self._callbacks = Callbacks(run)
 
-    def call(self, machine: Machine, function: object, args: list[Any], kwargs: Keywords) -> object:
+    def call(
+        self, machine: Machine, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         return machine.start(function, args, kwargs, self.run.model.begin)
 
     def op_route(self, callee: Callee) -> Route:
         native = run_native if callee.adapter or not callee.is_python else run_nested
         converts, watched = self._callbacks.converts, self._callbacks.run_op
 
-        def perform(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+        def perform(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
             route = watched if converts(callee, args, kwargs) else native
             return route(frame, function, args, kwargs)
 
@@ -74,12 +76,14 @@ class RealExecutor(Executor):
         return route
 
     def _call_unseen(
-        self, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
+        self, route: Route, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         self.run.safely(frame, self._note_unseen, frame, function, args, kwargs)
         return route(frame, function, args, kwargs)
 
-    def _note_unseen(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+    def _note_unseen(
+        self, frame: Frame, function: Any, args: list[object], kwargs: Keywords
+    ) -> None:
         """A function that is neither an op nor simulated is about to run."""
         is_direct = any(map(self.run.graph.results, [*args, *(kwargs or {}).values()]))
         is_python = type(function) is FunctionType
@@ -91,12 +95,12 @@ class RealExecutor(Executor):
             )
 
     def answer(
-        self, compiled: object, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        self, compiled: object, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
         real = run_native(frame, function, args, kwargs)
         return eager_only.answer(self.run, frame, real, compiled)
 
-    def examine(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> None:
+    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
         self.run.dry_runs().examine(self.run, frame, function, args, kwargs)
 
     def fall_back(

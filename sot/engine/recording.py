@@ -18,7 +18,12 @@ def recorder_for(run: Run) -> RecordOp:
     graph = run.graph
 
     def record_op(
-        callee: Callee, writes: bool, frame: Frame, args: list[Any], kwargs: Keywords, result: Any
+        callee: Callee,
+        writes: bool,
+        frame: Frame,
+        args: list[object],
+        kwargs: Keywords,
+        result: Any,
     ) -> None:
         if not run.recording:
             return

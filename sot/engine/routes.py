@@ -23,7 +23,7 @@ _METADATA = ("shape", "dtype", "device", "ndim")
 _ARRAY_BUILTINS = ("abs", "divmod", "max", "min", "pow", "reversed", "round", "sum")
 
 
-def plan(run: Run, function: Any) -> Route | None:
+def plan(run: Run, function: object) -> Route | None:
     """The route for `function`, and for all others that share its code."""
     callee = identify(function)
     if callee.library == "sot":
@@ -45,7 +45,7 @@ def plan(run: Run, function: Any) -> Route | None:
     return _plan(run, function, callee)
 
 
-def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
+def for_getter(run: Run, callee: Callee, getter: object) -> Route:
     """The route that reads an attribute which native code computes, like `x.T`."""
     if callee.name.endswith(".__dict__") and not run.is_real:  # a real run reads it directly
         return run.native_route(getter)
@@ -55,8 +55,8 @@ def for_getter(run: Run, callee: Callee, getter: Any) -> Route:
 
 
 def _by_identity(
-    run: Run, known: dict[Any, Route], frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+    run: Run, known: dict[object, Route], frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> object:
     """For a library's decorator, whose one code object stands for many functions."""
     key = function.__module__, function.__qualname__, function.__name__
     if key not in known:
@@ -65,7 +65,7 @@ def _by_identity(
     return known[key](frame, function, args, kwargs)
 
 
-def _plan_wrapper(run: Run, function: Any) -> Route | None:
+def _plan_wrapper(run: Run, function: object) -> Route | None:
     wrapped, wrapper = identify(function, by_code=False), identify(function)
     if wrapped.module.partition(".")[0] == wrapper.library:
         return _plan(run, function, wrapped)
@@ -75,12 +75,14 @@ def _plan_wrapper(run: Run, function: Any) -> Route | None:
     return _plan(run, function, wrapper)
 
 
-def _unbound(descriptor: Any, frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _unbound(
+    descriptor: object, frame: Frame, method: Any, args: list[object], kwargs: Keywords
+) -> object:
     """So that rules get the class first, as they do from a class method written in Python."""
     return frame.machine.call(frame, descriptor, [method.__self__, *args], kwargs)
 
 
-def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
+def _plan(run: Run, function: object, callee: Callee) -> Route | None:
     if callee.name in run.target.answers:
         return partial(run.executor.answer, run.target.answers[callee.name])
     adapter = callee.adapter
@@ -110,8 +112,8 @@ def _plan(run: Run, function: Any, callee: Callee) -> Route | None:
 
 
 def _counting(
-    op: Route, real: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-) -> Any:
+    op: Route, real: Route, frame: Frame, function: object, args: list[object], kwargs: Keywords
+) -> object:
     """For an op that counts its array's references, to which recording it would add one."""
     route = op if kwargs and kwargs.get("refcheck") is False else real
     return route(frame, function, args, kwargs)
@@ -123,10 +125,10 @@ def _maybe_op(
     op: Route,
     real: Route,
     frame: Frame,
-    function: Any,
-    args: list[Any],
+    function: object,
+    args: list[object],
     kwargs: Keywords,
-) -> Any:
+) -> object:
     for value in args[:operands]:
         if arrays.adapter_of(value) is not None:
             return op(frame, function, args, kwargs)
@@ -145,13 +147,15 @@ def judged(run: Run, callee: Callee, plain: Route) -> Route:
     always = None in every_screen
     screens = list(filter(None, every_screen))
 
-    def judge(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def judge(frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> Any:
         passed = [screen for screen in screens if screen(model, args, kwargs)]
         likely = [rule for rule in rules if rule.screen is None or rule.screen in passed]
         call = Call(callee, function, args, kwargs, frame, arrays, graph, model)
         return run.judge(likely, call)
 
-    def judge_and_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def judge_and_call(
+        frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         if not always:
             try:  # `safely`, spelt out: nearly every call ends here
                 for screen in screens:
@@ -185,8 +189,8 @@ def judged(run: Run, callee: Callee, plain: Route) -> Route:
 
 
 def _entering(
-    eager_only: bool, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-) -> Any:
+    eager_only: bool, frame: Frame, function: object, args: list[object], kwargs: Keywords
+) -> object:
     begun = enter(frame, function, args, kwargs)
     if type(begun) is Frame:
         begun.context = begun.context.with_eager_only(eager_only)
@@ -197,14 +201,19 @@ quietly, _examined = partial(_entering, True), partial(_entering, False)
 """The routes that simulate a Python function: finding no break in it, or whatever its caller."""
 
 
-def _function_behind(value: Any) -> Any:
+def _function_behind(value: object) -> Any:
     if type(value) is partial:
         return _function_behind(value.func)
     return _function_behind(value.__func__) if type(value) is MethodType else value
 
 
 def _calling_back(
-    run: Run, closures: list[Any], frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    run: Run,
+    closures: list[Any],
+    frame: Frame,
+    function: object,
+    args: list[object],
+    kwargs: Keywords,
 ) -> Any:
     """Find no break in `function`, but do in the `closures` when it calls them."""
     machine = frame.machine

@@ -89,7 +89,7 @@ class Run(World):
         self.context = with_scope(Context(), self.scope)
         self.source = TracedSource()
         self.differences = Differences(self.arrays)
-        self.inferences: dict[bool, dict[Hashable, Any]] = {}
+        self.inferences: dict[bool, dict[Hashable, object]] = {}
         """What this run's dry runs have inferred, the light way and the full way."""
         self.recording = True
         """False once a fault or the budget has ended the examination."""
@@ -183,7 +183,7 @@ class Run(World):
         """The same with no rules. With `writes`, the op changes its first argument."""
         perform, record = self.executor.op_route(callee), self.record_op
 
-        def op(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+        def op(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
             try:
                 result = perform(frame, function, args, kwargs)
             except Thrown as thrown:
@@ -218,7 +218,7 @@ class Run(World):
         """Apply the first rule that fits the call. Returns it, if it has broken the graph."""
         return self.executor.judge(partial(apply_first, self), rules, call)
 
-    def examine(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> None:
+    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
         self.executor.examine(frame, function, args, kwargs)
 
     def contents(self, value: object) -> Any:
@@ -282,7 +282,7 @@ class Run(World):
         close: Callable[[object, Report, BaseException | None], object],
         frame: Frame,
         function: object,
-        args: list[Any],
+        args: list[object],
         kwargs: Keywords,
     ) -> object:
         """Begin a call whose findings `collector` gets too. `close` then has its last word."""

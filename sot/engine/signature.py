@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
-from typing import Any
 
 from sot.decode import flow
 from sot.engine.sites import Site, definition_of
@@ -19,7 +18,7 @@ from sot.simulator.program import program_for
 _MAX_WRAPPERS = 16
 
 
-def _receiver(function: Any) -> Any:
+def _receiver(function: object) -> object:
     """Past what a library has around a model and only hands the arguments on."""
     if type(function) is MethodType:
         owner = function.__self__
@@ -31,7 +30,7 @@ def _receiver(function: Any) -> Any:
     return function
 
 
-def _python_function(function: Any) -> tuple[FunctionType | None, int]:
+def _python_function(function: object) -> tuple[FunctionType | None, int]:
     """The function that receives a callable's arguments, and how many come before them."""
     function, bound = _receiver(function), 0
     if type(function) is MethodType:
@@ -43,7 +42,7 @@ def _python_function(function: Any) -> tuple[FunctionType | None, int]:
     return (function, bound) if type(function) is FunctionType else (None, 0)
 
 
-def definition_place(function: Any) -> Place:
+def definition_place(function: object) -> Place:
     found = _python_function(function)[0]
     return definition_of(found.__code__) if found else Place(file="<the traced call>", line=0)
 
@@ -78,7 +77,7 @@ def unpacked_in_vain(frame: Frame) -> set[int]:
 
 
 class Signature:
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         outer, self._bound = _python_function(function)
         inner = outer
         for _ in range(_MAX_WRAPPERS):

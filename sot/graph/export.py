@@ -142,11 +142,11 @@ class _Writer:
             arguments.append(f"{name}={text}" if is_plain else f"**{{{name!r}: {text}}}")
         return arguments
 
-    def _resolve(self, name: str) -> tuple[Any, Any]:
+    def _resolve(self, name: str) -> tuple[object, object]:
         """What has this dotted name, after what holds it. Notes the import that it needs."""
         parts = name.split(".")
-        owner: Any = None
-        found: Any = builtins if len(parts) == 1 else None
+        owner: object = None
+        found: object = builtins if len(parts) == 1 else None
         for count, part in enumerate(parts, 1):
             module = ".".join(parts[:count])
             owner, found = found, getattr(found, part, None) if found else sys.modules.get(module)
@@ -177,7 +177,7 @@ class _Writer:
             return name
         return self._constant(value)
 
-    def _constant(self, value: Any) -> str:
+    def _constant(self, value: object) -> str:
         """A dtype, a device or the like, whose `repr` or `str` is the way to write it."""
         package = type(value).__module__.partition(".")[0]
         for shown in (repr(value), str(value)):

@@ -21,7 +21,7 @@ _MAX_RESULT_NESTING = 8
 _HOLD_NO_RESULTS = (ModuleType, GeneratorType, BaseException)
 
 
-def _parts(holder: Any) -> list[Any]:
+def _parts(holder: Any) -> list[object]:
     """What an object holds, less numbers and texts."""
     if issubclass(type(holder), dict):
         parts = [*dict.values(holder)]
@@ -34,10 +34,10 @@ def _parts(holder: Any) -> list[Any]:
 
 
 class ArrayTypes(Protocol):
-    describers: dict[int, Callable[[Any], Metadata] | None]
+    describers: dict[int, Callable[[object], Metadata] | None]
     constants: set[int]
 
-    def describer(self, cls: type) -> Callable[[Any], Metadata] | None: ...
+    def describer(self, cls: type) -> Callable[[object], Metadata] | None: ...
 
 
 class Recorder:
@@ -72,7 +72,7 @@ class Recorder:
         return self._open is not None
 
     def is_routine(
-        self, values: Sequence[Any], is_plain: Callable[[Any], bool], nested: bool = False
+        self, values: Sequence[Any], is_plain: Callable[[object], bool], nested: bool = False
     ) -> bool:
         """Whether each array in `values` has a dimension, and was seen before or `is_plain`."""
         for value in values:
@@ -89,10 +89,10 @@ class Recorder:
                 return False
         return True
 
-    def is_array(self, value: Any) -> bool:
+    def is_array(self, value: object) -> bool:
         return self.arrays.describer(type(value)) is not None
 
-    def value_of(self, array: Any) -> Value | None:
+    def value_of(self, array: object) -> Value | None:
         """The graph's value for `array`; None if it is no array."""
         describe = self.describers.get(id(type(array))) or self.arrays.describer(type(array))
         if describe is None:
@@ -110,7 +110,7 @@ class Recorder:
             self.graph.earlier[value] = old if is_same else None
         return value
 
-    def _changed_in_place(self, results: list[Any]) -> None:
+    def _changed_in_place(self, results: list[object]) -> None:
         """Arguments are described after the op, by when it may have changed their shapes."""
         self.graph.earlier.update(filter(None, map(self._displaced.get, map(id, results))))
         self._displaced.clear()
@@ -159,8 +159,8 @@ class Recorder:
         self,
         name: str,
         args: Sequence[Any],
-        kwargs: dict[str, Any] | None,
-        results: list[Any],
+        kwargs: dict[str, object] | None,
+        results: list[object],
         code: CodeType,
         at: int,
     ) -> Op:
@@ -189,15 +189,15 @@ class Recorder:
                 op.outputs.append(value)
         return op
 
-    def _keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _keywords(self, kwargs: dict[str, object]) -> dict[str, object]:
         return dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))
 
     def add_replay_step(
         self,
         name: str,
-        args: Sequence[Any],
-        kwargs: dict[str, Any] | None,
-        results: list[Any],
+        args: Sequence[object],
+        kwargs: dict[str, object] | None,
+        results: list[object],
         site: tuple[CodeType, int],
     ) -> None:
         """Note a step for export alone. It is not counted, and to rules its results are inputs."""
@@ -225,7 +225,7 @@ class Recorder:
         if not self.graph.truncated and (known is None or is_direct > known.is_direct):
             self.graph.gaps[self.segment] = Gap(what, *site, is_direct)
 
-    def arrays_in(self, holder: Any) -> list[Any]:
+    def arrays_in(self, holder: object) -> list[object]:
         """Those in containers and plain objects, in order. Runs none of their code."""
         found, seen, pending = [], set(), [(holder, _MAX_RESULT_NESTING)]
         while pending:
@@ -239,7 +239,7 @@ class Recorder:
                 pending += zip(_parts(item)[::-1], repeat(nesting - 1))
         return found
 
-    def nests_arrays(self, result: Any) -> bool:
+    def nests_arrays(self, result: object) -> bool:
         """Whether an op has returned arrays that `results` does not find."""
         return any(self.arrays_in(part) for part in _parts(result) if not self.is_array(part))
 

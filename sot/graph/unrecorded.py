@@ -37,14 +37,14 @@ def may_change_arrays(module: str) -> bool:
 class _Rows:
     """An array's own lazy iterator, which tells the graph of each row that it gives."""
 
-    def __init__(self, graph: Recorder, array: Any, rows: Iterator[Any], site: Site) -> None:
+    def __init__(self, graph: Recorder, array: object, rows: Iterator[object], site: Site) -> None:
         self._graph, self._array, self._rows, self._site = graph, array, rows, site
         self._index = 0
 
     def __iter__(self) -> _Rows:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         row = next(self._rows)
         _note_row(self._graph, self._array, self._index, row, self._site)
         self._index += 1
@@ -57,7 +57,7 @@ class _Rows:
         return self._rows.__reduce__()
 
 
-def _note_row(graph: Recorder, array: Any, index: int, row: Any, site: Site) -> None:
+def _note_row(graph: Recorder, array: object, index: int, row: object, site: Site) -> None:
     if graph.takes_replay_steps:
         graph.add_replay_step("operator.getitem", [array, index], None, graph.results(row), site)
 
@@ -65,7 +65,7 @@ def _note_row(graph: Recorder, array: Any, index: int, row: Any, site: Site) -> 
 def watching(graph: Recorder, site_of: SiteOf, plain: Route) -> Route:
     """`plain`, the route of a `WATCHED` builtin, with notes of what it does to arrays."""
 
-    def route(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def route(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         for value in args:
             if describers.get(id(type(value)), True) and graph.is_array(value):
                 return _call_on_arrays(graph, site_of(frame), plain, frame, function, args, kwargs)
@@ -81,7 +81,7 @@ def _call_on_arrays(
     site: Site,
     plain: Route,
     frame: Frame,
-    function: Any,
+    function: object,
     args: list[Any],
     kwargs: Keywords,
 ) -> Any:

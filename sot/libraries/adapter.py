@@ -64,15 +64,15 @@ class Adapter:
     routes: dict[str, Route]
     """By name, the functions that the simulator needs help to see through."""
 
-    def describe(self, array: Any) -> Metadata:
+    def describe(self, array: object) -> Metadata:
         """Shape, dtype and device, got without running the user's code or waiting for a device."""
         raise NotImplementedError
 
-    def signature(self, array: Any) -> tuple[Any, ...]:
+    def signature(self, array: object) -> tuple[Any, ...]:
         """What a compiler specialises on, as `signature_names` lists it. Runs no user code."""
         return self.describe(array)[:2]
 
-    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+    def axis_order(self, signature: tuple[object, ...]) -> Trait | None:
         """How such an array lies in memory, if its signature leaves that open. Views tell it."""
         return None
 
@@ -90,7 +90,7 @@ class Adapter:
         bases = (base for cls in self.array_types for base in mro_of(cls))
         return frozenset().union(*map(namespace_of, bases)) - {"__dict__", *self.array_state}
 
-    def compile_options(self, function: Any) -> dict[str, Any]:
+    def compile_options(self, function: object) -> dict[str, Any]:
         """If the library has compiled `function`, the options of `sot.trace` that say how."""
         return {}
 
@@ -106,11 +106,11 @@ class Adapter:
         """Whether the Python functions of this module are single ops, not to be entered."""
         return True
 
-    def inner_model(self, model: Any) -> Any:
+    def inner_model(self, model: object) -> object:
         """The model to which a parallel wrapper hands its arguments; anything else as it is."""
         return model
 
-    def original(self, function: Any) -> Any:
+    def original(self, function: object) -> Any:
         """What `function` was before the library compiled it; itself if it was not."""
         return function
 
@@ -155,7 +155,7 @@ class ArrayTypes:
 
     def __init__(self) -> None:
         self.adapters: dict[int, Adapter | None] = {}
-        self.describers: dict[int, Callable[[Any], Metadata] | None] = {}
+        self.describers: dict[int, Callable[[object], Metadata] | None] = {}
         self.constants: set[int] = set()
         self._classes: list[type] = []
 
@@ -166,12 +166,12 @@ class ArrayTypes:
             self.describer(type(value))
         return self.adapters[key]
 
-    def is_library_function(self, function: Any) -> bool:
+    def is_library_function(self, function: object) -> bool:
         """Whether `function` is an instance of an array library's own class of functions."""
         adapter = adapter_for(module_of(type(function)).partition(".")[0])
         return adapter is not None and issubclass(type(function), adapter.function_types)
 
-    def describer(self, cls: type) -> Callable[[Any], Metadata] | None:
+    def describer(self, cls: type) -> Callable[[object], Metadata] | None:
         if id(cls) not in self.describers:
             found = None
             for base in mro_of(cls)[:-1]:

@@ -24,11 +24,11 @@ class Callee(NamedTuple):
     is_python: bool
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value if type(value) is str else ""
 
 
-def class_method_behind(function: Any) -> Any:
+def class_method_behind(function: object) -> object:
     """The descriptor of a bound class method that is written in C; else None."""
     if type(function) is BuiltinFunctionType and is_class(function.__self__):
         for base in mro_of(function.__self__):

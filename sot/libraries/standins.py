@@ -85,18 +85,18 @@ class Host(Protocol):
 
     settings: dict[Hashable, Any]
     """The global and per-thread state that the simulated code believes it has set."""
-    substitutes: dict[int, tuple[Any, Any]]
+    substitutes: dict[int, tuple[object, object]]
     """By id, objects and what a function that is examined ahead gets in their place."""
     home: Any
     """The device of the call's first array that is on a real one, or None."""
 
-    def sketch_of(self, array: Any) -> Sketch | None: ...
+    def sketch_of(self, array: object) -> Sketch | None: ...
     def stand_in(self, sketch: Sketch) -> Any: ...
-    def contents(self, value: Any) -> Any: ...
-    def unknown(self, frame: Frame, *examples: Any) -> Any: ...
-    def adopt(self, made: Any) -> Any: ...
-    def arrays_met(self) -> list[Any]: ...
-    def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None: ...
+    def contents(self, value: object) -> Any: ...
+    def unknown(self, frame: Frame, *examples: object) -> Any: ...
+    def adopt(self, made: object) -> Any: ...
+    def arrays_met(self) -> list[object]: ...
+    def store(self, frame: Frame, owner: object, name: str, value: object) -> None: ...
 
 
 HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]
@@ -113,11 +113,13 @@ class StandIns:
     harmless_routes: tuple[str, ...] = ()
     """How the names end of the adapter's own routes that never really call anything."""
 
-    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+    def spec(
+        self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
+    ) -> object:
         """The array that `sot.spec` returns."""
         raise NotImplementedError
 
-    def sketch(self, array: Any, home: Any = None) -> Sketch | None:
+    def sketch(self, array: object, home: object = None) -> Sketch | None:
         """None if the array has no shape. One without a device is taken to be on `home`."""
         raise NotImplementedError
 
@@ -139,7 +141,7 @@ class StandIns:
         """A real array of made-up data, for another library's op."""
         raise NotImplementedError
 
-    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+    def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         raise NotImplementedError
 
     def route_for(self, callee: Callee) -> HostRoute | None:
@@ -149,15 +151,15 @@ class StandIns:
         """The settings that results depend on."""
         return None
 
-    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
         """A computed attribute that needs no inference, or NotImplemented."""
         return NotImplemented
 
-    def passes_for(self, sketch: Sketch, cls: Any) -> bool:
+    def passes_for(self, sketch: Sketch, cls: object) -> bool:
         """Whether the real array is an instance of `cls`, although one from `make` is not."""
         return False
 
-    def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
+    def assigned(self, sketch: Sketch, name: str, value: object) -> Sketch | None:
         """The array after `array.name = value`, if that changes it. An array comes sketched."""
         return None
 
@@ -172,7 +174,7 @@ def standins_for(library: str) -> StandIns:
     return found
 
 
-def rebuild(like: Any, items: list[Any]) -> Any:
+def rebuild(like: object, items: list[object]) -> object:
     """A list, or a tuple of the same class as `like`, made with none of the user's code."""
     cls = type(like)
     if not issubclass(cls, tuple):
@@ -181,7 +183,7 @@ def rebuild(like: Any, items: list[Any]) -> Any:
     return cls(items) if is_native else tuple.__new__(cls, items)
 
 
-def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(change: Callable[[object], object], tree: Any) -> Any:
     cls = type(tree)
     if cls is dict:
         return {key: map_leaves(change, item) for key, item in tree.items()}
@@ -192,11 +194,11 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     return change(tree)
 
 
-def leaves_of(tree: Any) -> list[Any]:
+def leaves_of(tree: object) -> list[object]:
     """In the order in which `map_leaves` visits them."""
     found: list[Any] = []
 
-    def note(leaf: Any) -> Any:
+    def note(leaf: object) -> object:
         found.append(leaf)
         return leaf
 
@@ -204,11 +206,11 @@ def leaves_of(tree: Any) -> list[Any]:
     return found
 
 
-def sketches_in(tree: Any) -> list[Sketch]:
+def sketches_in(tree: object) -> list[Sketch]:
     return [leaf for leaf in leaves_of(tree) if type(leaf) is Sketch]
 
 
-def _sketch_any(value: Any) -> Sketch | None:
+def _sketch_any(value: object) -> Sketch | None:
     for base in mro_of(type(value))[:-1]:
         adapter = adapter_for(module_of(base).partition(".")[0])
         if adapter is not None and issubclass(type(value), adapter.array_types):
@@ -221,24 +223,24 @@ def _sketch_any(value: Any) -> Sketch | None:
 
 def attempt(
     function: Any,
-    args: Any,
-    kwargs: Any,
-    make: Callable[[Sketch], Any],
-    keep: Callable[[Sketch, Any], Sketch] | None = None,
+    args: object,
+    kwargs: object,
+    make: Callable[[Sketch], object],
+    keep: Callable[[Sketch, object], Sketch] | None = None,
 ) -> Any:
     """Call `function` on throwaway arrays from `make`, and sketch the arrays of its result.
 
     `keep` may add the values of a resulting array to its sketch.
     """
-    operands: list[Any] = []
+    operands: list[object] = []
 
-    def fill(leaf: Any) -> Any:
+    def fill(leaf: Any) -> object:
         if type(leaf) is Sketch:
             leaf = make(leaf)
             operands.append(leaf)
         return leaf
 
-    def read(leaf: Any) -> Any:
+    def read(leaf: Any) -> object:
         sketch = None if type(leaf) in (int, float, bool) else _sketch_any(leaf)
         if sketch is None:
             return leaf

@@ -26,11 +26,11 @@ class Reader:
     needs_leaves = False
     """Whether `gradients` cannot find the leaves from the roots."""
 
-    def to_numpy(self, array: Any) -> NDArray[Any]:
+    def to_numpy(self, array: object) -> NDArray[Any]:
         """The values on the host, perhaps not copied; as float32 if NumPy lacks their type."""
         raise NotImplementedError
 
-    def is_below(self, array: Any, bound: float) -> bool:
+    def is_below(self, array: object, bound: float) -> bool:
         """Whether every magnitude is less than `bound`. That of a NaN is not."""
         values = self.to_numpy(array)
         if not values.size:
@@ -45,7 +45,7 @@ class Reader:
         """An array that keeps these values when `array` is written to."""
         raise NotImplementedError
 
-    def part(self, array: Any, index: Any) -> Any:
+    def part(self, array: Any, index: object) -> Any:
         """The elements that `array[index] = ...` has written."""
         return array[index]
 
@@ -53,22 +53,22 @@ class Reader:
         """What `array` and its views have in common; None if parts of arrays are copies."""
         return None
 
-    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+    def behind(self, op: str, args: Sequence[object], kwargs: dict[str, object]) -> Access:
         """For a method of `args[0]`, which may be an op or an optimizer: what it really does."""
         return op, args, ()
 
-    def is_leaf(self, array: Any) -> bool:
+    def is_leaf(self, array: object) -> bool:
         """If the reader `needs_leaves`: whether a backward pass leaves a gradient on `array`."""
         return False
 
-    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    def gradients(self, roots: Sequence[object], leaves: Sequence[object]) -> list[object]:
         """What a backward pass from `roots` has filled."""
         return []
 
-    def wait(self, array: Any) -> None:
+    def wait(self, array: object) -> None:
         """If the library `is_asynchronous`: return once the values are there."""
 
-    def queued_on(self, array: Any) -> str:
+    def queued_on(self, array: object) -> str:
         """The accelerator that may still be computing the array; empty if there is none."""
         return ""
 

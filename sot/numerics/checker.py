@@ -51,7 +51,12 @@ class Checker:
         return self._latest_finding >= 0
 
     def before(
-        self, frame: Frame, callee: Callee, function: Any, args: Sequence[Any], kwargs: Keywords
+        self,
+        frame: Frame,
+        callee: Callee,
+        function: object,
+        args: Sequence[object],
+        kwargs: Keywords,
     ) -> Step | None:
         """Keep what the op will overwrite. None if there will be nothing to check."""
         if not self._taints and self._widths is None and traits_of(callee.name).is_view:
@@ -76,7 +81,7 @@ class Checker:
             return bool(sources) and all(o.is_below(self._bound(target)) for o in sources)
         return False
 
-    def after(self, step: Step, result: Any) -> None:
+    def after(self, step: Step, result: object) -> None:
         outputs = self._outputs(step, result)
         if not outputs:
             if step.traits.word in READS and step.inputs and (read := self._taint(step.inputs[0])):
@@ -95,7 +100,7 @@ class Checker:
                 self._replace(output, taint)
         self._blank = id(outputs[0].array) if step.traits.word in BLANKS else 0
 
-    def _outputs(self, step: Step, result: Any) -> list[Operand]:
+    def _outputs(self, step: Step, result: object) -> list[Operand]:
         outputs = self.operands.among([result])
         if step.targets:
             returned = {id(output.array) for output in outputs}
@@ -116,13 +121,13 @@ class Checker:
             kinds = [*self._kinds(operand, lambda kind: getattr(elements, kind) & unmasked)]
         return [kind for kind, _ in kinds]
 
-    def blame(self, operand: Operand, findings: Sequence[Any]) -> None:
+    def blame(self, operand: Operand, findings: Sequence[object]) -> None:
         """Take note of findings on an array that came in."""
         self._replace(operand, Taint(True))
         for finding in findings:
             self._open(finding).confirm()
 
-    def _open(self, finding: Any) -> Origin:
+    def _open(self, finding: object) -> Origin:
         self.undecided.append(Origin(finding, self._origins))
         self._origins += 1
         return self.undecided[-1]
@@ -218,7 +223,7 @@ class Checker:
                 self._carry(step, taint, taken(operand.array), outputs, taints)
         return taints
 
-    def _constant_causes(self, step: Step) -> Iterator[tuple[Any, Cause]]:
+    def _constant_causes(self, step: Step) -> Iterator[tuple[object, Cause]]:
         """Filling with any value is deliberate, but computing with one only if it gives a mask."""
         for value in special_constants(step.given):
             if math.isfinite(value) or step.traits.word not in ARITHMETIC or self._fills(step):
@@ -243,7 +248,7 @@ class Checker:
         inside = (o for o in self.undecided if o.number >= step.earlier_origins)
         return self._latest_finding >= step.earlier_origins or any(o.is_unspent for o in inside)
 
-    def _causes(self, step: Step) -> list[tuple[Any, Cause]]:
+    def _causes(self, step: Step) -> list[tuple[object, Cause]]:
         causes = [*self._constant_causes(step)]
         for operand in step.inputs:
             largest, saturation = operand.format.largest, operand.format.bound
@@ -300,7 +305,7 @@ class Checker:
         step: Step,
         outputs: list[Operand],
         index: int,
-        causes: list[tuple[Any, Cause]],
+        causes: list[tuple[object, Cause]],
         taken: Taken,
         described: dict[BadValue, Origin],
     ) -> Taint | None:

@@ -62,6 +62,6 @@ def fits(mask: NDArray[Any], shape: tuple[int, ...]) -> bool:
     return mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)
 
 
-def _rounded_up(bound: float, dtype: np.dtype[Any]) -> Any:
+def _rounded_up(bound: float, dtype: np.dtype[Any]) -> object:
     rounded = dtype.type(bound)
     return rounded if float(rounded) >= bound else np.nextafter(rounded, dtype.type(np.inf))

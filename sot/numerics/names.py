@@ -19,7 +19,7 @@ _MAX_NESTING = 8
 _REGISTERS = ("_modules", "_parameters", "_buffers", "_sub_layers")
 
 
-def _attributes(value: Any) -> dict[Any, Any]:
+def _attributes(value: object) -> dict[Any, Any]:
     if issubclass(type(value), type | ModuleType | FunctionType):
         return {}
     try:
@@ -37,7 +37,7 @@ def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def leaves(name: str, value: Any, seen: set[int], nesting: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(name: str, value: object, seen: set[int], nesting: int = 0) -> Iterator[tuple[str, Any]]:
     """What an argument holds in containers and dataclasses, each with its unchecked expression."""
     if id(value) in seen or nesting > _MAX_NESTING:
         return
@@ -55,7 +55,7 @@ def leaves(name: str, value: Any, seen: set[int], nesting: int = 0) -> Iterator[
         yield name, value
 
 
-def path_to(root: Any, wanted: Any, source: TracedSource) -> list[str] | None:
+def path_to(root: object, wanted: object, source: TracedSource) -> list[str] | None:
     """The attributes, keys and indices by which `root` holds `wanted`."""
     queue: deque[tuple[Any, list[str | int]]] = deque([(root, [])])
     seen = {id(root)}
@@ -102,13 +102,13 @@ class ModulePaths:
                     path, module = path + (steps or []), owner
         return path, module
 
-    def _between(self, outer: Any, inner: Any) -> list[str] | None:
+    def _between(self, outer: object, inner: object) -> list[str] | None:
         key = id(outer), id(inner)
         if key not in self._known:
             self._known[key] = path_to(outer, inner, self._source)
         return self._known[key]
 
-    def name_of(self, frame: Frame, array: Any) -> str:
+    def name_of(self, frame: Frame, array: object) -> str:
         """For an array that the frame's op has read."""
         path, module = self.at(frame)
         steps = None if module is NULL else path_to(module, array, self._source)

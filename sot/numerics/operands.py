@@ -33,7 +33,7 @@ class Format(NamedTuple):
 
 
 class Operand:
-    def __init__(self, array: Any, reader: Reader, format: Format, is_parameter: bool) -> None:
+    def __init__(self, array: object, reader: Reader, format: Format, is_parameter: bool) -> None:
         self.array = array
         self.source = array
         """What to read: for the input of an in-place op, a copy made before it."""
@@ -65,8 +65,8 @@ class Operands:
 
     def __init__(self, arrays: ArrayTypes) -> None:
         self._arrays = arrays
-        self._formats: dict[Any, Format] = {}
-        self.leaves: WeakKeys[Any, None] = WeakKeys()
+        self._formats: dict[object, Format] = {}
+        self.leaves: WeakKeys[object, None] = WeakKeys()
         """The arrays met that get gradients, for a reader that `needs_leaves`."""
 
     def of(self, array: Any) -> Operand | None:
@@ -83,7 +83,7 @@ class Operands:
             self.leaves[array] = None
         return Operand(array, reader, format, is_parameter)
 
-    def among(self, values: Iterable[Any], nesting: int = _MAX_NESTING) -> list[Operand]:
+    def among(self, values: Iterable[object], nesting: int = _MAX_NESTING) -> list[Operand]:
         found = []
         for value in values:
             if id(type(value)) not in SCALARS:
@@ -95,14 +95,14 @@ class Operands:
         return found
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: Any) -> Iterable[object]:
     cls = type(value)
     if issubclass(cls, tuple | list):
         return tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value)
     return dict.values(value) if issubclass(cls, dict) else ()
 
 
-def special_constants(values: Iterable[Any], nesting: int = _MAX_NESTING) -> set[float]:
+def special_constants(values: Iterable[object], nesting: int = _MAX_NESTING) -> set[float]:
     """The Python numbers among `values` that are NaN, infinite or what masks are made of."""
     found = set()
     for value in values:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sot.numerics.elements import Mask
@@ -15,13 +15,13 @@ MAX_CARRIERS = 32
 class Origin:
     """Bad values that one op has made, and the arrays that they have gone into."""
 
-    def __init__(self, finding: Any, number: int) -> None:
+    def __init__(self, finding: object, number: int) -> None:
         self.finding, self.number = finding, number
         self.carriers: list[Taint] = []
         self.is_confirmed = False
         self.is_new = True
 
-    def enter(self, taint: Taint, array: Any, elements: Mask) -> None:
+    def enter(self, taint: Taint, array: object, elements: Mask) -> None:
         if self.is_confirmed:
             return
         if self not in taint.origins:
@@ -66,7 +66,7 @@ class Taint:
         self.origins: dict[Origin, Mask] = {}
         """The origins that are yet to be decided, with the elements that each has reached."""
         self.is_used = False
-        self.reference: weakref.ref[Any] | None = None
+        self.reference: weakref.ref[object] | None = None
 
     def confirm(self) -> None:
         """Its values have gone where they cannot be followed."""

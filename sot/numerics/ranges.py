@@ -2,7 +2,6 @@
 
 import math
 import sys
-from typing import Any
 
 FLOAT16_MAX = 65504.0
 _FLOAT32_MAX = (2 - 2**-23) * 2.0**127
@@ -31,7 +30,7 @@ MASK_VALUES = LIMITS | {limit / n for limit in LIMITS - {FLOAT16_MAX} for n in (
 """With the fractions that leave room for adding masks up."""
 
 
-def range_of(name: Any) -> float:
+def range_of(name: object) -> float:
     """The largest value of a type for which there is a forecast."""
     if type(name) is not str or name not in NARROW:
         raise ValueError(

@@ -86,8 +86,8 @@ def step_of(
     operands: Operands,
     frame: Frame,
     callee: Callee,
-    function: Any,
-    args: Sequence[Any],
+    function: object,
+    args: Sequence[object],
     kwargs: Keywords,
     earlier_origins: int,
 ) -> Step:

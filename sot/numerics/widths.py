@@ -41,7 +41,7 @@ class Widths:
             if operand.is_wide or key in self._weights:
                 operand.is_parameter = not operand.is_wide
 
-    def _casts_in_use(self, frame: Frame, array: Any) -> Iterator[bool]:
+    def _casts_in_use(self, frame: Frame, array: object) -> Iterator[bool]:
         uses = {caller: expression_at(caller.code, caller.at) for caller in frame.callers()}
         for caster, at in self._aliases[id(array)]:
             cast = expression_at(caster.code, at)
@@ -55,7 +55,7 @@ class Widths:
         self,
         frame: Frame,
         traits: Traits,
-        given: Sequence[Any],
+        given: Sequence[object],
         kwargs: Keywords,
         inputs: Sequence[Operand],
         outputs: Sequence[Operand],

@@ -105,7 +105,7 @@ class Times(Observer):
         self._places: dict[tuple[int, int], tuple[object, Place, str]] = {}
 
     def around_op(self, callee: Callee, route: Route) -> Route:
-        def timed(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+        def timed(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
             _collect_if_due()
             with _Stopwatch(frame.machine):
                 return route(frame, function, args, kwargs)
@@ -119,7 +119,7 @@ class Times(Observer):
             callee: Callee,
             writes: bool,
             frame: Frame,
-            args: list[Any],
+            args: list[object],
             kwargs: Keywords,
             result: object,
         ) -> None:
@@ -134,7 +134,7 @@ class Times(Observer):
 
         return read_clock_and_record
 
-    def _wait(self, args: list[Any], result: Any) -> tuple[Any, str, int] | None:
+    def _wait(self, args: list[object], result: object) -> tuple[object, str, int] | None:
         """The op's first array, the device that is still at work, and the time spent waiting."""
         arrays = [*self._arrays_in(result)] or [*self._arrays_in(args)]
         device, waiting = "", 0
@@ -149,7 +149,7 @@ class Times(Observer):
                 waiting += perf_counter_ns() - started
         return (arrays[0], device, waiting) if arrays else None
 
-    def _arrays_in(self, tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
+    def _arrays_in(self, tree: object, nesting: int = _MAX_NESTING) -> Iterator[object]:
         """A transform takes and returns whole trees of arrays, like a model's gradients."""
         if self.run.arrays.adapter_of(tree) is not None:
             yield tree
@@ -198,7 +198,7 @@ class Times(Observer):
         return self._breaking
 
     def around_native(self, route: Route) -> Route:
-        def timed(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+        def timed(frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> object:
             breaking = self._breaking and self._break_under_way(frame)
             if not breaking:
                 return route(frame, function, args, kwargs)

@@ -65,7 +65,7 @@ def _keys_of_hooks(frame: Frame, kind: Kind) -> list[str] | None:
     return found
 
 
-def _contents(kind: Kind, owner: Any, names: list[str]) -> list[Any]:
+def _contents(kind: Kind, owner: object, names: list[str]) -> list[Any]:
     own, found = kind.instance_dict(owner) or {}, list[Any]()
     for name in names:
         inherited = kind.lookup(name)
@@ -93,11 +93,11 @@ def remember(frame: Frame, kind: Kind, owner: Any, name: str, names: list[str]) 
         kind.repeated_reads[id(owner), name] = names + keys, contents
 
 
-def _is_plain_class(value: Any) -> bool:
+def _is_plain_class(value: object) -> bool:
     return id(value) in SCALARS or any(value is cls for cls in (dict, list, tuple, type(NULL)))
 
 
-def is_repeated(kind: Kind, owner: Any, name: str) -> bool:
+def is_repeated(kind: Kind, owner: object, name: str) -> bool:
     known = kind.repeated_reads.get((id(owner), name))
     if known is None:
         return False

@@ -53,7 +53,7 @@ _PASSIVE = frozenset(
 )  # fmt: skip
 
 
-def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
+def get_attribute(frame: Frame, owner: object, name: str) -> Any:
     """`owner.name`, or a `Frame` that computes it."""
     machine = frame.machine
     if type(owner) is super:
@@ -72,7 +72,7 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     return _get_and_remember(frame, kind, owner, name)
 
 
-def _get_and_remember(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
+def _get_and_remember(frame: Frame, kind: Kind, owner: object, name: str) -> object:
     outer, names = kind.hooked_names, list[str]()
     kind.hooked_names = names
     try:
@@ -82,7 +82,7 @@ def _get_and_remember(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
         attribute_hooks.remember(frame, kind, owner, name, names)
 
 
-def _get_or_fall_back(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
+def _get_or_fall_back(frame: Frame, kind: Kind, owner: object, name: str) -> object:
     machine, getter = frame.machine, kind.getattribute
     try:
         if type(getter) is WrapperDescriptorType:
@@ -97,7 +97,7 @@ def _get_or_fall_back(frame: Frame, kind: Kind, owner: Any, name: str) -> Any:
     return call_special(frame, kind.fallback, owner, [name])
 
 
-def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> Any:
+def _get_with(frame: Frame, getter: object, kind: Kind, owner: Any, name: str) -> Any:
     """What the C function `getter` does, which is all of `getattr` but `__getattr__`."""
     machine = frame.machine
     seen = machine.tracked.get(id(owner))
@@ -145,7 +145,7 @@ def _get_with(frame: Frame, getter: Any, kind: Kind, owner: Any, name: str) -> A
     return run_plain(frame, getter, (owner, name))
 
 
-def _is_active(frame: Frame, found: Any, name: str) -> bool:
+def _is_active(frame: Frame, found: object, name: str) -> bool:
     """Whether a class attribute computes something when it is read."""
     if found is NULL or id(type(found)) in _PASSIVE:
         return False
@@ -154,12 +154,12 @@ def _is_active(frame: Frame, found: Any, name: str) -> bool:
     return frame.machine.kind(type(found)).lookup("__get__") is not NULL
 
 
-def _is_data_descriptor(frame: Frame, found: Any) -> bool:
+def _is_data_descriptor(frame: Frame, found: object) -> bool:
     kind = frame.machine.kind(type(found))
     return kind.lookup("__set__") is not NULL or kind.lookup("__delete__") is not NULL
 
 
-def _get_descriptor(frame: Frame, descriptor: Any, owner: Any, cls: type) -> Any:
+def _get_descriptor(frame: Frame, descriptor: object, owner: object, cls: type) -> Any:
     machine = frame.machine
     if type(descriptor) is GetSetDescriptorType and owner is not None:
         return machine.world.read_computed(frame, descriptor, owner)
@@ -173,7 +173,7 @@ def _get_descriptor(frame: Frame, descriptor: Any, owner: Any, cls: type) -> Any
     return machine.call(frame, getter, [descriptor, owner, cls])
 
 
-def inherited_method(frame: Frame, proxy: Any, name: str) -> tuple[Any, Any] | None:
+def inherited_method(frame: Frame, proxy: object, name: str) -> tuple[Any, Any] | None:
     """The function and the `self` of `super().name(...)`, if that is a plain method call."""
     instance = _instance(proxy)
     kind = frame.machine.kinds.get(id(type(instance)))
@@ -184,7 +184,7 @@ def inherited_method(frame: Frame, proxy: Any, name: str) -> tuple[Any, Any] | N
     return (found, instance) if plain else None
 
 
-def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
+def _get_from_super(frame: Frame, proxy: object, name: str) -> Any:
     cls, found = _self_class(proxy), NULL
     if type(proxy) is super and cls is not None and name != "__class__":
         found = frame.machine.kind(cls).lookup_after(_this_class(proxy), name)
@@ -194,7 +194,7 @@ def _get_from_super(frame: Frame, proxy: Any, name: str) -> Any:
     return run_native(frame, _SUPER_GETTER, (proxy, name))
 
 
-def optional_attribute(frame: Frame, owner: Any, name: str) -> Any:
+def optional_attribute(frame: Frame, owner: object, name: str) -> Any:
     """`owner.name`, or NULL if there is none."""
     try:
         begun = get_attribute(frame, owner, name)
@@ -209,7 +209,7 @@ def optional_attribute(frame: Frame, owner: Any, name: str) -> Any:
     return NULL
 
 
-def change_attribute(frame: Frame, owner: Any, name: str, *value: Any) -> None:
+def change_attribute(frame: Frame, owner: object, name: str, *value: object) -> None:
     """Set the attribute to `value`; with no value, delete it."""
     machine = frame.machine
     kind = machine.kind(type(owner))
@@ -262,7 +262,7 @@ def _getattribute(frame: Frame, getter: Any, args: list[Any], kwargs: Keywords) 
 
 
 @simulates(getattr, hasattr)
-def _getattr(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _getattr(frame: Frame, builtin: object, args: list[Any], kwargs: Keywords) -> Any:
     if kwargs or not 2 <= len(args) <= 2 + (builtin is getattr) or type(args[1]) is not str:
         return frame.machine.native(frame, builtin, args, kwargs)
     if builtin is hasattr:
@@ -281,7 +281,7 @@ def _getattr(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> A
 
 
 @simulates(setattr, delattr)
-def _setattr(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> None:
+def _setattr(frame: Frame, builtin: object, args: list[Any], kwargs: Keywords) -> None:
     if kwargs or len(args) != 2 + (builtin is setattr) or type(args[1]) is not str:
         frame.machine.native(frame, builtin, args, kwargs)
     else:

@@ -9,7 +9,7 @@ from sot.simulator.program import Program
 
 
 def bind(
-    program: Program, function: FunctionType, args: list[Any], kwargs: Keywords
+    program: Program, function: FunctionType, args: list[object], kwargs: Keywords
 ) -> list[Any] | None:
     """The frame's local slots, or None if the arguments do not fit."""
     positional, given = program.positional, len(args)

@@ -36,7 +36,7 @@ _PARTIAL_CALL = vars(partial)["__call__"]
 _STATIC_CALL = vars(staticmethod)["__call__"]
 
 
-def simulates(*builtins: Any) -> Callable[[_R], _R]:
+def simulates(*builtins: object) -> Callable[[_R], _R]:
     """Register the route of builtins that call back into Python or look at their caller.
 
     The route of a C type's `__call__` is that of each of its instances.
@@ -49,7 +49,7 @@ def simulates(*builtins: Any) -> Callable[[_R], _R]:
     return register
 
 
-def call_object(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def call_object(frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     cls = type(function)
     if id(cls) in _BUILTINS or id(function) in _SIMULATED:
@@ -81,7 +81,7 @@ def _has_placeholder(function: Any) -> bool:
     return any(type(arg).__name__ == "_PlaceholderType" for arg in function.args)
 
 
-def descriptor_of(frame: Frame, method: Any) -> Any:
+def descriptor_of(frame: Frame, method: Any) -> object:
     """The C method that `method` binds, which unlike `method` is one object for all calls."""
     owner = method.__self__ if id(type(method)) in _BOUND_BUILTINS else None
     if owner is None or type(owner) is ModuleType:
@@ -107,7 +107,7 @@ def descriptor_of(frame: Frame, method: Any) -> Any:
     return None
 
 
-def bind_special(frame: Frame, method: Any, owner: Any) -> Any:
+def bind_special(frame: Frame, method: object, owner: object) -> Any:
     """Bind what was found on the owner's class, as CPython does for special methods."""
     if type(method) is FunctionType and owner is not None:
         return MethodType(method, owner)
@@ -120,7 +120,7 @@ def bind_special(frame: Frame, method: Any, owner: Any) -> Any:
 
 
 def call_special(
-    frame: Frame, method: Any, owner: Any, args: list[Any], kwargs: Keywords = None
+    frame: Frame, method: object, owner: object, args: list[object], kwargs: Keywords = None
 ) -> Any:
     cls = type(method)
     if cls is FunctionType or cls is WrapperDescriptorType or cls is MethodDescriptorType:
@@ -141,7 +141,7 @@ def python_method(frame: Frame, owner: Any, name: str) -> Any:
 
 
 @simulates(_TYPE_CALL)
-def _type_call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _type_call(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
     if args and is_class(args[0]) and _is_built_in_python(frame, args[0]):
         return _construct(frame, args[0], args[1:], kwargs)
     return frame.machine.native(frame, function, args, kwargs)
@@ -155,7 +155,7 @@ def _is_built_in_python(frame: Frame, cls: type) -> bool:
     )
 
 
-def _instantiate(frame: Frame, cls: type, args: list[Any], kwargs: Keywords) -> Any:
+def _instantiate(frame: Frame, cls: type, args: list[Any], kwargs: Keywords) -> object:
     machine = frame.machine
     if _is_built_in_python(frame, cls):
         return _construct(frame, cls, args, kwargs)
@@ -164,14 +164,14 @@ def _instantiate(frame: Frame, cls: type, args: list[Any], kwargs: Keywords) -> 
     return machine.native(frame, cls, args, kwargs)
 
 
-def _construct(frame: Frame, cls: type, args: list[Any], kwargs: Keywords) -> Any:
+def _construct(frame: Frame, cls: type, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     new = run_plain(frame, getattr, (cls, "__new__"))
     instance = machine.invoke(frame, new, [cls, *args], kwargs and dict(kwargs))
     if not is_subclass(type(instance), cls):
         return instance
 
-    def initialised(result: Any, error: BaseException | None = None) -> Any:
+    def initialised(result: object, error: BaseException | None = None) -> object:
         if result is not None:
             name = type(result).__name__
             raise raised(TypeError(f"__init__() should return None, not '{name}'"))
@@ -181,7 +181,7 @@ def _construct(frame: Frame, cls: type, args: list[Any], kwargs: Keywords) -> An
     return then(call_special(frame, init, instance, args, kwargs), initialised)
 
 
-def then(begun: Any, on_exit: Callable[[Any, BaseException | None], Any]) -> Any:
+def then(begun: object, on_exit: Callable[[object, BaseException | None], object]) -> Any:
     """Pass the result of a call that has begun through `on_exit`, without waiting for it."""
     if type(begun) is not Frame:
         return on_exit(begun, None)

@@ -62,7 +62,7 @@ class _Iterator:
         return reenter(next, self.iterator)
 
 
-def consumable(frame: Frame, value: Any) -> Any:
+def consumable(frame: Frame, value: Any) -> object:
     # Builtins read the items of their own subclasses directly, whatever `__iter__` says.
     if iterates_in_python(frame, value) and not issubclass(type(value), set | frozenset):
         return _Iterable(value)
@@ -72,19 +72,19 @@ def consumable(frame: Frame, value: Any) -> Any:
 class _Ordered:
     """A sort key whose comparison, and the truth of its result, the simulator gets to see."""
 
-    def __init__(self, value: Any, compare: Any) -> None:
+    def __init__(self, value: Any, compare: object) -> None:
         self.value, self.compare = value, compare
 
-    def _holds(self, asked: Any, other: Any) -> Any:
+    def _holds(self, asked: Any, other: object) -> object:
         pair = [self.value, other.value if type(other) is _Ordered else other]
         if asked is not self.compare:  # reflected, because the other key is a plain one
             pair.reverse()
         return reenter(operator.truth, reenter(self.compare, *pair))
 
-    def __lt__(self, other: Any) -> Any:
+    def __lt__(self, other: Any) -> object:
         return self._holds(operator.lt, other)
 
-    def __gt__(self, other: Any) -> Any:
+    def __gt__(self, other: Any) -> object:
         return self._holds(operator.gt, other)
 
 
@@ -93,7 +93,7 @@ def _is_plain(value: Any) -> bool:
     return id(cls) in SCALARS or (cls is tuple and SCALARS.issuperset(map(id, map(type, value))))
 
 
-def _ordering_key(key: Any, compare: Any, value: Any) -> Any:
+def _ordering_key(key: Any, compare: object, value: object) -> object:
     if key is not None:
         value = reenter(key, value)
     return value if _is_plain(value) else _Ordered(value, compare)
@@ -108,7 +108,7 @@ _ORDERINGS = ("__lt__", "__gt__")
 
 
 @simulates(sorted, list.sort, min, max)
-def _ordering(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _ordering(frame: Frame, builtin: Any, args: list[object], kwargs: Keywords) -> object:
     key = (kwargs or {}).get("key")
     values = args[0] if len(args) == 1 else args
     if values is args:  # several arrays given to `min` or `max` are one op to a compiler
@@ -125,7 +125,7 @@ def _ordering(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> 
 
 
 @simulates(any, all)
-def _any_or_all(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _any_or_all(frame: Frame, builtin: Any, args: list[object], kwargs: Keywords) -> object:
     if len(args) != 1 or kwargs or not is_iterable(frame, args[0]):
         return frame.machine.native(frame, builtin, args, kwargs)
     decisive = builtin is any
@@ -135,11 +135,11 @@ def _any_or_all(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -
     return not decisive
 
 
-def _predicate(function: Any, value: Any) -> Any:
+def _predicate(function: Any, value: object) -> object:
     return reenter(operator.truth, value if function is None else reenter(function, value))
 
 
-def _consumed_later(iterable: Any) -> Any:
+def _consumed_later(iterable: Any) -> object:
     machine = this_thread.machine
     if machine is None or machine.top is None:
         return iterable
@@ -156,7 +156,7 @@ def _consumed_later(iterable: Any) -> Any:
 _BISECTS = (bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 # Which positional arguments of a builtin are iterables (i), iterables of iterables (n),
 # functions (f) or predicates (p). A final * repeats the letter before it.
-_SIGNATURES: dict[Any, str] = {
+_SIGNATURES: dict[object, str] = {
     **dict.fromkeys([list, tuple, set, frozenset, enumerate, collections.deque], "i"),
     **dict.fromkeys([math.fsum, itertools.islice, itertools.cycle, itertools.pairwise], "i"),
     **dict.fromkeys([itertools.permutations, itertools.combinations], "i"),
@@ -172,7 +172,7 @@ _SIGNATURES: dict[Any, str] = {
     functools.cmp_to_key: "f",
     vars(itertools.chain)["from_iterable"]: "-n",
 }
-_FUNCTION_KEYWORDS: dict[Any, str] = {
+_FUNCTION_KEYWORDS: dict[object, str] = {
     **dict.fromkeys([*_BISECTS, itertools.groupby], "key"),
     **dict.fromkeys([re.Pattern.sub, re.Pattern.subn], "repl"),
     itertools.accumulate: "func",
@@ -187,7 +187,7 @@ def roles_of(builtin: Any, count: int) -> str:
 
 
 @simulates(*_SIGNATURES)
-def _higher_order(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _higher_order(frame: Frame, builtin: Any, args: list[object], kwargs: Keywords) -> object:
     for index, (role, value) in enumerate(zip(roles_of(builtin, len(args)), args, strict=False)):
         if role == "i":
             args[index] = consumable(frame, value)

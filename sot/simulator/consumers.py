@@ -23,7 +23,7 @@ from sot.simulator.thrown import Thrown
 _DICT_VALUES = type(globals().values())
 
 
-def all_items(frame: Frame, iterable: Any) -> Any:
+def all_items(frame: Frame, iterable: object) -> Any:
     """The items of `*iterable`, as a list or a tuple."""
     if type(iterable) is tuple:
         return iterable
@@ -36,14 +36,16 @@ def dict_of(frame: Frame, keys: Any, values: Any) -> Any:
     return store_keys(frame, keys, dict, [list(zip(keys, values, strict=True))])
 
 
-def store_keys(frame: Frame, keys: Iterable[Any], function: Any, args: list[Any]) -> Any:
+def store_keys(
+    frame: Frame, keys: Iterable[object], function: object, args: list[object]
+) -> object:
     """Call a builtin that puts `keys` in a dict or a set. If that runs Python, the world hears."""
     is_plain = not leads_to(frame, keys, "__hash__", "__eq__")
     route = run_plain if is_plain else frame.machine.native
     return route(frame, function, args)
 
 
-def as_dict(frame: Frame, mapping: Any) -> Any:
+def as_dict(frame: Frame, mapping: object) -> Any:
     """The items of `**mapping` as a dict; anything that is no mapping comes back as it is."""
     machine, cls = frame.machine, type(mapping)
     if cls is dict and id(mapping) not in machine.tracked:
@@ -61,7 +63,7 @@ def as_dict(frame: Frame, mapping: Any) -> Any:
 
 
 @simulates(dict, dict.update, OrderedDict)
-def _from_mapping(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _from_mapping(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if len(args) == 1 + (builtin is dict.update):
         kind = frame.machine.kind(type(args[-1]))
         # An ordered dict asks even a subclass of dict for each item.
@@ -71,7 +73,7 @@ def _from_mapping(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords)
 
 
 @simulates(sum, math.prod)
-def _fold(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _fold(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     if not args or not _may_hold_objects(frame, args[0]):
         return machine.native(frame, builtin, args, kwargs)
@@ -94,12 +96,12 @@ def _may_hold_objects(frame: Frame, iterable: Any) -> bool:
     return (lazy and is_iterable(frame, iterable)) or iterates_in_python(frame, iterable)
 
 
-def _take_one(values: Iterator[Any], taken: list[Any]) -> bool:
+def _take_one(values: Iterator[object], taken: list[object]) -> bool:
     taken += islice(values, 1)
     return bool(taken)
 
 
-def _numbers(values: Iterator[Any], stop: list[Any]) -> Iterator[Any]:
+def _numbers(values: Iterator[object], stop: list[object]) -> Iterator[object]:
     """The leading numbers, for native code. The first item that is none is left in `stop`."""
     try:
         while _take_one(values, stop) and id(type(stop[0])) in SCALARS:
@@ -113,13 +115,13 @@ class _Formatted:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __getattribute__(self, name: str) -> _Formatted:
         return _Formatted(reenter(getattr, _VALUE.__get__(self), name))
 
-    def __getitem__(self, key: Any) -> _Formatted:
+    def __getitem__(self, key: object) -> _Formatted:
         return _Formatted(reenter(operator.getitem, _VALUE.__get__(self), key))
 
     def __format__(self, spec: str) -> Any:
@@ -136,8 +138,8 @@ _VALUE = vars(_Formatted)["value"]
 
 
 @simulates(str.format)
-def _format(frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
-    def shown(value: Any) -> Any:
+def _format(frame: Frame, method: object, args: list[object], kwargs: Keywords) -> object:
+    def shown(value: object) -> object:
         entered = (python_method(frame, value, n) for n in ("__format__", "__str__", "__repr__"))
         return _Formatted(value) if any(entered) else value
 
@@ -146,7 +148,7 @@ def _format(frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any
 
 
 @simulates(operator.call)
-def _call(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if not args:
         return frame.machine.native(frame, builtin, args, kwargs)
     return frame.machine.call(frame, args[0], args[1:], kwargs)
@@ -156,7 +158,7 @@ _GETTERS = (operator.attrgetter, operator.itemgetter, operator.methodcaller)
 
 
 @simulates(*(vars(cls)["__call__"] for cls in _GETTERS))
-def _get(frame: Frame, getter: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _get(frame: Frame, getter: Any, args: list[object], kwargs: Keywords) -> object:
     machine, cls = frame.machine, type(getter)
     if cls not in _GETTERS or len(args) != 1 or kwargs:
         return run_native(frame, getter, args, kwargs)

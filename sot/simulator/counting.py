@@ -48,7 +48,7 @@ def _lenders(frame: Frame, value: object) -> Iterator[tuple[list[Any], int]]:
             return
 
 
-def run_counted(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def run_counted(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
     """Call `function` for real, and empty `args`, which must be our only hold on the first."""
     keywords = tuple(kwargs or ())
     if not args or not all(type(name) is str and name.isidentifier() for name in keywords):

@@ -40,9 +40,9 @@ class Frame:
 
     names: Any = None
     """The namespace of a class body, a module or `exec`."""
-    extra_locals: dict[str, Any] | None = None
+    extra_locals: dict[str, object] | None = None
     """The dictionary that `locals()` returns each time, before Python 3.13."""
-    on_exit: Callable[[Any, BaseException | None], Any] | None = None
+    on_exit: Callable[[object, BaseException | None], object] | None = None
     """Called with the result or the exception; what it returns is the call's result."""
     is_entry = False
     """Whether host code, not the parent's dispatch loop, is waiting for this frame."""

@@ -24,7 +24,7 @@ _RELEASE_ORDER = 1 if versions.FREES_LAST_LOCAL_FIRST else -1  # a list clears f
 class AsyncItem:
     """What an async generator yields, as opposed to what its awaits pass up."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
 
@@ -146,7 +146,7 @@ class Suspended:
 
 
 @hosts_frames
-def _throw_into(frame: Frame, delegate: Any, error: BaseException) -> Any:
+def _throw_into(frame: Frame, delegate: object, error: BaseException) -> Any:
     """What the delegate yields on `error`; NULL if the error is for the frame itself."""
     closes = issubclass(type(error), GeneratorExit)
     method = optional_attribute(frame, delegate, "close" if closes else "throw")

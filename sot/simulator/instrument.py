@@ -72,7 +72,9 @@ def _call_hook(frame: Frame, stack: Stack, job: tuple[type, Hook, object]) -> No
         world.safely(frame, job[1], instrument, frame, stack, job[2])
 
 
-def call_operands(stack: Stack, op: str, arg: int) -> tuple[Any, list[Any], dict[str, Any]]:
+def call_operands(
+    stack: Stack, op: str, arg: int
+) -> tuple[object, list[object], dict[str, object]]:
     """The function, arguments and keywords of the call that the instruction is about to make.
 
     A starred iterable that is no tuple or list cannot be looked into, and is the one argument.

@@ -44,7 +44,7 @@ def local_namespace(frame: Frame) -> Any:
 
 
 @simulates(locals, vars, dir, globals)
-def _namespace(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _namespace(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if args or kwargs:
         return frame.machine.native(frame, builtin, args, kwargs)
     if builtin is globals:
@@ -57,7 +57,7 @@ def _namespace(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) ->
 
 
 @simulates(super)
-def call_super(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def call_super(frame: Frame, builtin: Any, args: list[object], kwargs: Keywords) -> object:
     if args or kwargs:
         return run_plain(frame, super, args, kwargs)
     code = frame.code
@@ -79,7 +79,7 @@ def call_super(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) ->
     return run_plain(frame, super, (cls, instance))
 
 
-def run_body(frame: Frame, function: types.FunctionType, namespace: Any) -> Any:
+def run_body(frame: Frame, function: types.FunctionType, namespace: object) -> object:
     """Run the code of a class, a module or `eval` with `namespace` as its locals."""
     machine = frame.machine
     body = machine.call(frame, function, []) if machine.inlines(function) else None
@@ -91,7 +91,7 @@ def run_body(frame: Frame, function: types.FunctionType, namespace: Any) -> Any:
 
 
 @simulates(eval, exec)
-def _evaluate(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _evaluate(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> object:
     kwargs = dict(kwargs or {})
     if not 1 <= len(args) <= 3:
         return run_native(frame, builtin, args, kwargs)
@@ -125,7 +125,7 @@ def _evaluate(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> 
 
 
 @simulates(builtins.__build_class__)
-def _build_class(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _build_class(frame: Frame, builtin: object, args: list[Any], kwargs: Keywords) -> Any:
     machine = frame.machine
     if len(args) < 2 or not machine.inlines(args[0]) or type(args[1]) is not str:
         return machine.native(frame, builtin, args, kwargs)
@@ -148,7 +148,9 @@ def _build_class(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) 
     return cls
 
 
-def _prepare_class(frame: Frame, name: str, bases: Any, kwargs: Keywords) -> tuple[Any, Any, Any]:
+def _prepare_class(
+    frame: Frame, name: str, bases: object, kwargs: Keywords
+) -> tuple[Any, Any, Any]:
     metaclass, namespace, keywords = run_native(frame, types.prepare_class, (name, bases, kwargs))
     if frame.machine.kind(type(namespace)).lookup("__getitem__") is NULL:
         owner = metaclass.__name__ if is_class(metaclass) else "<metaclass>"
@@ -158,7 +160,7 @@ def _prepare_class(frame: Frame, name: str, bases: Any, kwargs: Keywords) -> tup
 
 
 @simulates(sys._getframe)
-def _getframe(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _getframe(frame: Frame, builtin: object, args: list[Any], kwargs: Keywords) -> object:
     if kwargs or len(args) > 1 or (args and type(args[0]) is not int):
         return run_mirrored(frame, builtin, args, kwargs)
     if frame.machine.is_real:
@@ -170,12 +172,12 @@ def _getframe(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> 
 
 
 @simulates(*filter(None, [getattr(sys, "_getframemodulename", None)]))
-def _module_name(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _module_name(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     return run_mirrored(frame, builtin, args, kwargs)
 
 
 @simulates(sys.getrecursionlimit, sys.setrecursionlimit)
-def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _recursion_limit(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if builtin is sys.getrecursionlimit:
         run_native(frame, builtin, args, kwargs)  # checks the arguments
         return recursion.users_limit()
@@ -193,6 +195,6 @@ def _recursion_limit(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywor
 
 
 @simulates(gc.collect)
-def _collect(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _collect(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     frame.machine.forget()
     return frame.machine.native(frame, builtin, args, kwargs)

@@ -17,7 +17,7 @@ from sot.simulator.thrown import Thrown
 from sot.simulator.unwinding import as_thrown
 
 
-def reenter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def reenter(function: Any, /, *args: object, **kwargs: object) -> object:
     """Call `function` for native code: simulated during a run, natively after it."""
     machine = this_thread.machine
     if machine is None or machine.top is None:
@@ -28,7 +28,7 @@ def reenter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         as_thrown(machine.top, error).deliver()
 
 
-def callback(function: Any) -> Any:
+def callback(function: object) -> Any:
     """`function`, for native code to call. It holds no run, and pickles by reference."""
     return functools.partial(reenter, function) if callable(function) else function
 
@@ -36,14 +36,14 @@ def callback(function: Any) -> Any:
 class _Indexed:
     """Lets CPython's own sequence iterator call a `__getitem__` that is simulated."""
 
-    def __init__(self, sequence: Any) -> None:
+    def __init__(self, sequence: object) -> None:
         self.sequence = sequence
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> object:
         return reenter(operator.getitem, self.sequence, index)
 
 
-def _is_indexed(frame: Frame, value: Any) -> bool:
+def _is_indexed(frame: Frame, value: object) -> bool:
     kind = frame.machine.kind(type(value))
     return (
         kind.lookup("__iter__") is NULL
@@ -52,13 +52,13 @@ def _is_indexed(frame: Frame, value: Any) -> bool:
     )
 
 
-def iterates_in_python(frame: Frame, value: Any) -> bool:
+def iterates_in_python(frame: Frame, value: object) -> bool:
     return not frame.machine.kind(type(value)).is_builtin and bool(
         python_method(frame, value, "__iter__") or _is_indexed(frame, value)
     )
 
 
-def is_iterable(frame: Frame, value: Any) -> bool:
+def is_iterable(frame: Frame, value: object) -> bool:
     kind = frame.machine.kind(type(value))
     return kind.lookup("__iter__") is not NULL or kind.lookup("__getitem__") is not NULL
 
@@ -76,7 +76,7 @@ def get_iterator(frame: Frame, value: Any) -> Any:
     return frame.machine.native(frame, iter, [value])
 
 
-def next_item(frame: Frame, iterator: Any) -> Any:
+def next_item(frame: Frame, iterator: object) -> Any:
     """The next item of an iterator from `get_iterator`, or NULL at its end."""
     method = python_method(frame, iterator, "__next__")
     if method is None:
@@ -97,7 +97,7 @@ def items(frame: Frame, iterable: Any) -> Iterator[Any]:
 
 
 @simulates(iter)
-def _iter(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _iter(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     # An iterator that the user holds must be CPython's own, over the user's own sequence.
     if len(args) == 1 and not kwargs and python_method(frame, args[0], "__iter__"):
         return get_iterator(frame, args[0])
@@ -107,7 +107,7 @@ def _iter(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
 
 
 @simulates(next)
-def _next(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _next(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     method = python_method(frame, args[0], "__next__") if 1 <= len(args) <= 2 else None
     if method is None or kwargs:
         return frame.machine.native(frame, builtin, args, kwargs)
@@ -118,7 +118,7 @@ def _next(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
 
 
 @simulates(operator.contains)
-def contains(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+def contains(frame: Frame, function: object, args: list[object], kwargs: Keywords = None) -> Any:
     machine = frame.machine
     if len(args) == 2 and not kwargs:
         container, wanted = args
@@ -133,14 +133,14 @@ def contains(frame: Frame, function: Any, args: list[Any], kwargs: Keywords = No
     return machine.native(frame, function, args, kwargs)
 
 
-def _places_of(frame: Frame, container: Any, wanted: Any) -> Iterator[int]:
+def _places_of(frame: Frame, container: object, wanted: object) -> Iterator[int]:
     for index, value in enumerate(items(frame, container)):
         if value is wanted or truth(frame, binary(frame, operator.eq, value, wanted)):
             yield index
 
 
 @simulates(list.index, list.count, list.remove, tuple.index, tuple.count)
-def _search(frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _search(frame: Frame, method: Any, args: list[object], kwargs: Keywords) -> object:
     plain = len(args) == 2 and not kwargs and type(args[0]) is method.__objclass__
     if not (plain and python_method(frame, args[1], "__eq__")):
         return frame.machine.native(frame, method, args, kwargs)
@@ -156,7 +156,9 @@ def _search(frame: Frame, method: Any, args: list[Any], kwargs: Keywords) -> Any
     return frame.machine.native(frame, operator.delitem, [container, slice(index, index + 1)])
 
 
-def unpack(frame: Frame, iterable: Any, before: int, after: int | None = None) -> tuple[Any, ...]:
+def unpack(
+    frame: Frame, iterable: object, before: int, after: int | None = None
+) -> tuple[Any, ...]:
     """The values to push for `a, b = iterable`, or with `after` for `a, *b, c = iterable`."""
     source = iterable
     if is_iterable(frame, iterable):

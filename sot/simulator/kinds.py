@@ -41,12 +41,12 @@ class Kind:
         """While its `__getattribute__` is being simulated, the attributes that this reads."""
         self.repeated_reads: dict[tuple[int, str], tuple[list[str], list[Any]]] = {}
         """By an instance's id and a name: those attributes, and all that they held."""
-        self.computed_names: dict[str, Any] = {}
+        self.computed_names: dict[str, object] = {}
         """The attributes that a C function of the class computes, with their descriptors."""
-        self.native_operations: set[tuple[Any, Kind]] = set()
+        self.native_operations: set[tuple[object, Kind]] = set()
         """The operators, with the kind on their right, that enter no Python code."""
         self.settable_names: set[str] = set()
-        self.fixed_methods: dict[str, Any] = {}
+        self.fixed_methods: dict[str, object] = {}
         """The methods of a builtin type whose instances cannot shadow them."""
         self.descriptors: dict[str, Any] = {}
         """The C method behind each bound builtin method, by name."""
@@ -69,7 +69,7 @@ class Kind:
     def _after(self) -> dict[int, list[Any]]:
         return {id(base): self.namespaces[n:] for n, base in enumerate(mro_of(self.cls), 1)}
 
-    def instance_dict(self, instance: Any) -> dict[str, Any] | None:
+    def instance_dict(self, instance: object) -> dict[str, Any] | None:
         """The instance's own attributes, got without running any code of the user's."""
         found = self.dict_getter(instance) if self.dict_getter else None
         return found if isinstance(found, dict) else None
@@ -96,7 +96,7 @@ def is_class(value: Any) -> bool:
     return issubclass(type(value), type)
 
 
-def type_name(value: Any) -> str:
+def type_name(value: object) -> str:
     """The name of the value's type in CPython's messages, which no attribute holds."""
     try:
         object.__format__(value, "?")

@@ -87,7 +87,7 @@ class Machine:
         for cache in (self.kinds, self.routes, self.native_routes, self._keys):
             cache.clear()
 
-    def remember(self, cache: dict[int, Any], key: Any, value: _T) -> _T:
+    def remember(self, cache: dict[int, Any], key: object, value: _T) -> _T:
         if len(self._keys) > _CACHE_SIZE:
             self.forget()
         self._keys.append(key)  # keeps its id from being used again
@@ -139,7 +139,7 @@ class Machine:
         return result
 
     def start(
-        self, function: object, args: list[Any], kwargs: Keywords, begin: Route | None = None
+        self, function: object, args: list[object], kwargs: Keywords, begin: Route | None = None
     ) -> Any:
         """Make the run's one call, by the route `begin` if there is one."""
         top = self.top = self.blank_frame(None)
@@ -166,11 +166,11 @@ class Machine:
         self.world.fell_back(self.top, function, FallbackError(problem, disable_eval_frame=True))
         return unrecorded_route(function)
 
-    def inlines(self, value: Any) -> bool:
+    def inlines(self, value: object) -> bool:
         """Whether `value` is a Python function that the simulator enters."""
         return type(value) is FunctionType and type(self.route_of(value)) is Program
 
-    def call(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    def call(self, frame: Frame, function: Any, args: list[object], kwargs: Keywords = None) -> Any:
         """Begin a call, taking over `args`. Returns its result, or a `Frame` still to be run."""
         cls = type(function)
         if cls is MethodType:
@@ -193,7 +193,9 @@ class Machine:
             route = self.routes.get(id(function), call_object)
         return route(frame, function, args, kwargs)
 
-    def inline(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    def inline(
+        self, frame: Frame, function: Any, args: list[object], kwargs: Keywords = None
+    ) -> Any:
         """Like `call`, for a route that decides to enter its Python function after all."""
         program = self._prepare(function) if self.simulating else unrecorded_route(function)
         if isinstance(program, Program):
@@ -201,9 +203,9 @@ class Machine:
         return program(frame, function, args, kwargs)
 
     def _enter(
-        self, frame: Frame, program: Program, function: Any, args: list[Any], kwargs: Keywords
+        self, frame: Frame, program: Program, function: Any, args: list[object], kwargs: Keywords
     ) -> Any:
-        slots: list[Any] | None
+        slots: list[object] | None
         if program.simple and not kwargs and len(args) == program.positional:
             args += program.padding
             slots = args
@@ -215,7 +217,9 @@ class Machine:
             raise raised(RecursionError("maximum recursion depth exceeded"))
         return Frame(self, frame, program, function, slots)
 
-    def native(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    def native(
+        self, frame: Frame, function: Any, args: list[object], kwargs: Keywords = None
+    ) -> Any:
         """Call a builtin by the world's route."""
         route = self.native_routes.get(id(function)) or self.native_route(function)
         return route(frame, function, args, kwargs)
@@ -224,11 +228,13 @@ class Machine:
         route = self.world.route(function) if self.simulating else unrecorded_route(function)
         return self.remember(self.native_routes, function, route or run_native)
 
-    def finish(self, begun: Any) -> Any:
+    def finish(self, begun: object) -> Any:
         """The result of what `call` began."""
         return self.execute(begun) if type(begun) is Frame else begun
 
-    def invoke(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+    def invoke(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords = None
+    ) -> Any:
         """Make a call and wait for its result."""
         begun = self.call(frame, function, args, kwargs)
         del args, kwargs

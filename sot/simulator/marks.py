@@ -24,12 +24,12 @@ class Mark:
         """The mark has come to `frame`, as an argument or a result."""
 
     def derive(
-        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
     ) -> Mark | None:
         """The mark for the result of `function(*args)`, an operator or a native call."""
         return None
 
-    def branch(self, frame: Frame, op: str, targets: Sequence[Any], taken: int) -> None:
+    def branch(self, frame: Frame, op: str, targets: Sequence[object], taken: int) -> None:
         """The marked value has sent `frame` to the offset `taken`, one of the two `targets`."""
 
     def item(self, key: Any) -> Mark | None:
@@ -48,7 +48,7 @@ class Holding(Mark):
             mark.placed(frame)
 
     def derive(
-        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
     ) -> Mark | None:
         if function is operator.getitem and marks[0] is self and type(args[1]) in (int, str):
             return self.item(args[1])
@@ -109,7 +109,7 @@ def _end_watch(frame: Frame) -> None:
         frame.cursor = iter(steps_ahead(frame))
 
 
-def marked(frame: Frame, result: Any, mark: Mark) -> Any:
+def marked(frame: Frame, result: object, mark: Mark) -> object:
     """For a route to return: `result`, with `mark` on the slot where it will land."""
     watch(frame).put(len(frame.stack), result, mark)
     mark.placed(frame)
@@ -211,17 +211,17 @@ def _branch(frame: Frame, stack: Stack, handler: Handler, targets: Any) -> Any:
     return taken
 
 
-def _return(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+def _return(frame: Frame, stack: Stack, handler: Handler, arg: object) -> object:
     (mark,) = _marks_from(frame, len(stack) - 1)
     if mark is not None and not frame.is_entry and frame.parent is not None:
         marked(frame.parent, stack[-1], mark)
     return handler(frame, stack, arg)
 
 
-def _operation(count: int, function: Any = None, swapped: bool = False) -> Any:
+def _operation(count: int, function: object = None, swapped: bool = False) -> Any:
     """The transfer of an op that is a call of `function`, or else of its operand."""
 
-    def transfer(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+    def transfer(frame: Frame, stack: Stack, handler: Handler, arg: object) -> object:
         base = len(stack) - count
         args, marks = stack[base:], _marks_from(frame, base)
         if swapped:
@@ -236,18 +236,20 @@ def _operation(count: int, function: Any = None, swapped: bool = False) -> Any:
     return transfer
 
 
-def _derived(frame: Frame, function: Any, args: Any, marks: Sequence[Mark | None]) -> Mark | None:
+def _derived(
+    frame: Frame, function: object, args: Any, marks: Sequence[Mark | None]
+) -> Mark | None:
     first = next(filter(None, marks), None)
     return None if first is None else first.derive(frame, function, args, marks)
 
 
-def _landed(frame: Frame, signal: Any, mark: Mark | None) -> Any:
+def _landed(frame: Frame, signal: object, mark: Mark | None) -> Any:
     if mark is not None and signal is None:
         frame.watch.put(len(frame.stack) - 1, frame.stack[-1], mark)
     return signal
 
 
-def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
+def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> object:
     op = OP_OF[handler]
     base = len(stack) - 2 - (1 + arg if op == "CALL_EX" else arg + (op == "CALL_KW"))
     marks = _marks_from(frame, base)
@@ -255,7 +257,7 @@ def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
         return handler(frame, stack, arg)
     pairs = [pair for pair in zip(stack[base:], marks, strict=True) if pair[0] is not NULL]
     (function, _), *given = pairs
-    named: dict[str, tuple[Any, Mark | None]] = {}
+    named: dict[str, tuple[object, Mark | None]] = {}
     if op == "CALL_KW":
         names = given.pop()[0]
         given, named = given[: -len(names)], dict(zip(names, given[-len(names) :], strict=True))
@@ -279,7 +281,7 @@ def _call(frame: Frame, stack: Stack, handler: Handler, arg: Any) -> Any:
 def pass_marks(
     callee: Frame,
     given: Sequence[tuple[Any, Mark | None]],
-    named: dict[str, tuple[Any, Mark | None]],
+    named: dict[str, tuple[object, Mark | None]],
 ) -> None:
     """Put the marks of a call's arguments on the parameters of the frame that it began."""
     program, slots = callee.program, callee.locals

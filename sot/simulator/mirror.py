@@ -55,7 +55,7 @@ def _with_variables(stub: CodeType, names: tuple[str, ...]) -> CodeType:
     return stub.replace(co_varnames=names, co_argcount=len(names), co_nlocals=len(names))
 
 
-def _visible_variables(frame: Frame) -> dict[str, Any]:
+def _visible_variables(frame: Frame) -> dict[str, object]:
     namespace = frame.names if type(frame.names) is dict else {}
     return {**{k: v for k, v in namespace.items() if type(k) is str}, **frame.variables()}
 
@@ -87,7 +87,7 @@ def whole_stack(frame: Frame) -> Iterator[Frame | FrameType]:
         real = real.f_back
 
 
-def _noting_frame(call: list[Any], mirrors: list[FrameType]) -> Any:
+def _noting_frame(call: list[object], mirrors: list[FrameType]) -> object:
     mirrors.append(sys._getframe(1))
     return call.pop()
 
@@ -98,7 +98,7 @@ def _original_of(mirror: FrameType) -> Frame | None:
     return reference() if type(reference) is weakref.ref else None
 
 
-def _write_back(mirror: FrameType, before: dict[str, Any]) -> None:
+def _write_back(mirror: FrameType, before: dict[str, object]) -> None:
     """Give the simulated frame the variables that have been set in its mirror."""
     original = _original_of(mirror)
     if original is not None:
@@ -107,7 +107,7 @@ def _write_back(mirror: FrameType, before: dict[str, Any]) -> None:
                 original.set_variable(name, value)
 
 
-def run_on_locals(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def run_on_locals(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     """For a call that may write to `args[0]`, the `f_locals` of a frame, from Python 3.13."""
     if not args or type(args[0]) is not F_LOCALS:
         return run_native(frame, function, args, kwargs)  # CPython words the error
@@ -119,7 +119,7 @@ def run_on_locals(frame: Frame, function: Any, args: list[Any], kwargs: Keywords
 
 def _chain(
     frames: Sequence[Frame | FrameType],
-    innermost: Any,
+    innermost: object,
     outermost: CodeType,
     mirrors: list[FrameType] | None = None,
 ) -> Any:
@@ -130,7 +130,7 @@ def _chain(
     call = innermost
     for frame in frames:
         template = outermost if frame is frames[-1] else _CALLS
-        variables: dict[str, Any] = {}
+        variables: dict[str, object] = {}
         names = None
         if isinstance(frame, Frame):
             code, span, namespace = frame.code, frame.program.listing.span(frame.at), frame.globals
@@ -160,7 +160,7 @@ def _chain(
 def run_mirrored(
     frame: Frame,
     function: Any,
-    args: Sequence[Any],
+    args: Sequence[object],
     kwargs: Keywords = None,
     whole: bool = False,
     skip: int = 0,
@@ -212,7 +212,7 @@ def _first_item(generator: AsyncGenerator[FrameType, None]) -> FrameType:
 
 
 def _entry(
-    frame: Frame, at: int, stopped_at: int, variables: dict[str, Any], rest: Any
+    frame: Frame, at: int, stopped_at: int, variables: dict[str, object], rest: Any
 ) -> TracebackType:
     """A line of traceback for the instruction `at`, in a frame that went on to `stopped_at`."""
     key = (STAND_IN, at, stopped_at, *variables)

@@ -19,7 +19,7 @@ Route = Callable[[Frame, Any, list[Any], Keywords], Any]
 """Makes a call on a frame's behalf. Returns the result, or a `Frame` that will compute it."""
 
 
-def enter(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def enter(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
     """The route that simulates a Python function."""
     return frame.machine.inline(frame, function, args, kwargs)
 
@@ -34,7 +34,7 @@ def thrown_by_call(error: BaseException) -> Thrown:
     return Thrown(error)
 
 
-def run_native(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:
+def run_native(frame: Frame, function: Any, args: Sequence[object], kwargs: Keywords = None) -> Any:
     """Call `function` for real, from a frame that has this one's line and variables."""
     program = frame.program
     if program.cell_slots or frame.names is not None:
@@ -48,7 +48,9 @@ def run_native(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keyword
         raise thrown_by_call(error) from None
 
 
-def run_nested(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:
+def run_nested(
+    frame: Frame, function: Any, args: Sequence[object], kwargs: Keywords = None
+) -> object:
     """Like `run_native`, with the frame's simulated callers beneath it."""
     call: Call = function, args, kwargs or NO_KEYWORDS
     for caller in islice(frame.callers(), NEAR_FRAMES):
@@ -61,7 +63,7 @@ def run_nested(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keyword
         del call  # a traceback holds this frame
 
 
-def _run(call: Call) -> Any:
+def _run(call: Call) -> object:
     try:
         return call[0](*call[1])
     except BaseException as error:
@@ -69,7 +71,7 @@ def _run(call: Call) -> Any:
         raise thrown_by_call(error) from None
 
 
-def run_plain(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords = None) -> Any:
+def run_plain(frame: Frame, function: Any, args: Sequence[object], kwargs: Keywords = None) -> Any:
     """Call a function that never warns or looks at its caller."""
     try:
         return function(*args, **kwargs) if kwargs else function(*args)
@@ -77,8 +79,10 @@ def run_plain(frame: Frame, function: Any, args: Sequence[Any], kwargs: Keywords
         raise Thrown(error) from None
 
 
-def run_instruction(frame: Frame, operands: Sequence[Any], *instruction: Any) -> tuple[Any, ...]:
+def run_instruction(
+    frame: Frame, operands: Sequence[object], *instruction: object
+) -> tuple[Any, ...]:
     """Have CPython run one instruction on `operands`; returns what it leaves on the stack."""
     function = FunctionType(single_instruction(*instruction), frame.globals)
-    results: tuple[Any, ...] = run_native(frame, function, operands)
+    results: tuple[object, ...] = run_native(frame, function, operands)
     return results

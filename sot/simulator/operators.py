@@ -27,7 +27,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "
 _COMPARISON_SYMBOLS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 # For each operator: its in-place method, its method, the reflected one, and its symbol.
-_METHODS: dict[Any, tuple[str | None, str, str, str]] = {
+_METHODS: dict[object, tuple[str | None, str, str, str]] = {
     divmod: (None, "__divmod__", "__rdivmod__", "divmod()")
 }
 for _name, _symbol in _SYMBOLS.items():
@@ -52,7 +52,7 @@ _SEQUENCE_METHODS = frozenset(
 )
 
 
-def binary(frame: Frame, function: Any, left: Any, right: Any) -> Any:
+def binary(frame: Frame, function: Any, left: object, right: Any) -> object:
     """`function(left, right)` for an arithmetic or comparison operator."""
     machine = frame.machine
     kinds = machine.kinds
@@ -127,7 +127,7 @@ def leads_to(frame: Frame, values: Iterable[Any], *names: str, nesting: int = 4)
     return False
 
 
-def _compare_sequences(frame: Frame, function: Any, left: Any, right: Any) -> Any:
+def _compare_sequences(frame: Frame, function: Any, left: Any, right: Any) -> object:
     """Two lists or two tuples: the first pair of items that differ decides."""
     machine = frame.machine
     if type(left) is list:  # the world hears what is read, and one that pretends has other items
@@ -151,21 +151,21 @@ def _has_number_slot(cls: type, method: Any) -> bool:
     return get_slot(cls, _NUMBER_SLOTS[method.__name__]) is not None
 
 
-def _join_or_repeat(frame: Frame, method: Any, sequence: Any, other: Any) -> Any:
+def _join_or_repeat(frame: Frame, method: Any, sequence: object, other: object) -> object:
     if "mul" in method.__name__ and frame.machine.kind(type(other)).lookup("__index__") is NULL:
         raise raised(TypeError(f"can't multiply sequence by non-int of type '{type_name(other)}'"))
     return frame.machine.invoke(frame, method, [sequence, other])
 
 
 @simulates(*_METHODS)
-def _binary_builtin(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _binary_builtin(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     if len(args) == 2 and not kwargs:
         return binary(frame, function, *args)
     return run_native(frame, function, args, kwargs)  # CPython words the error
 
 
 @simulates(object.__ne__)
-def _default_ne(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _default_ne(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     method = python_method(frame, args[0], "__eq__") if len(args) == 2 and not kwargs else None
     if method is None:
         return frame.machine.native(frame, function, args, kwargs)
@@ -176,10 +176,10 @@ def _default_ne(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) 
 class Returning:
     """Hands a builtin a method's result, so that CPython itself checks and converts it."""
 
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: object) -> None:
         self.result = result
 
-    def _give(self, *args: Any) -> Any:
+    def _give(self, *args: object) -> Any:
         return self.result
 
     __bool__ = __len__ = __hash__ = __index__ = __int__ = __float__ = __complex__ = _give
@@ -187,14 +187,14 @@ class Returning:
     __anext__ = _give
 
 
-def checked(frame: Frame, builtin: Any, answer: Returning) -> Any:
+def checked(frame: Frame, builtin: object, answer: Returning) -> Any:
     # A world that pretends may have put a stand-in there.
     route = run_native if frame.machine.is_real else frame.machine.native
     return route(frame, builtin, [answer])
 
 
 # For each builtin of one argument: its method, and the type of result that needs no check.
-_UNARY: dict[Any, tuple[str, type | None]] = {
+_UNARY: dict[object, tuple[str, type | None]] = {
     len: ("__len__", Returning), hash: ("__hash__", Returning), repr: ("__repr__", str),
     ascii: ("__repr__", Returning), str: ("__str__", str), bytes: ("__bytes__", bytes),
     int: ("__int__", int), float: ("__float__", float), complex: ("__complex__", complex),
@@ -211,7 +211,7 @@ _OF_REALS = (
 
 
 @simulates(*_UNARY)
-def unary(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+def unary(frame: Frame, builtin: object, args: list[object], kwargs: Keywords = None) -> object:
     machine = frame.machine
     if len(args) == 1 and not kwargs:
         name, exact = _UNARY[builtin]
@@ -241,7 +241,7 @@ def unary(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) 
 
 
 @simulates(pow, round, range, *_OF_REALS)
-def _numeric(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _numeric(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     if builtin is pow or builtin is round:
         method = python_method(frame, args[0], f"__{builtin.__name__}__") if args else None
@@ -258,15 +258,17 @@ def _numeric(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> A
     return machine.native(frame, builtin, args, kwargs)
 
 
-def _as_number(frame: Frame, builtin: Any, value: Any) -> Any:
-    convert: Any = operator.index if builtin is range else float
+def _as_number(frame: Frame, builtin: object, value: object) -> object:
+    convert: object = operator.index if builtin is range else float
     if issubclass(type(value), int | float) or not python_method(frame, value, _UNARY[convert][0]):
         return value
     return unary(frame, convert, [value])
 
 
 @simulates(format)
-def format_value(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords = None) -> Any:
+def format_value(
+    frame: Frame, builtin: object, args: list[object], kwargs: Keywords = None
+) -> object:
     machine = frame.machine
     spec = args[1] if len(args) == 2 else ""
     if 1 <= len(args) <= 2 and not kwargs and type(spec) is str:
@@ -279,7 +281,7 @@ def format_value(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords =
     return machine.native(frame, builtin, args, kwargs)
 
 
-def truth(frame: Frame, value: Any, builtin: Any = operator.truth) -> bool:
+def truth(frame: Frame, value: object, builtin: object = operator.truth) -> bool:
     """Whether `value` counts as true. The world hears of it as a call of `builtin`."""
     if id(type(value)) in SCALARS:
         return bool(value)
@@ -297,7 +299,7 @@ def truth(frame: Frame, value: Any, builtin: Any = operator.truth) -> bool:
 
 
 @simulates(bool, operator.truth, operator.not_)
-def _truth_builtin(frame: Frame, builtin: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _truth_builtin(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if len(args) != 1 or kwargs:
         return frame.machine.native(frame, builtin, args, kwargs)
     if builtin is operator.not_:

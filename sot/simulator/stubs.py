@@ -88,7 +88,9 @@ def _locals_to_fast(frame: FrameType) -> None:
     c_function("PyFrame_LocalsToFast", None, py_object, c_int)(frame, 0)
 
 
-def detached_frame(code: CodeType, space: dict[str, Any], variables: dict[str, Any]) -> FrameType:
+def detached_frame(
+    code: CodeType, space: dict[str, object], variables: dict[str, object]
+) -> FrameType:
     """A frame that never ran. One that had would hold its callers, and all of their locals."""
     frame: FrameType = _new_frame(_thread_state(), code, space, None)
     if variables:

@@ -13,7 +13,7 @@ from sot.simulator.stubs import SCAFFOLD, disguised
 
 Call = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
-NO_KEYWORDS: dict[str, Any] = {}
+NO_KEYWORDS: dict[str, object] = {}
 _OWN = (".function", ".args", ".kwargs")
 
 

@@ -45,7 +45,7 @@ _LOCALS_WRITERS = frozenset(
 )
 
 
-def _assign_item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _assign_item(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     """The route of `operator.setitem`."""
     if len(args) == 3 and not kwargs:
         kind = frame.machine.kind(type(args[0]))
@@ -56,7 +56,7 @@ def _assign_item(frame: Frame, function: Any, args: list[Any], kwargs: Keywords)
     return run_native(frame, function, args, kwargs)
 
 
-def _run_unwatched(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _run_unwatched(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     """Simulate a call in a world that notes nothing: only so does it see the stack exactly."""
     return run_plain(frame, type(frame.machine)(World()).start, (function, args, kwargs))
 
@@ -77,7 +77,7 @@ def real_route(function: Any) -> Route:
     return run_plain if id(function) in _QUIET else run_native
 
 
-def unrecorded_route(function: Any) -> Route:
+def unrecorded_route(function: object) -> Route:
     """The route of every call once simulating has stopped, when speed matters most."""
     route = real_route(function)
     is_python = type(function) is FunctionType
@@ -101,21 +101,21 @@ class Reader:
         """
         return NULL
 
-    def has_attribute(self, frame: Frame, owner: Any, name: str) -> bool:
+    def has_attribute(self, frame: Frame, owner: object, name: str) -> bool:
         """For `hasattr` of a tracked object: True if it is known to, False to try reading it."""
         return False
 
-    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+    def read_global(self, frame: Frame, name: str) -> dict[str, object]:
         """The dictionary in which to find `name`, when the frame's globals are tracked."""
         return frame.globals
 
-    def imported(self, frame: Frame, module: Any) -> None:
+    def imported(self, frame: Frame, module: object) -> None:
         """An `import` statement has given the frame this module."""
 
-    def read_member(self, frame: Frame, owner: Any, attribute: str, key: str) -> None:
+    def read_member(self, frame: Frame, owner: object, attribute: str, key: str) -> None:
         """A shortcut has read `owner.__dict__[attribute][key]`."""
 
-    def relied_on(self, frame: Frame, owner: Any, test: Callable[[Any], bool]) -> None:
+    def relied_on(self, frame: Frame, owner: object, test: Callable[[object], bool]) -> None:
         """A shortcut was taken because `test(owner)`, which runs no code of the user's."""
 
 
@@ -141,7 +141,7 @@ class World:
         """Do work that is no part of the user's program, like a hook's."""
         return action(*args)
 
-    def route(self, function: Any) -> Route | None:
+    def route(self, function: object) -> Route | None:
         """How to call `function`; None inlines it. For Python functions, asked once per code."""
         return None if type(function) is FunctionType else real_route(function)
 
@@ -149,7 +149,7 @@ class World:
         """The steps that a frame of `code` runs."""
         return program_for(code)
 
-    def read_computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+    def read_computed(self, frame: Frame, descriptor: Any, owner: object) -> Any:
         """An attribute that native code computes, like an array's `shape`."""
         return run_native(frame, descriptor.__get__, (owner, type(owner)))
 

@@ -100,7 +100,7 @@ _SYSTEM = ("genericpath.", "pathlib.", "os.", "glob.", "platform.", "uuid.", "js
 _IMPORTS = names("importlib.import_module importlib.util.find_spec importlib.__import__")
 
 
-def callee_of(function: Any) -> Callee:
+def callee_of(function: object) -> Callee:
     """Also knows the static methods of arrays, which do not say whose they are."""
     callee = identify(function)
     if type(function) is BuiltinFunctionType and function.__module__ is None:
@@ -124,7 +124,7 @@ def asks_the_system(function: FunctionType) -> bool:
     return name.startswith(_OUTSIDE + _SYSTEM) and not is_special
 
 
-def has_code(value: Any) -> bool:
+def has_code(value: object) -> bool:
     """Whether `value` is a function or an object that the user wrote."""
     if type(value) is FunctionType:
         return library_of(value.__code__.co_filename) is None
@@ -139,7 +139,7 @@ def has_code(value: Any) -> bool:
     return any(type(method) is FunctionType and has_code(method) for method in methods)
 
 
-def prints_itself(value: Any) -> bool:
+def prints_itself(value: object) -> bool:
     """Whether making text of `value` would run the user's code."""
     if issubclass(type(value), BaseException):
         parts = vars(BaseException)["args"].__get__(value)
@@ -164,13 +164,13 @@ def _is_immutable(cls: type) -> bool:
     return module_of(cls) == "builtins" or cls.__name__ in _IMMUTABLE_TYPES
 
 
-def has_state(frame: Frame, value: Any) -> bool:
+def has_state(frame: Frame, value: object) -> bool:
     """Whether `value` is a native object that its own methods may change."""
     kind = frame.machine.kind(type(value))
     return kind.lookup("__next__") is not NULL or not _is_immutable(native_base(kind.cls))
 
 
-def needs_own_object(callee: Callee, function: Any) -> bool:
+def needs_own_object(callee: Callee, function: object) -> bool:
     """Whether a method may change its object. Of a library's class, any may that is not listed."""
     method = callee.name.rpartition(".")[2]
     if "." in callee.name and method in _STATEFUL:

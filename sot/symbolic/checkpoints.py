@@ -39,19 +39,19 @@ _GETTERS = frozenset(map(id, (getattr, hasattr, object.__getattribute__)))
 _KEYED = frozenset(map(id, (dict.get, dict.pop, dict.setdefault)))
 
 
-def _never(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _never(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     return False
 
 
-def _inert(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _inert(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.are_inert(operands)
 
 
-def _ordinary(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _ordinary(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.is_ordinary(operands[-1])
 
 
-def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: Any) -> bool:
+def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: object) -> bool:
     owner = operands[0]
     if type(owner) is ModuleType:
         if name in vars(owner):
@@ -62,11 +62,11 @@ def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: 
     return not is_class(owner) or path.inertness.has_ordinary_instances(owner)
 
 
-def _keys(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _keys(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.are_inert(operands[::2])
 
 
-def _item(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _item(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     container, key = operands[-2:]
     cls = type(container)
     if cls is dict:
@@ -77,7 +77,7 @@ def _item(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -
     return bool(is_entered) or path.inertness.are_inert(operands)
 
 
-def _member(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _member(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     wanted, container = operands
     return bool(
         path.inertness.can_look_up(container, wanted)
@@ -86,27 +86,27 @@ def _member(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any)
     )
 
 
-def _merged(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _merged(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: Any) -> bool:
     into, is_plain = frame.stack[-1 - arg], path.inertness.are_inert
     return type(operands[0]) is dict and is_plain(operands[0]) and is_plain(into)
 
 
-def _sequence(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _sequence(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     cls = type(operands[0])
     return cls is tuple or cls is list or id(cls) in path.inertness.atoms
 
 
-def _iterator(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _iterator(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     return id(type(operands[0])) in _PLAIN_ITERATORS
 
 
-def _raisable(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _raisable(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
     for error in operands:
         path.overlay.will_raise(error)
     return not any(map(is_class, operands))
 
 
-def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: object) -> bool:
     function, *args = [value for value in operands if value is not NULL]
     cls, inertness = type(function), path.inertness
     if cls is FunctionType or (cls is MethodType and type(function.__func__) is FunctionType):
@@ -138,7 +138,9 @@ def _shield_namespace(path: SymbolicExecutor, stack: Stack, given: list[Any]) ->
             stack[:] = [path.overlay.writable(space) if v is space else v for v in stack]
 
 
-def _call_with_stars(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: Any) -> bool:
+def _call_with_stars(
+    path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object
+) -> bool:
     args, kwargs = operands[2], operands[3] if arg else NULL
     if type(args) is not tuple or not (kwargs is NULL or type(kwargs) is dict):
         return False
@@ -209,7 +211,7 @@ def before(step: Step) -> list[Step]:
 # These only save time, on the commonest operands.
 
 
-def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> Any:
+def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> object:
     machine: Any = frame.machine
     cls = type(stack[-1])
     is_known = id(cls) in machine.world.executor.inertness.ordinary
@@ -218,7 +220,7 @@ def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> Any:
     return None
 
 
-def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> Any:
+def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> object:
     machine: Any = frame.machine
     atoms, count = machine.world.executor.inertness.atoms, given[1]
     if count > 2 or id(type(stack[-1])) not in atoms or id(type(stack[-count])) not in atoms:
@@ -226,7 +228,7 @@ def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> Any:
     return None
 
 
-def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> Any:
+def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> object:
     machine: Any = frame.machine
     table, key = (stack[-1], stack[-2]) if given[0].test is _member else stack[-2:]
     if type(key) is not str or id(table) not in machine.world.executor.inertness.plain_tables:
@@ -234,7 +236,7 @@ def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> Any:
     return None
 
 
-def _unless_python(frame: Frame, stack: Stack, given: _Given) -> Any:
+def _unless_python(frame: Frame, stack: Stack, given: _Given) -> object:
     count = given[1]
     function = stack[-count]
     if function is NULL:
@@ -264,7 +266,7 @@ def _advance_to(frame: Frame, handler: Handler) -> Step:
         action(frame, frame.stack, arg)
 
 
-def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> Any:
+def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> object:
     check, count, arg, handler = given
     path: SymbolicExecutor = frame.machine.world.executor  # type: ignore[attr-defined]
     base = len(stack) - count

@@ -30,7 +30,7 @@ _ORDERINGS = names("lt le gt ge __lt__ __le__ __gt__ __ge__")
 _SORTED_LISTS = ("_heapq", "_bisect")
 
 
-def _users(frame: Frame, value: Any, *methods: str) -> Any:
+def _users(frame: Frame, value: object, *methods: str) -> object:
     """The first of these special methods of `value` that the user wrote."""
     if id(type(value)) in SCALARS:
         return None
@@ -38,7 +38,7 @@ def _users(frame: Frame, value: Any, *methods: str) -> Any:
     return next((m for m in found if type(m) is FunctionType and has_code(m)), None)
 
 
-def converted(frame: Frame, value: Any, *methods: str) -> Any:
+def converted(frame: Frame, value: object, *methods: str) -> Any:
     """`value`, converted by its own method if it has one of these."""
     method = _users(frame, value, *methods)
     return value if method is None else frame.machine.invoke(frame, method, [value])
@@ -49,17 +49,17 @@ class _Asking(dict[Any, Any]):
 
     original: Any
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> object:
         return reenter(operator.getitem, self.original, key)
 
 
 class _Asked:
     """Any other mapping whose items are left to the simulator."""
 
-    def __init__(self, mapping: Any) -> None:
+    def __init__(self, mapping: object) -> None:
         self._mapping = mapping
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return reenter(operator.getitem, self._mapping, key)
 
     def __str__(self) -> Any:
@@ -69,7 +69,7 @@ class _Asked:
         return reenter(repr, self._mapping)
 
 
-def _is_mapping_to_ask(frame: Frame, value: Any) -> bool:
+def _is_mapping_to_ask(frame: Frame, value: object) -> bool:
     if id(type(value)) in VIEWS:
         inner = behind(value)
         return inner is not value and (
@@ -82,7 +82,7 @@ def _is_mapping_to_ask(frame: Frame, value: Any) -> bool:
 
 
 def reaches_inside(
-    path: SymbolicExecutor, callee: Callee, args: list[Any], kwargs: Keywords
+    path: SymbolicExecutor, callee: Callee, args: list[object], kwargs: Keywords
 ) -> bool:
     """Whether a template such as `{0.counts[a]}` may look up a key that is made on demand."""
     if callee.name not in ("str.format", "str.format_map") or type(args[0]) is not str:
@@ -91,7 +91,7 @@ def reaches_inside(
     return bool(is_nested) and not path.inertness.are_inert([args, kwargs])
 
 
-def harmless(path: SymbolicExecutor, frame: Frame, callee: Callee, value: Any) -> Any:
+def harmless(path: SymbolicExecutor, frame: Frame, callee: Callee, value: object) -> Any:
     """What to give a function that looks into `value`."""
     if callee.name in _TAKE_INTEGERS:
         return converted(frame, value, "__index__")
@@ -115,13 +115,13 @@ def harmless(path: SymbolicExecutor, frame: Frame, callee: Callee, value: Any) -
 class _Compared:
     """An item whose comparisons are simulated."""
 
-    def __init__(self, item: Any) -> None:
+    def __init__(self, item: object) -> None:
         self.item = item
 
     def __eq__(self, other: Any) -> Any:
         return self.item is other.item or self._compare(operator.eq, other)
 
-    def _compare(self, compare: Any, other: _Compared) -> Any:
+    def _compare(self, compare: object, other: _Compared) -> object:
         return reenter(operator.truth, reenter(compare, self.item, other.item))
 
     __lt__ = partialmethod(_compare, operator.lt)
@@ -133,12 +133,12 @@ class _Compared:
 class _Unordered(_Compared):
     """An item that holds array data. Any order of those is as likely as another."""
 
-    def __lt__(self, other: Any) -> bool:
+    def __lt__(self, other: object) -> bool:
         return False
 
 
 def ordered(
-    path: SymbolicExecutor, frame: Frame, callee: Callee, function: Any, args: list[Any]
+    path: SymbolicExecutor, frame: Frame, callee: Callee, function: object, args: list[object]
 ) -> Any:
     """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
     keeps_order = callee.module in _SORTED_LISTS

@@ -86,7 +86,7 @@ class _DryRun(SymbolicExecutor):
 class _AlsoGuarded(Tracked):
     """The objects that a path has written, and those whose reads the guards must hear of."""
 
-    def __init__(self, written: Tracked, guarded: dict[int, Container[Any]]) -> None:
+    def __init__(self, written: Tracked, guarded: dict[int, Container[object]]) -> None:
         self._written, self._guarded = written, guarded
         self.names: Container[Any] | None = None
         """For any other object, the names that cannot have been written."""
@@ -142,7 +142,7 @@ class _Examiner(_DryRun):
             return NULL
         return super().read_attribute(frame, owner, name)
 
-    def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
+    def read_global(self, frame: Frame, name: str) -> dict[str, object]:
         if name not in self._real.reader.tracked.get(id(frame.globals), (name,)):
             self._real.reader.read_global(frame, name)
         return super().read_global(frame, name)
@@ -190,7 +190,7 @@ def _fill(container: Any, contents: Any) -> None:
     (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
 
-def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], keeps: bool) -> Any:
+def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], object], keeps: bool) -> Any:
     """Follow `path` down both arms of each branch on data. Returns its first result, if any.
 
     With `keeps`, the compiler goes on from where the path ends, and with what it has written.
@@ -201,7 +201,7 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
     flipped: set[Site] = set()
     told: set[Hashable] = set()
     first: _Examiner | None = None
-    results: list[Any] = []
+    results: list[object] = []
     failure, paths = None, 0
 
     def action(top: Frame) -> None:
@@ -244,7 +244,7 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], Any], kee
     return results[0] if results else None
 
 
-def examine(run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+def examine(run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
 
     def path(dry: _Examiner, top: Frame) -> None:
@@ -323,11 +323,11 @@ def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None
     return arrived
 
 
-def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., Any]], Any]) -> bool:
+def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., object]], object]) -> bool:
     """Whether the calls that `action` makes, through the function it is given, change anything."""
 
     def act(top: Frame) -> None:
-        def call(function: Any, *args: Any) -> Any:
+        def call(function: object, *args: object) -> Any:
             begin = enter if type(function) is FunctionType else top.machine.call
             return top.machine.finish(begin(top, function, list(args), None))
 

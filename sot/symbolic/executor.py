@@ -74,8 +74,8 @@ class SymbolicExecutor(Executor, Reader):
         self.ops = Ops(self)
         self.home = home
         self.settings: dict[Hashable, Any] = {}
-        self.substitutes: dict[int, tuple[Any, Any]] = {}
-        self.iterators: dict[int, tuple[Any, Any]] = {}
+        self.substitutes: dict[int, tuple[object, object]] = {}
+        self.iterators: dict[int, tuple[object, object]] = {}
         self.decisions_before: dict[Hashable, int] = {}
         """How many decisions the path had made by each break, and by each line that raised."""
         self.is_blind = False
@@ -88,7 +88,7 @@ class SymbolicExecutor(Executor, Reader):
         self._has_answered = False
         self.is_ahead = False
         """Whether the code is only examined, so that its ops and errors are not the call's."""
-        self._truths: dict[int, tuple[Any, bool]] = {}
+        self._truths: dict[int, tuple[object, bool]] = {}
         self._natives: dict[Callee, Route] = {}
         self._describe_with_devices()
 
@@ -96,12 +96,12 @@ class SymbolicExecutor(Executor, Reader):
         """A stand-in is on no device, but the graph and the rules get the one that it is for."""
         arrays, plain = self.arrays, self.arrays.describer
 
-        def describer(cls: type) -> Any:
+        def describer(cls: type) -> object:
             if id(cls) not in arrays.describers and plain(cls) is not None:
                 arrays.describers[id(cls)] = partial(describe, plain(cls))
             return arrays.describers[id(cls)]
 
-        def describe(real: Any, array: Any) -> Metadata:
+        def describe(real: Any, array: object) -> Metadata:
             sketch = self.sketch_of(array) if not self.symbols.light else None
             return real(array) if sketch is None else sketch[1:4]
 
@@ -109,29 +109,29 @@ class SymbolicExecutor(Executor, Reader):
 
     # What the routes of libraries use.
 
-    def sketch_of(self, array: Any) -> Sketch | None:
+    def sketch_of(self, array: object) -> Sketch | None:
         known = self.symbols.known(array)
         return known and known.sketch
 
     def stand_in(self, sketch: Sketch) -> Any:
         return self.symbols.stand_in(sketch)
 
-    def contents(self, value: Any) -> Any:
+    def contents(self, value: object) -> Any:
         return self.overlay.contents(value)
 
-    def adopt(self, made: Any) -> Any:
+    def adopt(self, made: object) -> Any:
         return self.overlay.adopt(made)
 
-    def arrays_met(self) -> list[Any]:
+    def arrays_met(self) -> list[object]:
         return self.symbols.arrays_met()
 
-    def store(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
+    def store(self, frame: Frame, owner: object, name: str, value: object) -> None:
         self.overlay.write(frame, owner, name, value)
 
-    def protected(self, frame: Frame, value: Any) -> Any:
+    def protected(self, frame: Frame, value: object) -> Any:
         return iterators.protected(self, frame, value)
 
-    def has_effects(self, frame: Frame, action: Callable[[Callable[..., Any]], object]) -> bool:
+    def has_effects(self, frame: Frame, action: Callable[[Callable[..., object]], object]) -> bool:
         return self.run.dry_runs().has_effects(self.run, frame, action)
 
     def has_pretended(self) -> bool:
@@ -139,13 +139,15 @@ class SymbolicExecutor(Executor, Reader):
         imitated = self.settings or self.iterators or self._unknowns_met or self._has_answered
         return bool(imitated or self.ops.inferred or self.overlay.has_leftovers())
 
-    def unknown(self, frame: Frame, *examples: Any) -> Unknown:
+    def unknown(self, frame: Frame, *examples: object) -> Unknown:
         self._unknowns_met += 1
         return unknown(site_of(frame), examples)
 
     # What the run asks of its executor.
 
-    def call(self, machine: Machine, function: object, args: list[Any], kwargs: Keywords) -> object:
+    def call(
+        self, machine: Machine, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         self.overlay.will_raise(sys.exception())
         try:
             return machine.start(function, args, kwargs, self._call_to_the_end)
@@ -158,7 +160,7 @@ class SymbolicExecutor(Executor, Reader):
         raise PathStopped  # in its place, or each frame on the way out would write to it again
 
     def _call_to_the_end(
-        self, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> None:
         """Call the function, and drive what that returns if it is lazy."""
         # A builtin has no instructions, and so no checkpoints.
@@ -186,7 +188,7 @@ class SymbolicExecutor(Executor, Reader):
         return self.overlay.read(frame, owner, name)
 
     def read_global(self, frame: Frame, name: str) -> dict[str, Any]:
-        namespace: dict[str, Any] = self.overlay.shadows.get(id(frame.globals), frame.globals)
+        namespace: dict[str, object] = self.overlay.shadows.get(id(frame.globals), frame.globals)
         return namespace
 
     def fall_back(
@@ -223,7 +225,7 @@ class SymbolicExecutor(Executor, Reader):
 
     # Calls.
 
-    def examine(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> None:
+    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
         was, self.is_ahead = self.is_ahead, True
         args = [self.substitutes.get(id(value), (value, value))[1] for value in args]
         try:
@@ -254,7 +256,7 @@ class SymbolicExecutor(Executor, Reader):
             return partial(self._guessing, route or enter, True)
         return route
 
-    def native_route(self, function: Any) -> Route:
+    def native_route(self, function: object) -> Route:
         if type(function) is FunctionType:
             return self.enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
@@ -268,7 +270,7 @@ class SymbolicExecutor(Executor, Reader):
         return route or self._natives.setdefault(callee, natives.route_for(self, function))
 
     def op_route(self, callee: Callee) -> Route:
-        def infer(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
+        def infer(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
             is_native = callee.adapter is None or type(function) is MethodWrapperType
             route = self.native_route(function) if is_native else self.ops.route(callee)
             return route(frame, function, list(args), kwargs)
@@ -280,7 +282,7 @@ class SymbolicExecutor(Executor, Reader):
             callee: Callee,
             writes: bool,
             frame: Frame,
-            args: list[Any],
+            args: list[object],
             kwargs: Keywords,
             result: object,
         ) -> None:
@@ -304,7 +306,9 @@ class SymbolicExecutor(Executor, Reader):
         self.depends_on(frame, function)
         return derive(operator.call, self.overlay.contents(args), kwargs)
 
-    def enter_quietly(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def enter_quietly(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Any:
         """Simulate, for its result alone, a Python function that `trace` would just call."""
         callee = identify(function)
         if allowed.imports(callee) and not any(map(is_unknown, args)):
@@ -315,8 +319,14 @@ class SymbolicExecutor(Executor, Reader):
         return self._guessing(quietly, callee.adapter is None, frame, function, args, kwargs)
 
     def _guessing(
-        self, route: Route, forgives: bool, frame: Frame, function: Any, args: Any, kwargs: Keywords
-    ) -> Any:
+        self,
+        route: Route,
+        forgives: bool,
+        frame: Frame,
+        function: object,
+        args: Any,
+        kwargs: Keywords,
+    ) -> object:
         """Call code that guesses at each branch on an unknown. What follows a guess is unknown."""
         met, skipped = self._unknowns_met, self.skipped
         try:
@@ -338,12 +348,12 @@ class SymbolicExecutor(Executor, Reader):
     def is_quiet(self, frame: Frame) -> bool:
         return frame.context.eager_only or library_of(frame.code.co_filename) is not None
 
-    def is_symbolic(self, value: Any) -> bool:
+    def is_symbolic(self, value: object) -> bool:
         return is_unknown(value) or self.arrays.adapter_of(value) is not None
 
     # Unknowns.
 
-    def decide(self, frame: Frame, value: Any, array: Any = None) -> bool:
+    def decide(self, frame: Frame, value: Any, array: object = None) -> bool:
         """The arm that this path takes at a truth test of `value`, which came from `array`."""
         if not is_unknown(value):
             return bool(value)
@@ -359,7 +369,7 @@ class SymbolicExecutor(Executor, Reader):
             self._truths[id(value)] = value, arm
         return self._truths[id(value)][1]
 
-    def pick_item(self, frame: Frame, items: list[Any], key: Unknown) -> int:
+    def pick_item(self, frame: Frame, items: list[object], key: Unknown) -> int:
         """Which of `items` an unknown key picks on this path. Each kind of item gets a path."""
         self._unknowns_met += 1
         kinds: dict[Any, int] = {}

@@ -30,7 +30,7 @@ Imitation = Callable[["SymbolicExecutor", Frame, Any, list[Any], Keywords], Any]
 _IMITATIONS: dict[str, Imitation] = {}
 _CALLABLES = ("function", "method", "builtin_function_or_method", "staticmethod")
 _NOTHING = ("print", "warnings.warn", "time.sleep", "breakpoint", "_abc._abc_register")
-_EXAMPLES: dict[str, tuple[Any, ...]] = {
+_EXAMPLES: dict[str, tuple[object, ...]] = {
     "random": (0.5, 0.25),
     "getrandbits": (0, 1),
     "urandom": (bytes(16), bytes(16)),
@@ -59,7 +59,7 @@ def _imitates(names: str) -> Callable[[Imitation], Imitation]:
 
 
 def skip(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+    path: SymbolicExecutor, frame: Frame, function: object, args: list[object], kwargs: Keywords
 ) -> Any:
     """The call is not made. If it is handed arrays, it may well give one back."""
     path.skipped += 1
@@ -72,19 +72,21 @@ def skip(
 
 @_imitates(" ".join(_NOTHING))
 def _nothing(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+    path: SymbolicExecutor, frame: Frame, function: object, args: object, kwargs: Keywords
 ) -> None:
     path.is_silenced = True
 
 
-def _call(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _call(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     return frame.machine.invoke(frame, args[0], args[1:], kwargs)
 
 
 @_imitates("property.__get__ property.__set__")
 def _property(
     path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords
-) -> Any:
+) -> object:
     if method.__name__ == "__set__":
         return frame.machine.invoke(frame, args[0].fset, args[1:])
     return args[0] if args[1] is None else frame.machine.invoke(frame, args[0].fget, args[1:2])
@@ -103,14 +105,18 @@ def on_foreign(
 
 
 @_imitates("iter")
-def _iter(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _iter(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     if len(args) == 1 and type(args[0]) is not Returning:
         args = [iterators.safe_to_consume(path, frame, args[0])]
     return path.overlay.adopt(run_plain(frame, iter, args, kwargs))
 
 
 @_imitates("next")
-def _next(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _next(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     if args and is_unknown(args[0]):
         return unknown(args[0].sot_origin, (), args[0].sot_may_be_array)
     if args:
@@ -123,7 +129,7 @@ def _next(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs
 
 @_imitates("setattr delattr")
 def _change_attribute(
-    path: SymbolicExecutor, frame: Frame, writer: Any, args: Any, _: Keywords
+    path: SymbolicExecutor, frame: Frame, writer: object, args: Any, _: Keywords
 ) -> None:
     if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
         return
@@ -153,7 +159,7 @@ def _change_attribute(
 
 @_imitates("member_descriptor.__set__ member_descriptor.__delete__")
 def _set_slot(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> None:
     writer = object.__setattr__ if len(args) == 3 else object.__delattr__
     _change_attribute(path, frame, writer, [args[1], args[0].__name__, *args[2:]], None)
@@ -161,8 +167,8 @@ def _set_slot(
 
 @_imitates("getattr hasattr")
 def _getattr(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     """The simulator leaves only odd cases to these."""
     if len(args) >= 2 and is_unknown(args[1]):
         return path.unknown(frame, *((True, False) if function is hasattr else ()))
@@ -174,8 +180,8 @@ def _getattr(
 
 @_imitates("module.__getattribute__")
 def _of_module(
-    path: SymbolicExecutor, frame: Frame, getter: Any, args: Any, kwargs: Keywords
-) -> Any:
+    path: SymbolicExecutor, frame: Frame, getter: object, args: Any, kwargs: Keywords
+) -> object:
     """For a name that the module lacks. An array library's hook only imports."""
     hook = (frame.machine.kind(type(args[0])).instance_dict(args[0]) or {}).get("__getattr__")
     if type(hook) is FunctionType and library_of(hook.__code__.co_filename) is None:
@@ -185,27 +191,31 @@ def _of_module(
 
 @_imitates("getset_descriptor.__get__")
 def _computed(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     return path.ops.computed(frame, args[0], args[1])
 
 
 @_imitates("mappingproxy")
-def _view(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _view(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     given = [path.overlay.writable(value) if type(value) is dict else value for value in args]
     return run_plain(frame, function, given, kwargs)
 
 
 @_imitates("vars")
-def _vars(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _vars(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     namespace = run_plain(frame, vars, args, kwargs)
     return path.overlay.opened(args[0], namespace)
 
 
 @_imitates("isinstance")
 def _isinstance(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     if len(args) == 2 and is_unknown(args[0]):
         examples = args[0].sot_examples
         return (
@@ -248,7 +258,9 @@ def _type(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs
 
 
 @_imitates("weakref.ReferenceType weakref.ReferenceType.__new__ _weakref.proxy")
-def _weak(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _weak(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+) -> object:
     """Without its callback, which would be called for real."""
     count = 2 if function.__name__ == "__new__" else 1
     made = run_plain(frame, function, args[:count])
@@ -275,7 +287,7 @@ def _cached(
 
 @_imitates("object.__reduce_ex__")
 def _reduce(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> Any:
     """The real one reads past the overlay, calls the user's methods, and writes to the class."""
     value, invoke = args[0], frame.machine.invoke
@@ -294,7 +306,9 @@ def _reduce(
 
 
 @_imitates("object.__getstate__")
-def _state(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _state(
+    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> Any:
     namespace = frame.machine.kind(type(args[0])).instance_dict(args[0])
     state = dict(path.overlay.shadows.get(id(namespace), namespace) or {}) or None
     names = path.enter_quietly(frame, copyreg._slotnames, [type(args[0])], None)  # type: ignore[attr-defined]
@@ -304,14 +318,14 @@ def _state(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwarg
 
 
 class _Token:
-    def __init__(self, var: Any, old_value: Any) -> None:
+    def __init__(self, var: object, old_value: object) -> None:
         self.var, self.old_value = var, old_value
 
 
 @_imitates("_contextvars.ContextVar.get _contextvars.ContextVar.set _contextvars.ContextVar.reset")
 def _context_variable(
     path: SymbolicExecutor, frame: Frame, method: Any, args: Any, _: Keywords
-) -> Any:
+) -> object:
     variable, *rest = args
     value = path.settings.get(variable, NULL)
     if method.__name__ == "get":

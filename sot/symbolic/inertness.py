@@ -70,14 +70,14 @@ class Inertness:
                 return False
         return True
 
-    def unwatchable(self, values: Iterable[Any]) -> str | None:
+    def unwatchable(self, values: Iterable[object]) -> str | None:
         """The name of a method of one of these that no sentry could keep from running."""
         for value in leaves(list(values), 3):
             if not self.is_ordinary(value) and (name := self._borrowed.get(id(type(value)))):
                 return name
         return None
 
-    def can_look_up(self, table: Any, key: Any) -> bool:
+    def can_look_up(self, table: object, key: object) -> bool:
         """Whether finding `key` compares only inert values. Any key may have the same hash."""
         if id(table) not in self.plain_tables:
             cls = type(table)
@@ -89,7 +89,7 @@ class Inertness:
             self.plain_tables[id(table)] = table
         return id(type(key)) in self.atoms or self.are_inert([key])
 
-    def is_ordinary(self, value: Any) -> bool:
+    def is_ordinary(self, value: object) -> bool:
         """Whether the simulator sees all that attributes, truth and iteration run of `value`."""
         return id(type(value)) in self.ordinary or self.has_ordinary_instances(type(value))
 
@@ -105,7 +105,7 @@ class Inertness:
                 self.ordinary.add(key)
         return self._is_ordinary[key]
 
-    def are_plain_classes(self, classes: Any) -> bool:
+    def are_plain_classes(self, classes: object) -> bool:
         """Whether `isinstance` asks none of these a question of its own."""
         if type(classes) is tuple:
             return all(map(self.are_plain_classes, classes))

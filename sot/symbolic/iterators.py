@@ -32,7 +32,7 @@ _FRAME_NAMES = {
 _CALLING = type(iter(int, 0))
 
 
-def is_own(path: SymbolicExecutor, value: Any) -> bool:
+def is_own(path: SymbolicExecutor, value: object) -> bool:
     """Whether the run made `value`."""
     if id(value) in path.overlay.own:
         return True
@@ -48,12 +48,12 @@ def is_own(path: SymbolicExecutor, value: Any) -> bool:
     return False
 
 
-def is_native_iterator(frame: Frame, value: Any) -> bool:
+def is_native_iterator(frame: Frame, value: object) -> bool:
     method = frame.machine.kind(type(value)).lookup("__next__")
     return method is not NULL and type(method) is not FunctionType
 
 
-def protected(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
+def protected(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
     """`value`; or if it is an iterator of the caller's, the one copy that this run advances."""
     value = behind_proxy(value)
     if id(type(value)) in SCALARS or not is_native_iterator(frame, value) or is_own(path, value):
@@ -85,11 +85,11 @@ def _copy(path: SymbolicExecutor, frame: Frame, iterator: Any) -> Any:
     return iter(some_items(path.blind(frame, why)))
 
 
-def _is_python(function: Any) -> bool:
+def _is_python(function: object) -> bool:
     return type(function) is FunctionType or type(function) is MethodType
 
 
-def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
+def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
     """What native code may iterate over in place of `value`."""
     value = behind(behind(value))
     cls = type(value)
@@ -114,7 +114,7 @@ def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
     return protected(path, frame, path.overlay.shadows.get(id(value), value))
 
 
-def stepping(path: SymbolicExecutor, method: Any, iterator: Any) -> Iterator[Any]:
+def stepping(path: SymbolicExecutor, method: object, iterator: object) -> Iterator[object]:
     """For an iterator whose `__next__` is `method`, which native code must not call itself."""
 
     def step(_: None) -> Any:
@@ -128,7 +128,7 @@ def stepping(path: SymbolicExecutor, method: Any, iterator: Any) -> Iterator[Any
     return map(step, itertools.repeat(None))
 
 
-def as_argument(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
+def as_argument(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
     """An op is tried more than once: an iterator becomes a list, and memory is copied."""
     value = behind(value)
     if issubclass(type(value), defaultdict):
@@ -144,5 +144,5 @@ def as_argument(path: SymbolicExecutor, frame: Frame, value: Any) -> Any:
     return run_plain(frame, list, [protected(path, frame, value)])
 
 
-def _copy_of_memory(view: memoryview) -> Any:
+def _copy_of_memory(view: memoryview) -> object:
     return memoryview(bytearray(view)).cast(view.format, view.shape)  # type: ignore[call-overload]

@@ -7,7 +7,6 @@ These programs also have the checkpoints.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from sot.simulator import Frame, Thrown
 from sot.simulator.instrument import Instrument
@@ -17,7 +16,7 @@ from sot.symbolic import checkpoints
 _MAKERS = ("BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAKE_FUNCTION")
 
 
-def _adopt_top(frame: Frame, stack: Stack, _: Any) -> None:
+def _adopt_top(frame: Frame, stack: Stack, _: object) -> None:
     frame.machine.world.executor.adopt(stack[-1])  # type: ignore[attr-defined]
 
 
@@ -25,7 +24,7 @@ def _adopt_cell(frame: Frame, stack: Stack, slot: int) -> None:
     frame.machine.world.executor.adopt(frame.locals[slot])  # type: ignore[attr-defined]
 
 
-def _skip_if_real(frame: Frame, stack: Stack, _: Any) -> None:
+def _skip_if_real(frame: Frame, stack: Stack, _: object) -> None:
     """At shutdown a generator is closed for real, which must not run its `finally` blocks."""
     if frame.machine.is_real:
         raise Thrown(stack[-1], again=True)

@@ -71,7 +71,7 @@ _FORWARDED = names(_ASKED), names(_ASKED + "setitem delitem int float index abs 
 _MAKERS = names("__new__ copy __copy__ fromkeys sorted allocate_lock")
 
 
-def route_for(path: SymbolicExecutor, function: Any) -> Route:
+def route_for(path: SymbolicExecutor, function: object) -> Route:
     callee = identify(function)
     imitation = imitations.find(callee, function)
     if imitation is not None:
@@ -105,7 +105,7 @@ class _Native:
         )  # fmt: skip
         self.is_shallow = self.method in _SHALLOW and name != "operator.add"
 
-    def call(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def call(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         path, overlay = self.path, self.path.overlay
         if self.needs_own and args and not iterators.is_own(path, args[0]):
             if self.method != "__init__":
@@ -165,7 +165,9 @@ class _Native:
         is_new = self.makes or (not finds and allowed.has_state(frame, result))
         return overlay.adopt(result) if is_new and is_unshared else result
 
-    def _through_view(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _through_view(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Any:
         """In a list, the result of asking the object behind `args[0]`; None if the view answers."""
         inner, invoke = behind(args[0]), frame.machine.invoke
         is_proxy = type(args[0]) is not MappingProxyType
@@ -176,10 +178,10 @@ class _Native:
             return [invoke(frame, function, args, kwargs)]
         return [invoke(frame, function, [inner, *args[1:]], kwargs)]
 
-    def _protect(self, frame: Frame, args: list[Any], kwargs: Keywords) -> Keywords:
+    def _protect(self, frame: Frame, args: list[object], kwargs: Keywords) -> Keywords:
         """Swap the caller's iterators for copies, wherever the function could advance them."""
 
-        def protect(value: Any, is_pairs: bool = False) -> Any:
+        def protect(value: Any, is_pairs: bool = False) -> object:
             if is_pairs and type(value := self.path.overlay.contents(value)) in (list, tuple):
                 return [protect(part) for part in value]
             return iterators.protected(self.path, frame, value)
@@ -195,12 +197,12 @@ class _Native:
             return kwargs
         return {name: protect(value) for name, value in kwargs.items()}
 
-    def _takes_an_index(self, first: Any) -> bool:
+    def _takes_an_index(self, first: object) -> bool:
         if self.method.endswith("mul"):
             return type(first) in (str, bytes, list, tuple)
         return self.method == "islice" or self.path.arrays.adapter_of(first) is not None
 
-    def _on_object(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _on_object(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> Any:
         """The first argument is no plain value, so the function may not run natively on it."""
         path, first = self.path, args[0]
         if is_unknown(first):
@@ -235,7 +237,7 @@ class _Native:
                 return value
         return NULL
 
-    def _iterable(self, frame: Frame, value: Any) -> Any:
+    def _iterable(self, frame: Frame, value: object) -> Any:
         value = behind(value)
         if self.name in _MAPPING_TAKERS and hasattr(type(value), "keys"):
             value = as_dict(frame, value)
@@ -278,7 +280,9 @@ class _Native:
             return is_hashed and not is_unknown(args[1])
         return False
 
-    def _on_contents(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _on_contents(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Any:
         """For a function that looks into its arguments, unless all in them is known."""
         found = (
             NULL if kwargs else conversions.ordered(self.path, frame, self.callee, function, args)
@@ -311,19 +315,19 @@ class _Native:
             return NULL if self.method != "remove" else None
         return self._infer(frame, function, args, kwargs)
 
-    def _infer(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _infer(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         path = self.path
         args = path.overlay.contents(args)
         if any(path.arrays.adapter_of(leaf) for leaf in leaves((args, kwargs))):
             return path.ops.infer(self.callee, frame, function, args, kwargs)
         return derive(function, args, kwargs)
 
-    def _with_odd_key(self, frame: Frame, args: list[Any]) -> Any:
+    def _with_odd_key(self, frame: Frame, args: list[object]) -> Any:
         """A subscript of a builtin container, whose key may depend on data."""
         path, container = self.path, self.path.overlay.shadows.get(id(args[0]), args[0])
         is_mapping = issubclass(type(container), dict)
 
-        def number(key: Any) -> Any:
+        def number(key: object) -> Any:
             if is_mapping:
                 return key
             if path.arrays.adapter_of(key) is None:

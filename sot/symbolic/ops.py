@@ -53,8 +53,8 @@ class Ops:
         return self._routes[callee]
 
     def _watched(
-        self, call: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
+        self, call: Route, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         path = self._path
         if path.inertness.are_inert([*args, *kwargs.values()] if kwargs else args):
             return call(frame, function, args, kwargs)
@@ -68,7 +68,7 @@ class Ops:
         treatments: dict[bool, Treatment],
         frame: Frame,
         function: Any,
-        args: list[Any],
+        args: list[object],
         kwargs: Keywords,
     ) -> Any:
         path = self._path
@@ -107,7 +107,7 @@ class Ops:
             return derive(function, args, kwargs)
         return run_native(frame, function, args, kwargs)
 
-    def _sort(self, args: list[Any], kwargs: Keywords) -> tuple[bool, list[Any]]:
+    def _sort(self, args: list[object], kwargs: Keywords) -> tuple[bool, list[object]]:
         """Whether there is an array among the arguments; and those that are no plain values."""
         arrays, shadows = self._path.arrays, self._path.overlay.shadows
         on_arrays, others = False, []
@@ -126,7 +126,7 @@ class Ops:
                     others.append(leaf)
         return on_arrays, others
 
-    def computed(self, frame: Frame, descriptor: Any, owner: Any) -> Any:
+    def computed(self, frame: Frame, descriptor: Any, owner: object) -> Any:
         """An attribute that native code computes."""
         if descriptor.__name__ == "__dict__":
             return self._path.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
@@ -143,12 +143,12 @@ class Ops:
             return found
         return self.infer(identify(descriptor), frame, descriptor.__get__, [owner], None)
 
-    def rows(self, frame: Frame, array: Any) -> Any:
+    def rows(self, frame: Frame, array: object) -> object:
         """The items of an array."""
         return self.infer(_LIST, frame, list, [array], None)
 
     def infer(
-        self, callee: Callee, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+        self, callee: Callee, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> Any:
         path = self._path
         self.inferred += 1
@@ -174,7 +174,7 @@ class Ops:
         return result
 
     def find(
-        self, rule: Rule, callee: Callee, frame: Frame, args: list[Any], error: Exception | None
+        self, rule: Rule, callee: Callee, frame: Frame, args: list[object], error: Exception | None
     ) -> None:
         """Report what inference found, unless a rule of the target has already spoken."""
         site = user_frame(frame) or frame

@@ -60,16 +60,16 @@ class Overlay:
         self.shadows: dict[int, Any] = {}
         self.own: dict[int, Any] = {}
         """What this run made, and so may change."""
-        self._attributes: dict[int, dict[str, Any]] = {}
+        self._attributes: dict[int, dict[str, object]] = {}
         """Those that are not in an instance's dictionary: of classes, cells, slots."""
-        self._owners: dict[int, Any] = {}
+        self._owners: dict[int, object] = {}
         self._class_names: set[str] = set()
-        self._kept: list[Any] = []
+        self._kept: list[object] = []
         self._raised: dict[int, _Raised] = {}
         decimal = sys.modules.get("decimal")  # whose arithmetic notes each rounding in the context
         self._rounding = decimal and (decimal.getcontext(), decimal.getcontext().flags.copy())
 
-    def adopt(self, made: Any) -> Any:
+    def adopt(self, made: object) -> Any:
         self.own[id(made)] = made
         return made
 
@@ -125,7 +125,7 @@ class Overlay:
                 is_globals = type(real) is dict and "__builtins__" in real
                 yield real, shadow, is_globals or id(real) in self._owners
 
-    def _track(self, value: Any) -> None:
+    def _track(self, value: object) -> None:
         self.tracked[id(value)] = ()
         self._kept.append(value)
 
@@ -149,7 +149,7 @@ class Overlay:
             self._track(self._owners[key])
         return shadow
 
-    def contents(self, value: Any, nesting: int = _MAX_NESTING) -> Any:
+    def contents(self, value: object, nesting: int = _MAX_NESTING) -> Any:
         """`value` as it now is, to any depth. What has changed is a copy."""
         cls = type(value)
         if id(cls) in SCALARS:
@@ -162,7 +162,7 @@ class Overlay:
                 return dict(zip(value, after, strict=True)) if cls is dict else cls(after)
         return value
 
-    def opened(self, owner: Any, namespace: Any) -> Any:
+    def opened(self, owner: object, namespace: object) -> object:
         """Note whose `__dict__` the simulated code has got hold of."""
         if isinstance(namespace, dict):
             self._owners[id(namespace)] = owner
@@ -172,10 +172,10 @@ class Overlay:
                 self.adopt(namespace)
         return namespace
 
-    def written(self, owner: Any, name: str) -> Any:
+    def written(self, owner: object, name: str) -> Any:
         return self._attributes.get(id(owner), {}).get(name, NULL)
 
-    def write(self, frame: Frame, owner: Any, name: str, value: Any) -> None:
+    def write(self, frame: Frame, owner: object, name: str, value: object) -> None:
         """Set a stored attribute, or with DELETED remove it."""
         kind = frame.machine.kind(type(owner))
         found = kind.lookup(name)
@@ -225,7 +225,7 @@ class Overlay:
         return NULL
 
     def _inherited(
-        self, frame: Frame, owner: Any, cls: type, name: str, hides: bool = False
+        self, frame: Frame, owner: object, cls: type, name: str, hides: bool = False
     ) -> Any:
         for base in mro_of(cls):
             value = self.written(base, name)
@@ -270,14 +270,14 @@ def _disown(cls: type) -> None:
     c_function("_PyWeakref_ClearRef", None, ctypes.py_object)(weakref.ref(cls))
 
 
-def _copy_of(container: Any) -> Any:
+def _copy_of(container: object) -> object:
     copier = next(copy for base, copy in _COPIERS.items() if issubclass(type(container), base))
     return copier(container)
 
 
-def _namespace(module: Any) -> Any:
+def _namespace(module: object) -> object:
     return vars(ModuleType)["__dict__"].__get__(module)
 
 
-def _missing(owner: Any, name: str) -> AttributeError:
+def _missing(owner: object, name: str) -> AttributeError:
     return AttributeError(f"'{type(owner).__name__}' object has no attribute '{name}'")

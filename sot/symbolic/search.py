@@ -42,7 +42,7 @@ def explore(
     assemble: Callable[[Callable[[Run], SymbolicExecutor]], SymbolicExecutor],
     function: object,
     args: Sequence[object],
-    kwargs: dict[str, Any],
+    kwargs: dict[str, object],
 ) -> Report:
     """The report of all paths. `assemble` puts the executor of each into a run."""
     memo: Memo = {}
@@ -70,7 +70,7 @@ def explore(
     return report
 
 
-def _home(arguments: Any) -> Any:
+def _home(arguments: object) -> object:
     """Arrays that are on no device are taken to be where the other arguments are."""
     arrays, devices = ArrayTypes(), []
     for value in leaves(arguments):
@@ -82,7 +82,7 @@ def _home(arguments: Any) -> Any:
 
 
 def _follow(
-    executor: SymbolicExecutor, function: object, args: Sequence[object], kwargs: dict[str, Any]
+    executor: SymbolicExecutor, function: object, args: Sequence[object], kwargs: dict[str, object]
 ) -> Path:
     run, returned = executor.run, False
     try:
@@ -117,7 +117,7 @@ def _is_check(error: Any) -> bool:
     return is_installed and not error.handled and error.source.lstrip().startswith("raise ")
 
 
-def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> Any:
+def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> object:
     def weight(record: Any) -> tuple[bool, int]:
         return not getattr(record, "hidden", getattr(record, "handled", False)), record.count
 

@@ -51,7 +51,7 @@ class Sentry:
         self._frames: dict[FrameType, bool] = {}
         """Real frames, and whether all that they call may run."""
 
-    def watch(self, action: Callable[..., Any], *args: Any) -> Any:
+    def watch(self, action: Callable[..., Any], *args: object) -> Any:
         """The result of `action`. Raises `Refused`, even if native code has swallowed it."""
         machine = self._frame.machine
         self._tracer, self._clock = sys.gettrace(), machine.clock
@@ -117,7 +117,9 @@ class _OnRelease:
         self._action()
 
 
-def watched(path: SymbolicExecutor, frame: Frame, action: Callable[..., Any], *args: Any) -> Any:
+def watched(
+    path: SymbolicExecutor, frame: Frame, action: Callable[..., object], *args: object
+) -> Any:
     """The result of `action` under a sentry, or an unknown."""
     if type(frame.machine.clock) is Sentry:
         return action(*args)
@@ -127,7 +129,7 @@ def watched(path: SymbolicExecutor, frame: Frame, action: Callable[..., Any], *a
         return unknown_after(path, frame, refusal)
 
 
-def unknown_after(path: SymbolicExecutor, frame: Frame, refusal: Refused) -> Any:
+def unknown_after(path: SymbolicExecutor, frame: Frame, refusal: Refused) -> object:
     """What to go on with, in place of the result of a native call that was cut short."""
     if frame.context.eager_only:
         return path.unknown(frame)
@@ -170,7 +172,9 @@ def _interrupts(real: FrameType) -> bool:
     return comes_unasked(real)
 
 
-def _is_pure(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Any) -> bool:
+def _is_pure(
+    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: object
+) -> bool:
     """Whether the call would end having only read, with nothing imitated or left unknown."""
     verdict = []
 

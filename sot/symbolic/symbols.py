@@ -80,7 +80,7 @@ class Symbols:
         self._made: set[int] = set()
         self._with_values: list[int] = []
 
-    def known(self, array: Any) -> _Known | None:
+    def known(self, array: object) -> _Known | None:
         found = self._known.get(id(array))
         if found is None:
             adapter = self._arrays.adapter_of(array)
@@ -89,7 +89,7 @@ class Symbols:
                 found = self._known[id(array)] = _Known(array, sketch)
         return found
 
-    def arrays_met(self) -> list[Any]:
+    def arrays_met(self) -> list[object]:
         return [known.array for known in self._known.values()]
 
     def stand_in(self, sketch: Sketch, other_shape: tuple[int, ...] | None = None) -> Any:
@@ -98,13 +98,13 @@ class Symbols:
         self._made.add(id(array))
         return array
 
-    def become(self, array: Any, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
+    def become(self, array: object, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
         """An array has been changed in place; the caller's only as far as this run knows."""
         if id(array) in self._made:
             standins_for(sketch.library).update(array, sketch)
         self._remember(array, sketch, other_shape)
 
-    def _remember(self, array: Any, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
+    def _remember(self, array: object, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
         other_shape = None if other_shape == sketch.shape else other_shape
         self._known[id(array)] = _Known(array, sketch, other_shape)
         if _without_values(sketch) is not sketch:
@@ -116,7 +116,7 @@ class Symbols:
             array, sketch, other = self._known[self._with_values.pop()]
             self._known[id(array)] = _Known(array, _without_values(sketch), other)
 
-    def _key(self, value: Any, found: _Operands) -> Any:
+    def _key(self, value: Any, found: _Operands) -> object:
         cls = type(value)
         if cls is int or value is None or cls is Sketch or cls is EllipsisType:
             return value
@@ -143,7 +143,9 @@ class Symbols:
         found.is_plain = False
         return None
 
-    def call(self, callee: Callee, function: Any, args: Any, kwargs: Keywords, site: Site) -> Any:
+    def call(
+        self, callee: Callee, function: object, args: Any, kwargs: Keywords, site: Site
+    ) -> Any:
         """The result of an op. Raises this module's exceptions, or `NoInference`."""
         found = _Operands()
         key = self._key((*args, kwargs) if kwargs else tuple(args), found)
@@ -183,7 +185,7 @@ class Symbols:
             first = first._replace(result=map_leaves(_without_values, first.result))
         return self._result(first.result, second.result, first.from_data, found.arrays, origin)
 
-    def _number(self, array: Any, site: Site) -> Any:
+    def _number(self, array: object, site: Site) -> object:
         return self.call(_INDEX, operator.index, [array], None, site)
 
     def _two_answers(
@@ -211,7 +213,7 @@ class Symbols:
     def _example(self, variant: int, size: int | None = None) -> Callable[[Any], Any]:
         """What to put in place of arrays and unknowns; with `size`, that for every unknown size."""
 
-        def example(leaf: Any) -> Any:
+        def example(leaf: Any) -> object:
             if is_unknown(leaf):
                 return map_leaves(example, example_of(leaf, variant))
             known = None if id(type(leaf)) in SCALARS else self.known(leaf)
@@ -228,7 +230,9 @@ class Symbols:
 
         return example
 
-    def _ask(self, library: StandIns, question: Question, example: Callable[[Any], Any]) -> Answer:
+    def _ask(
+        self, library: StandIns, question: Question, example: Callable[[object], object]
+    ) -> Answer:
         args, kwargs = map_leaves(example, (question.args, question.kwargs))
         found = _Operands()
         key = question.function, question.modes, question.variant, self._key((args, kwargs), found)
@@ -271,8 +275,13 @@ class Symbols:
         raise Undecided(f"it depends on array data, and failed for each example tried: {cause}")
 
     def _result(
-        self, first: Any, second: Any, from_data: bool, operands: list[_Known], origin: Site | None
-    ) -> Any:
+        self,
+        first: Any,
+        second: object,
+        from_data: bool,
+        operands: list[_Known],
+        origin: Site | None,
+    ) -> object:
         cls = type(first)
         if cls is Sketch:
             return self.stand_in(first, _other_shape(first, second))
@@ -303,13 +312,13 @@ def _can_be_reused(answer: Answer | NoInference) -> bool:
     return not any(hasattr(type(part), "__next__") for part in parts)
 
 
-def _without_values(leaf: Any) -> Any:
+def _without_values(leaf: object) -> Any:
     if type(leaf) is Operand:
         return Operand(leaf.number, _without_values(leaf.sketch))
     return standins_for(leaf.library).without_values(leaf) if type(leaf) is Sketch else leaf
 
 
-def _other_shape(first: Sketch, second: Any) -> tuple[int, ...] | None:
+def _other_shape(first: Sketch, second: object) -> tuple[int, ...] | None:
     if type(second) is not Sketch:
         return None
     comparable = len(second.shape) == len(first.shape)
@@ -357,7 +366,7 @@ def _guesses(
 def _doubting(answer: Answer, certain: list[int]) -> Answer:
     """A second answer, which differs in each size that the operands do not account for."""
 
-    def doubt(leaf: Any) -> Any:
+    def doubt(leaf: object) -> object:
         if type(leaf) is not Sketch:
             return leaf
         return leaf._replace(shape=tuple(side + (side not in certain) for side in leaf.shape))

@@ -37,7 +37,7 @@ class Unknown:
         found.sot_is_attribute = True
         return found
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return derive(operator.call, [self, *args], kwargs)
 
     def __bool__(self) -> bool:
@@ -49,7 +49,7 @@ class Unknown:
     def __enter__(self) -> Unknown:
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         return None
 
     def __index__(self) -> int:
@@ -58,15 +58,15 @@ class Unknown:
     def __float__(self) -> float:
         return float(example_of(self, 0))
 
-    def sot_compare(self, compare: Any, other: Any) -> Any:
+    def sot_compare(self, compare: object, other: object) -> Any:
         """For native code that orders its items, like a heap's."""
         is_plain = is_unknown(other) or id(type(other)) in SCALARS
         return derive(compare, [self, other]) if is_plain else NotImplemented
 
-    def __lt__(self, other: Any) -> Any:
+    def __lt__(self, other: object) -> Any:
         return self.sot_compare(operator.lt, other)
 
-    def __gt__(self, other: Any) -> Any:
+    def __gt__(self, other: object) -> Any:
         return self.sot_compare(operator.gt, other)
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class UnknownText(Unknown, str):
     __hash__ = object.__hash__
 
 
-def is_unknown(value: Any) -> bool:
+def is_unknown(value: object) -> bool:
     return type(value) is Unknown or type(value) is UnknownText
 
 
@@ -121,7 +121,7 @@ def leaves(tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
             yield from leaves(part, nesting - 1)
 
 
-def derive(function: Any, args: Any, kwargs: Keywords = None) -> Unknown:
+def derive(function: Any, args: object, kwargs: Keywords = None) -> Unknown:
     """The result of a call, free of effects, that has an unknown among its arguments."""
     sources = list(filter(is_unknown, leaves((args, kwargs))))
     may_be_array = any(source.sot_may_be_array for source in sources)

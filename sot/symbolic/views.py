@@ -14,7 +14,7 @@ PROXIES = frozenset(map(id, weakref.ProxyTypes))
 VIEWS = PROXIES | {id(MappingProxyType)}
 
 
-def behind_proxy(proxy: Any) -> Any:
+def behind_proxy(proxy: object) -> Any:
     """The object behind a weak proxy. Anything else, or a proxy of what is gone, as it is."""
     if id(type(proxy)) not in PROXIES:
         return proxy
@@ -22,7 +22,7 @@ def behind_proxy(proxy: Any) -> Any:
     return proxy if address == id(None) else ctypes.cast(address, ctypes.py_object).value
 
 
-def behind(value: Any) -> Any:
+def behind(value: object) -> Any:
     """What `value` is a view of, or else `value`."""
     if type(value) is MappingProxyType:
         return gc.get_referents(value)[0]

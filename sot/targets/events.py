@@ -35,12 +35,12 @@ class Call:
     site: Site | None = None
     """Where the break is, if not at the user's frame's current instruction."""
 
-    def argument(self, position: int, name: str = "", default: Any = None) -> Any:
+    def argument(self, position: int, name: str = "", default: object = None) -> Any:
         if position < len(self.args):
             return self.args[position]
         return self.keyword(name, default)
 
-    def keyword(self, name: str, default: Any = None) -> Any:
+    def keyword(self, name: str, default: object = None) -> Any:
         return self.kwargs.get(name, default) if self.kwargs else default
 
     @property
@@ -53,12 +53,12 @@ class Call:
         """The last part of the callee's name."""
         return self.callee.name.rpartition(".")[2]
 
-    def library(self, value: Any) -> str | None:
+    def library(self, value: object) -> str | None:
         """The library of an array; None for anything else."""
         adapter = self.arrays.adapter_of(value)
         return adapter.name if adapter else None
 
-    def is_array(self, value: Any) -> bool:
+    def is_array(self, value: object) -> bool:
         return self.arrays.adapter_of(value) is not None
 
     def value(self, array: Any) -> Value:
@@ -67,7 +67,7 @@ class Call:
         assert found is not None, "only arrays have values"
         return found
 
-    def arrays_in(self, value: Any, nesting: int = 2) -> Iterator[Any]:
+    def arrays_in(self, value: object, nesting: int = 2) -> Iterator[object]:
         """The arrays in `value`, looking into tuples, lists and slices."""
         if type(value) is tuple or type(value) is list:
             for part in value if nesting else ():
@@ -77,7 +77,7 @@ class Call:
         elif self.is_array(value):
             yield value
 
-    def has_array(self, value: Any, nesting: int = 2) -> bool:
+    def has_array(self, value: object, nesting: int = 2) -> bool:
         return any(True for _ in self.arrays_in(value, nesting))
 
     @property

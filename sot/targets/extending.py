@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sot.targets import target_named
 from sot.targets.rule import Rule
 
 _F = TypeVar("_F")
 
-DECLARED: dict[int, Any] = {}
+DECLARED: dict[int, object] = {}
 """By id, the code of each Python function that is declared traceable, and each native one."""
 
 
-def _identity(function: Any) -> Any:
+def _identity(function: object) -> object:
     function = function.__func__ if type(function) is MethodType else function
     return function.__code__ if type(function) is FunctionType else function
 
 
-def is_declared(function: Any) -> bool:
+def is_declared(function: object) -> bool:
     return id(_identity(function)) in DECLARED
 
 

@@ -40,10 +40,14 @@ class Host(Protocol):
     record_op: RecordOp
 
     def op_route(self, callee: Callee) -> Route: ...
-    def contents(self, value: Any) -> Any: ...
+    def contents(self, value: object) -> Any: ...
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
-    def examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None: ...
-    def safely(self, frame: Frame | None, action: Callable[..., _T], *args: Any) -> _T | None: ...
+    def examine(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> None: ...
+    def safely(
+        self, frame: Frame | None, action: Callable[..., _T], *args: object
+    ) -> _T | None: ...
 
 
 @define(eq=False)
@@ -105,7 +109,7 @@ class CompilerModel:
         """When the compiler starts again, given this call's options."""
         return self.host.target.recompiling
 
-    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         """Begin the traced call itself."""
         begun = frame.machine.call(frame, function, args, kwargs)
         if type(begun) is Frame and self.marks_arguments:
@@ -122,7 +126,7 @@ class CompilerModel:
         """The steps to run for a code object. A copy may have steps that watch the others."""
         return program
 
-    def takes_over(self, function: Any) -> Route | None:
+    def takes_over(self, function: object) -> Route | None:
         """A route for `function`, and all that share its code, in place of the usual one."""
         return None
 
@@ -133,7 +137,7 @@ class CompilerModel:
     def entered(self, entry: Frame) -> None:
         """The traced function's own frame is about to run: the time to mark its arguments."""
 
-    def is_opaque(self, function: Any) -> bool:
+    def is_opaque(self, function: object) -> bool:
         """Whether the compiler takes this Python function as one op, and does not look inside."""
         return False
 
@@ -157,7 +161,7 @@ class CompilerModel:
         return Outcome()
 
     def event(
-        self, callee: Callee, function: Any, args: list[Any], kwargs: Keywords, frame: Frame
+        self, callee: Callee, function: object, args: list[object], kwargs: Keywords, frame: Frame
     ) -> Call:
         host = self.host
         return Call(callee, function, args, kwargs, frame, host.arrays, host.graph, self)

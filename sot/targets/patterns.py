@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from sot.graph import Op, Value
 from sot.simulator import Keywords
@@ -14,7 +13,7 @@ from sot.targets.model import CompilerModel
 _MAX_ANCESTORS = 64
 
 
-def on_array(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
+def on_array(model: CompilerModel, args: list[object], kwargs: Keywords) -> bool:
     """A screen: the first argument is an array."""
     return bool(args) and model.host.arrays.adapter_of(args[0]) is not None
 
@@ -36,7 +35,7 @@ def decides_a_loop(call: Call) -> bool:
     return syntax.decides_a_loop(call.frame)
 
 
-def index_parts(call: Call) -> tuple[Any, ...]:
+def index_parts(call: Call) -> tuple[object, ...]:
     key = call.args[1]
     return key if type(key) is tuple else (key,)
 
@@ -45,13 +44,13 @@ def has_dtype(value: Value, name: str) -> bool:
     return str(value.dtype).rpartition(".")[2] == name
 
 
-def is_mask(call: Call, part: Any) -> bool:
+def is_mask(call: Call, part: object) -> bool:
     if type(part) is list:
         return bool(part) and all(type(item) is bool for item in part)
     return call.is_array(part) and has_dtype(call.value(part), "bool")
 
 
-def mask_in_index(call: Call) -> Any:
+def mask_in_index(call: Call) -> object:
     return next((part for part in index_parts(call) if is_mask(call, part)), None)
 
 
@@ -59,7 +58,7 @@ def indexes_with_mask(call: Call) -> bool:
     return reads_contents(call) and mask_in_index(call) is not None
 
 
-def slice_bounds(call: Call) -> list[Any]:
+def slice_bounds(call: Call) -> list[object]:
     """The arrays that bound slices in an index."""
     slices = [part for part in index_parts(call) if type(part) is slice]
     return list(call.arrays_in(slices)) if slices else []

@@ -50,7 +50,7 @@ class Recompiling:
     """Whether it never compiles again for this."""
     abstracts: Callable[[Fact], bool] = lambda fact: False
     """Whether only the type of this value matters."""
-    declared_axes: Callable[[Any], Collection[int]] = lambda array: ()
+    declared_axes: Callable[[object], Collection[int]] = lambda array: ()
     """The axes of an argument that the user has marked as varying."""
     traces_module: Callable[[str], bool] = lambda name: True
     """Whether it reads what a library's module reads, rather than skipping or modelling it."""

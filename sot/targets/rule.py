@@ -97,7 +97,7 @@ class Target:
     model: type[CompilerModel]
     """Its model of what the compiler does during one call."""
     recompiling: Recompiling
-    answers: Mapping[str, Any] = field(factory=dict)
+    answers: Mapping[str, object] = field(factory=dict)
     """The functions that ask whether code is being compiled, and the compiler's answers."""
     calls_natively: tuple[object, ...] = ()
     """The builtins, or their classes, whose calls back into Python the compiler does not trace."""

@@ -31,15 +31,15 @@ class Traced(Mark):
         return self._cuts == self.model.host.graph.cuts
 
     def derive(
-        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
     ) -> Mark | None:
         return self.model.host.safely(frame, self._used, frame, function, list(args))
 
-    def branch(self, frame: Frame, op: str, targets: Sequence[Any], taken: int) -> None:
+    def branch(self, frame: Frame, op: str, targets: Sequence[object], taken: int) -> None:
         if op != "BRANCH_ON_NONE":
             self.derive(frame, operator.truth, [None], [self])
 
-    def _used(self, frame: Frame, function: Any, args: list[Any]) -> Mark | None:
+    def _used(self, frame: Frame, function: object, args: list[object]) -> Mark | None:
         if not self.is_live or function is operator.is_ or function is operator.is_not:
             return None
         callee = identify(function)
@@ -58,7 +58,7 @@ class AllTraced(Mark):
         self.mark = mark
 
     def derive(
-        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
     ) -> Mark | None:
         if function is operator.getitem and marks[0] is self:
             return self.mark if type(args[1]) is int else self

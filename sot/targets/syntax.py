@@ -109,7 +109,7 @@ def blocks_around(frame: Frame) -> Iterator[Any]:
         entry = cleanup and listing.handler_at(cleanup.target)
 
 
-def live_values(frame: Frame) -> list[Any]:
+def live_values(frame: Frame) -> list[object]:
     """The values of the variables that can still be read after the current instruction."""
     names = {frame.program.listing.slot_names[n] for n in outline(frame).live_slots(frame.at)}
     return [value for name, value in frame.variables().items() if name in names]

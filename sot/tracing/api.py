@@ -14,7 +14,7 @@ from sot.tracing.tracer import Tracer
 from sot.tracing.wrappers import parts_of, wrap
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_NOTHING: Any = object()
+_NOTHING: object = object()
 
 list(adapters_in_use())  # now, so that the first traced call does not wait for them
 
@@ -23,7 +23,7 @@ list(adapters_in_use())  # now, so that the first traced call does not wait for 
 def trace(function: _F, /, **options: Unpack[TraceOptions]) -> _F: ...
 @overload
 def trace(**options: Unpack[TraceOptions]) -> Callable[[_F], _F]: ...
-def trace(function: Any = _NOTHING, /, **options: Any) -> Any:
+def trace(function: object = _NOTHING, /, **options: object) -> Any:
     """Return `function` (or a model), such that calling it also finds its graph breaks.
 
     The call's result, effects and exceptions are those of the plain call. Read what was found
@@ -35,7 +35,7 @@ def trace(function: Any = _NOTHING, /, **options: Any) -> Any:
     return _trace(function, parsed)
 
 
-def _trace(function: Any, options: Options) -> Any:
+def _trace(function: object, options: Options) -> Any:
     if type(function) is classmethod or type(function) is staticmethod:
         return type(function)(_trace(function.__func__, options))
     if not callable(function):
@@ -50,7 +50,7 @@ def _trace(function: Any, options: Options) -> Any:
     return wrap(Tracer(as_compiled(options, function)), original_of(function))
 
 
-def original_of(function: Any) -> Any:
+def original_of(function: object) -> object:
     """`function` as it was before it was traced or compiled."""
     parts = parts_of(function)
     if parts is not None:
@@ -62,7 +62,7 @@ def original_of(function: Any) -> Any:
     return function
 
 
-def report(traced: Any = None) -> Report:
+def report(traced: object = None) -> Report:
     """What the calls of `traced` have found; with no argument, those of all traced code."""
     if traced is None:
         return PROCESS.report()

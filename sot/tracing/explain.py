@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from sot.engine.options import Options, as_compiled
 from sot.libraries.adapter import module_of
@@ -23,7 +22,7 @@ _INSTRUCTIONS_PER_PATH = 20_000_000
 
 
 def explain(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     /,
     *,
     target: str | None = None,
@@ -53,7 +52,7 @@ def explain(
     original = original_of(function)
     from sot.symbolic.search import explore  # it would add a sixth to `import sot`
 
-    def explained(*args: Any, **kwargs: Any) -> Report:
+    def explained(*args: object, **kwargs: object) -> Report:
         return explore(partial(for_a_path, options, Counter()), original, args, kwargs)
 
     return explained
@@ -61,12 +60,12 @@ def explain(
 
 def spec(
     shape: int | Iterable[int],
-    dtype: Any = "float32",
+    dtype: object = "float32",
     *,
     library: str | None = None,
-    device: Any = None,
+    device: object = None,
     requires_grad: bool = False,
-) -> Any:
+) -> object:
     """An array that has no data, as an argument or a weight for `explain`.
 
     `library` defaults to that of `dtype`, or else to the one imported library other than NumPy,
@@ -85,7 +84,7 @@ def spec(
     return standins_for(library).spec(sides, dtype, device, requires_grad)
 
 
-def _library_for(dtype: Any) -> str:
+def _library_for(dtype: object) -> str:
     package = module_of(dtype if isinstance(dtype, type) else type(dtype)).partition(".")[0]
     if package in STANDINS:
         return package

@@ -61,7 +61,7 @@ class Tracer:
         return self._methods[name]
 
     @when_simulated(_call_within)
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         for is_capturing in QUESTIONS:
             if is_capturing():
                 return function(*args, **kwargs)
@@ -98,7 +98,7 @@ class Tracer:
     def _run(self) -> Run:
         return for_real(blank_run(self.options, self.collector))
 
-    def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> Any:
+    def _miss(self, variants: Variants, function: Any, args: Any, kwargs: Any) -> object:
         if variants.worth_tracing():
             run = blank_run(self.options, self.collector)
             changed = variants.changed_state(function, args, kwargs)
@@ -116,8 +116,8 @@ class Tracer:
         return self._finish(function(*args, **kwargs), self.refusal(report))
 
     def _trace(
-        self, run: Run, function: Any, args: Any, kwargs: Any, noted: Dependencies | None = None
-    ) -> Any:
+        self, run: Run, function: object, args: Any, kwargs: Any, noted: Dependencies | None = None
+    ) -> object:
         variants = self._variants
         try:
             result = run.call(function, args, kwargs)
@@ -134,12 +134,12 @@ class Tracer:
             self._learn(function, Report)
         return self._finish(result, refusal)
 
-    def _finish(self, result: Any, refusal: SotErrorBase | None) -> Any:
+    def _finish(self, result: object, refusal: SotErrorBase | None) -> object:
         if refusal is not None:
             raise copy.copy(refusal)  # the one that is kept must not get a traceback
         return result
 
-    def _learn(self, function: Any, lesson: Any, *args: Any) -> None:
+    def _learn(self, function: object, lesson: Any, *args: object) -> None:
         try:
             report = lesson(*args)
             if self._variants.guards and not self._every_call:
@@ -156,11 +156,11 @@ class Tracer:
         self.collector.add(report)
         PROCESS.add(report)
 
-    def _strict_to_the_end(self, unfinished: Any) -> Any:
-        def generator() -> Generator[Any, Any, Any]:
+    def _strict_to_the_end(self, unfinished: Any) -> object:
+        def generator() -> Generator[object, object, object]:
             return self._finish((yield from unfinished), self.refusal(self.collector.report()))
 
-        async def coroutine() -> Any:
+        async def coroutine() -> object:
             return self._finish(await unfinished, self.refusal(self.collector.report()))
 
         if type(unfinished) is AsyncGeneratorType:
@@ -181,8 +181,8 @@ class Tracer:
         )
 
     def call_within(
-        self, run: Run, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
+        self, run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         """Make the call as part of a run that is already under way."""
         machine = frame.machine
         if not run.is_real:  # so that this function's own report stays as it is
@@ -206,7 +206,7 @@ class Tracer:
         return run.call_in_scope(self.collector, close, frame, function, args, kwargs)
 
     def _call_apart(
-        self, outer: Run, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+        self, outer: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
         """Make the call in a run of its own, and give what that finds to `outer` too."""
         inner = self._run()
@@ -224,10 +224,10 @@ def _covers(outer: Options, inner: Options) -> bool:
     return inner.numerics in (False, outer.numerics) and inner.profile in (False, outer.profile)
 
 
-def _is_running(method: Any, frame: Frame) -> bool:
+def _is_running(method: object, frame: Frame) -> bool:
     code = getattr(method, "__code__", None)
     return code is None or any(caller.code is code for caller in frame.callers())
 
 
-def _fallback(function: Any, error: str, message: str) -> Fallback:
+def _fallback(function: object, error: str, message: str) -> Fallback:
     return Fallback(**at(definition_place(function)), error=error, message=message)

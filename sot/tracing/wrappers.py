@@ -37,14 +37,16 @@ _OWN = frozenset(
 )
 
 
-def _call_within(run: Run, frame: Frame, traced: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_within(
+    run: Run, frame: Frame, traced: object, args: list[object], kwargs: Keywords
+) -> object:
     tracer, original = parts_of(traced) or parts_of(args.pop(0))  # type: ignore[misc]
     return tracer.call_within(run, frame, original, args, kwargs)
 
 
-def _wrap_call(tracer: Tracer, function: Any) -> Callable[..., Any]:
+def _wrap_call(tracer: Tracer, function: object) -> Callable[..., Any]:
     @when_simulated(_call_within)
-    def traced(*args: Any, **kwargs: Any) -> Any:
+    def traced(*args: object, **kwargs: object) -> object:
         try:
             return tracer.call(function, args, kwargs)
         except BaseException as error:
@@ -67,7 +69,7 @@ def parts_of(traced: Any) -> tuple[Tracer, Any] | None:
     return None
 
 
-def wrap(tracer: Tracer, original: Any) -> Any:
+def wrap(tracer: Tracer, original: object) -> Any:
     # `inspect` tells generators and coroutines by their code, which only a proxy can lend.
     if type(original) is FunctionType and not original.__code__.co_flags & _RESUMABLE:
         return functools.wraps(original)(_wrap_call(tracer, original))
@@ -79,7 +81,7 @@ def wrap(tracer: Tracer, original: Any) -> Any:
     return proxy
 
 
-def as_function(traced: Any) -> Any:
+def as_function(traced: object) -> Any:
     """A traced method or object as a plain function, which a copy of its holder shares."""
     parts = parts_of(traced)
     if parts is None or type(parts[1]) is FunctionType:
@@ -95,14 +97,14 @@ class Proxy:
     _sot_tracer: Tracer
 
     @when_simulated(_call_within)
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         try:
             return self._sot_tracer.call(self._sot_original, args, kwargs)
         except BaseException as error:
             strip_scaffolding(error)
             raise
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         if name in _OWN:
             return super().__getattribute__(name)  # the one spelling that Dynamo can follow
         original = self._sot_original
@@ -115,7 +117,7 @@ class Proxy:
             return _keeping_proxy(self, value)
         return functools.wraps(value)(_wrap_call(self._sot_tracer.for_method(name), value))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._sot_original, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -130,13 +132,13 @@ class Proxy:
     def __str__(self) -> str:
         return str(self._sot_original)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         return _rewrap(self._sot_tracer.options, copy.copy(self._sot_original))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
         return _rewrap(self._sot_tracer.options, copy.deepcopy(self._sot_original, memo))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         original = self._sot_original
         module = inspect.getmodule(original) if type(original) is FunctionType else None
         if module is not None and vars(module).get(original.__qualname__) is self:
@@ -144,16 +146,16 @@ class Proxy:
         return _rewrap, (self._sot_tracer.options, original)
 
 
-def _rewrap(options: Options, original: Any) -> Any:
+def _rewrap(options: Options, original: object) -> Any:
     return wrap(Tracer(options), original)
 
 
-def _is_method(original: Any, name: str, value: Any) -> bool:
+def _is_method(original: object, name: str, value: object) -> bool:
     bound = type(value) is MethodType and value.__self__ is original
     return bound or (name == "forward" and callable(value))
 
 
-def _manages_model(original: Any, name: str) -> bool:
+def _manages_model(original: object, name: str) -> bool:
     """Whether a method is the framework's own, like `eval` or `state_dict`."""
     bases = (adapter.model_type for adapter in adapters_in_use())
     return name != "forward" and any(
@@ -161,11 +163,11 @@ def _manages_model(original: Any, name: str) -> bool:
     )
 
 
-def _keeping_proxy(proxy: Proxy, method: Any) -> Any:
+def _keeping_proxy(proxy: Proxy, method: Any) -> object:
     """So that `model = sot.trace(model).eval()` is still traced."""
 
     @functools.wraps(method.__func__)
-    def call(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self: Proxy, /, *args: object, **kwargs: object) -> object:
         result = method(*args, **kwargs)
         return self if result is self._sot_original else result
 
@@ -174,10 +176,10 @@ def _keeping_proxy(proxy: Proxy, method: Any) -> Any:
 
 @functools.cache
 def _proxy_class(passed_on: tuple[str, ...], binds: bool) -> type[Proxy]:
-    def passing_on(name: str) -> Any:
+    def passing_on(name: str) -> object:
         return lambda self, *args: getattr(self._sot_original, name)(*args)
 
-    namespace: dict[str, Any] = {name: passing_on(name) for name in passed_on}
+    namespace: dict[str, object] = {name: passing_on(name) for name in passed_on}
     if binds:
         namespace["__get__"] = lambda self, owner, cls=None: (
             self if owner is None else MethodType(self, owner)

@@ -9,7 +9,7 @@ from jax._src.array import ArrayImpl
 from sot.graph.recorder import Metadata
 from sot.libraries.adapter import Adapter, Trait, module_of
 
-Jitted: Any = jax._src.lib._jax.PjitFunction
+Jitted: object = jax._src.lib._jax.PjitFunction
 ARRAY_TYPES = (ArrayImpl, jax.Array, jax.core.Tracer)
 _settings = jax._src.config.trace_context  # those that `jit` itself looks at
 _AREAS = ("numpy", "lax", "nn", "random", "scipy", "ops", "image", "tree", "tree_util")
@@ -21,11 +21,11 @@ _ARRAY_STATE = {
 }
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return issubclass(type(value), ARRAY_TYPES)
 
 
-def is_filtered(function: Any) -> bool:
+def is_filtered(function: object) -> bool:
     """Whether it is what `equinox.filter_jit` returns."""
     return module_of(type(function)) == "equinox._jit" and type(function).__name__ == "_JitWrapper"
 

@@ -22,13 +22,13 @@ from sot.simulator.thrown import own
 
 Wrap = Callable[[Any], Any]
 Parameters = dict[int, str]
-Update: Any = _IndexUpdateRef
+Update: object = _IndexUpdateRef
 """The class of `x.at[index]`."""
 CUSTOM = (jax.custom_jvp, jax.custom_vjp)
 _MAX_WRAPPERS = 32
 
 
-def _by_id(table: dict[tuple[Any, ...], Parameters]) -> dict[int, Parameters]:
+def _by_id(table: dict[tuple[object, ...], Parameters]) -> dict[int, Parameters]:
     return {id(function): value for group, value in table.items() for function in group}
 
 
@@ -82,10 +82,10 @@ MEMBERS = dict(_members())
 
 
 @cache
-def member(name: str) -> Any:
+def member(name: str) -> object:
     """A function that uses this member of its first argument, whatever kind of array that is."""
 
-    def use(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def use(array: object, /, *args: object, **kwargs: object) -> object:
         found = getattr(array, name)
         return found(*args, **kwargs) if callable(found) else found
 
@@ -97,18 +97,18 @@ def member(name: str) -> Any:
 def update(name: str) -> Any:
     """`array.at[index].name(...)` as one function of the array, the index and the rest."""
 
-    def at(array: Any, index: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def at(array: Any, index: object, /, *args: object, **kwargs: object) -> Any:
         return getattr(array.at[index], name)(*args, **kwargs)
 
     at.__qualname__ = at.__name__ = name
     return at
 
 
-def is_own(function: Any) -> bool:
+def is_own(function: object) -> bool:
     return type(function) is FunctionType and library_of(function.__code__.co_filename) == "jax"
 
 
-def _inner(function: Any) -> Any:
+def _inner(function: Any) -> object:
     if is_own(function) and "fun" in function.__code__.co_freevars:
         # JAX fails to set `__wrapped__` for some callable objects.
         cell = function.__closure__[function.__code__.co_freevars.index("fun")]
@@ -120,7 +120,7 @@ def _inner(function: Any) -> Any:
     return function.__func__ if type(function) is MethodType else None
 
 
-def layers(function: Any) -> Iterator[Any]:
+def layers(function: object) -> Iterator[Any]:
     """`function`, what it wraps, and so on."""
     for _ in range(_MAX_WRAPPERS):
         yield function
@@ -129,7 +129,7 @@ def layers(function: Any) -> Iterator[Any]:
             return
 
 
-def wraps_users_code(function: Any) -> bool:
+def wraps_users_code(function: object) -> bool:
     """Whether it is, or was made from, a function that is not JAX's."""
     *wrappers, core = layers(function)
     code = core if type(core) is FunctionType else getattr(type(core), "__call__", None)  # noqa: B004
@@ -140,14 +140,14 @@ def wraps_users_code(function: Any) -> bool:
     return not is_own(core) or any(type(layer) in (partial, MethodType) for layer in wrappers)
 
 
-def differentiates_in_reverse(function: Any) -> bool:
+def differentiates_in_reverse(function: object) -> bool:
     cells = (cell for f in layers(function) if is_own(f) for cell in f.__closure__ or ())
     inner = filter(is_own, map(cell_contents, cells))  # each is behind a filter of tracebacks
     makers = {f.__code__.co_qualname.partition(".")[0] for f in inner}
     return function is jax.vjp or not makers.isdisjoint(("grad", "value_and_grad", "jacrev"))
 
 
-def rebound(function: Any, wrap: Wrap) -> Any:
+def rebound(function: object, wrap: Wrap) -> object:
     """A copy of what `grad`, `vmap` or the like returned, around `wrap` of the user's function.
 
     None if the function cannot be found in it.
@@ -162,7 +162,7 @@ def rebound(function: Any, wrap: Wrap) -> Any:
     users = next(layer for layer in layers(function) if not is_own(layer))
     copies = {id(users): wrap(users)}
 
-    def swapped(value: Any) -> Any:
+    def swapped(value: Any) -> object:
         if id(value) not in copies and is_own(value) and value.__closure__:
             copies[id(value)] = value  # for a closure that holds itself
             before = list(map(cell_contents, value.__closure__))
@@ -177,7 +177,7 @@ def rebound(function: Any, wrap: Wrap) -> Any:
     return None if twin is function else twin
 
 
-def _with_closure(function: Any, cells: tuple[CellType, ...]) -> Any:
+def _with_closure(function: Any, cells: tuple[CellType, ...]) -> object:
     twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
     twin.__kwdefaults__ = function.__kwdefaults__
     twin.__name__, twin.__qualname__ = function.__name__, function.__qualname__
@@ -186,7 +186,7 @@ def _with_closure(function: Any, cells: tuple[CellType, ...]) -> Any:
 
 
 def changed(
-    parameters: Parameters, change: Wrap, args: list[Any], kwargs: Keywords
+    parameters: Parameters, change: Wrap, args: list[object], kwargs: Keywords
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments of a call, with `change` applied to those of the given parameters."""
     names = parameters.values()

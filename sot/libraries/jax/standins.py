@@ -50,7 +50,9 @@ class StandIn(jax.core.Tracer):  # type: ignore[misc]
     example: bytes | None
     """The values that it has in the call at hand, if they are known."""
 
-    def __init__(self, shape: Any, dtype: Any, weak: bool = False, example: Any = None) -> None:
+    def __init__(
+        self, shape: object, dtype: object, weak: bool = False, example: Any = None
+    ) -> None:
         self.aval = jax.core.ShapedArray(shape, dtype, weak_type=weak)
         self.example = example
 
@@ -78,18 +80,18 @@ def abstract_type(value: Any) -> tuple[tuple[int, ...], Any, bool]:
     return value.shape, dtype, getattr(value, "weak_type", False)
 
 
-def struct(shape: tuple[int, ...], dtype: Any, weak: bool) -> Any:
+def struct(shape: tuple[int, ...], dtype: object, weak: bool) -> object:
     return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak)
 
 
-def stand_in_for(value: Any) -> StandIn:
+def stand_in_for(value: object) -> StandIn:
     shape, dtype, weak = abstract_type(value)
     is_number = type(value) in NUMBERS or isinstance(value, np.generic)
     example = np.asarray(value).astype(dtype).tobytes() if is_number else None
     return StandIn(shape, dtype, weak, example)
 
 
-def example_of(value: Any) -> Any:
+def example_of(value: object) -> Any:
     """A Python number in place of a scalar stand-in; anything else as it is."""
     if type(value) is not StandIn or value.shape:
         return value
@@ -131,12 +133,14 @@ def _plain(sketch: Sketch, variant: int) -> Any:
 class JaxStandIns(StandIns):
     """`Sketch.extra` is whether the type is weak, and the array's bytes if they are known."""
 
-    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+    def spec(
+        self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
+    ) -> object:
         if requires_grad:
             raise ValueError("a JAX array has no gradient of its own: use `jax.grad`")
         return StandIn(shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
-    def sketch(self, array: Any, home: Any = None) -> Sketch:
+    def sketch(self, array: Any, home: object = None) -> Sketch:
         shape, dtype, weak = abstract_type(array)
         sketch = Sketch("jax", shape, dtype, None, (weak, None))
         if type(array) is StandIn:
@@ -158,7 +162,7 @@ class JaxStandIns(StandIns):
                 return jnp.zeros(sketch.shape, sketch.dtype)
             return jax.device_put(_values(sketch, variant))
 
-    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+    def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         computes = callee.name.startswith(_COMPUTING) and not callee.name.endswith(_EFFECTS)
         return "op" if computes and callee.name != "jax.Array.delete" else "skip"
 
@@ -182,12 +186,12 @@ class JaxStandIns(StandIns):
             return Answer(_with_example(question, operands, result), from_data)
         return Answer(self._computed(question), from_data=True)
 
-    def _traced(self, question: Question, given: list[Sketch]) -> Any:
+    def _traced(self, question: Question, given: list[Sketch]) -> object:
         """The op on tracers, but on values for the `given` operands."""
         operands = sketches_in((question.args, question.kwargs))
         results = []
 
-        def call(*tracers: Any) -> None:
+        def call(*tracers: object) -> None:
             rest = iter(tracers)
             results.append(
                 self._call(
@@ -198,10 +202,10 @@ class JaxStandIns(StandIns):
         jax.eval_shape(call, *(_struct(s) for s in operands if s not in given))
         return results[0]
 
-    def _computed(self, question: Question) -> Any:
+    def _computed(self, question: Question) -> object:
         """The op on made-up data. If that fails, the real op is taken to fail as well."""
 
-        def fill(sketch: Sketch) -> Any:
+        def fill(sketch: Sketch) -> object:
             return standins_for(sketch.library).filled(sketch, question.variant)
 
         try:
@@ -213,16 +217,16 @@ class JaxStandIns(StandIns):
                 self._traced(question, [])
             raise
 
-    def _call(self, question: Question, make: Callable[[Sketch], Any]) -> Any:
+    def _call(self, question: Question, make: Callable[[Sketch], object]) -> Any:
         made: list[tuple[Any, Sketch]] = []
 
-        def fill(leaf: Any) -> Any:
+        def fill(leaf: object) -> object:
             if type(leaf) is not Sketch:
                 return leaf
             made.append((make(leaf), leaf))
             return made[-1][0]
 
-        def read(leaf: Any) -> Any:
+        def read(leaf: object) -> object:
             if not is_array(leaf) and not isinstance(leaf, np.ndarray | np.generic):
                 return leaf
             for number, (operand, sketch) in enumerate(made):
@@ -258,7 +262,7 @@ def _with_example(question: Question, operands: list[Sketch], result: Any) -> An
     return result._replace(extra=(result.extra[0], example))
 
 
-def abstractly(function: Any, args: Any, kwargs: Any) -> Any:
+def abstractly(function: object, args: object, kwargs: object) -> Any:
     """Call a JAX function on pytrees of stand-ins, which it gets as tracers."""
     results = []
 
@@ -270,7 +274,7 @@ def abstractly(function: Any, args: Any, kwargs: Any) -> Any:
     return results[0]
 
 
-def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+def _mapped(change: Callable[[object], object], tree: object) -> Any:
     """Like `jax.tree.map`, but what has nothing to change is not rebuilt."""
     if type(tree) is list or type(tree) is tuple:
         return type(tree)(_mapped(change, item) for item in tree)
@@ -281,10 +285,10 @@ def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     return tree if all(map(operator.is_, leaves, after)) else structure.unflatten(after)
 
 
-def as_tracers(tree: Any) -> Any:
+def as_tracers(tree: object) -> Any:
     """Only during a trace."""
 
-    def change(leaf: Any) -> Any:
+    def change(leaf: Any) -> object:
         if hasattr(type(leaf), "sot_is_attribute"):  # a number that is unknown
             return leaf.sot_examples[0] if leaf.sot_examples else 1.0
         if type(leaf) is not StandIn:
@@ -295,8 +299,8 @@ def as_tracers(tree: Any) -> Any:
     return _mapped(change, tree)
 
 
-def as_stand_ins(tree: Any) -> Any:
-    def change(leaf: Any) -> Any:
+def as_stand_ins(tree: object) -> Any:
+    def change(leaf: object) -> object:
         is_live = isinstance(leaf, jax.core.Tracer) and type(leaf) is not StandIn
         return stand_in_for(leaf) if is_live else leaf
 

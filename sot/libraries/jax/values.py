@@ -10,7 +10,7 @@ from sot.libraries.numpy.values import with_builtin_type
 from sot.libraries.values import Reader, UnreadableError
 
 
-def _concrete(array: Any) -> Any:
+def _concrete(array: object) -> object:
     if isinstance(array, jax.core.Tracer):
         array = array.to_concrete_value()
         if array is None:
@@ -28,7 +28,7 @@ def _concrete(array: Any) -> Any:
 class Jax(Reader):
     is_asynchronous = True
 
-    def to_numpy(self, array: Any) -> NDArray[Any]:
+    def to_numpy(self, array: object) -> NDArray[Any]:
         # A view of the array's memory could keep it from being donated.
         return with_builtin_type(np.array(_concrete(array)))
 

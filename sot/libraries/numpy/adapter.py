@@ -1,7 +1,5 @@
 """NumPy. Each of its functions is one op."""
 
-from typing import Any
-
 import numpy as np
 
 from sot.graph.recorder import Metadata
@@ -20,7 +18,7 @@ _ARRAY_STATE = {
 }
 
 
-def _axis_order(array: Any) -> int:
+def _axis_order(array: object) -> int:
     flags = np.ndarray.flags.__get__(array)
     return 0 if flags.c_contiguous else 1 + flags.f_contiguous
 
@@ -38,12 +36,12 @@ class NumPy(Adapter):
     def __init__(self) -> None:
         self.routes = {}
 
-    def describe(self, array: Any) -> Metadata:
+    def describe(self, array: object) -> Metadata:
         if issubclass(type(array), np.generic):
             return (), np.generic.dtype.__get__(array), "cpu"
         return np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array), "cpu"
 
-    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+    def axis_order(self, signature: tuple[object, ...]) -> Trait | None:
         return _AXIS_ORDER if signature[0] else None
 
     def writes(self, name: str) -> bool:

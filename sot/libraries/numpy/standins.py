@@ -91,12 +91,14 @@ def _private(value: Any) -> Any:
 class NumPyStandIns(StandIns):
     """`Sketch.extra` is whether the array is a scalar, and its bytes if they are constants."""
 
-    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+    def spec(
+        self, shape: tuple[int, ...], dtype: Any, device: object, requires_grad: bool
+    ) -> object:
         if device not in (None, "cpu") or requires_grad:
             raise ValueError("a NumPy array is on the CPU, and has no gradient")
         return _hollow(shape, np.dtype(dtype))
 
-    def sketch(self, array: Any, home: Any = None) -> Sketch:
+    def sketch(self, array: object, home: object = None) -> Sketch:
         if not isinstance(array, np.generic):
             shape, dtype = np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array)
             return Sketch("numpy", shape, dtype, "cpu", (False, None))
@@ -128,7 +130,7 @@ class NumPyStandIns(StandIns):
                 array[..., side, side] += 4
         return array[()] if is_scalar else array
 
-    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+    def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         parts = callee.name.split(".")
         if parts[-1] in _EFFECTS or parts[-1].startswith(("set_", "_set_")):
             return "skip"
@@ -141,7 +143,7 @@ class NumPyStandIns(StandIns):
             return "enter" if callee.is_python else "skip"
         return "op"
 
-    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
         return sketch.dtype if name == "dtype" else NotImplemented
 
     def infer(self, question: Question) -> Answer:
@@ -155,14 +157,14 @@ class NumPyStandIns(StandIns):
         from_data |= any(s.library != "numpy" or s.extra[1] is None for s in operands)
         keep = None if from_data else _keep_values
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> Any:
             with np.errstate(all="ignore"), no_warnings():
                 return function(*args, **kwargs)
 
-        def fill(sketch: Sketch) -> Any:
+        def fill(sketch: Sketch) -> object:
             return standins_for(sketch.library).filled(sketch, question.variant)
 
-        def hollow(sketch: Sketch) -> Any:
+        def hollow(sketch: Sketch) -> object:
             return self.make(sketch) if sketch.library == "numpy" else fill(sketch)
 
         if _is_view(name, args):
@@ -183,7 +185,7 @@ class NumPyStandIns(StandIns):
         return Answer(result if keep else _forgetting(result), from_data, writes=writes)
 
 
-def _zeroed(array: Any, sketch: Sketch) -> Any:
+def _zeroed(array: object, sketch: Sketch) -> Any:
     return array if sketch.library != "numpy" or sketch.extra[1] else np.zeros_like(array)
 
 
@@ -196,7 +198,7 @@ def _is_view(name: str, args: Any) -> bool:
     return name in _VIEWS and not sketches_in(args[1:])
 
 
-def _forgetting(result: Any) -> Any:
+def _forgetting(result: object) -> Any:
     def forget(leaf: Any) -> Any:
         if type(leaf) is Operand:
             return Operand(leaf.number, forget(leaf.sketch))
@@ -214,7 +216,7 @@ def _keep_values(sketch: Sketch, real: Any) -> Sketch:
     return sketch._replace(extra=(sketch.extra[0], real.tobytes())) if keeps else sketch
 
 
-def _large_sides(name: str, args: Any, kwargs: Any, operands: list[Sketch]) -> list[int]:
+def _large_sides(name: str, args: object, kwargs: object, operands: list[Sketch]) -> list[int]:
     """The sizes to shrink for the trial; none if the op is cheap as it is."""
     numbers = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) is int]
     sides = [side for sketch in operands for side in sketch.shape]
@@ -231,7 +233,7 @@ def _large_sides(name: str, args: Any, kwargs: Any, operands: list[Sketch]) -> l
     return sorted({side for side in sides if side > _LARGE_SIDE})
 
 
-def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]) -> Any:
+def _at_full_size(call: object, args: object, kwargs: object, fill: Any, sides: list[int]) -> Any:
     """Try the op with two sets of small primes for the large sides, and scale its result back."""
     if len(sides) > len(_PRIMES[0]):
         raise NoInference("it has too many different large sizes to try at a small scale")
@@ -239,7 +241,7 @@ def _at_full_size(call: Any, args: Any, kwargs: Any, fill: Any, sides: list[int]
     for primes in _PRIMES:
         small = dict(zip(sides, primes, strict=False))
 
-        def shrink(leaf: Any, small: dict[int, int] = small) -> Any:
+        def shrink(leaf: object, small: dict[int, int] = small) -> object:
             if type(leaf) is Sketch:
                 shape = tuple(small.get(side, side) for side in leaf.shape)
                 if math.prod(shape) > _TRIAL_LIMIT:
@@ -265,7 +267,7 @@ def _at_true_size(error: Exception, small: dict[int, int]) -> Exception:
     return type(error)("".join(true.get(piece, piece) for piece in pieces))
 
 
-def _formulas(count: int) -> Iterator[Callable[[Any], int]]:
+def _formulas(count: int) -> Iterator[Callable[[object], int]]:
     yield lambda sides: 0
     for factor, a in itertools.product(range(1, 65), range(count)):
         yield lambda sides, factor=factor, a=a: factor * sides[a]  # type: ignore[misc]
@@ -274,7 +276,7 @@ def _formulas(count: int) -> Iterator[Callable[[Any], int]]:
         yield lambda sides, a=a, b=b: sides[a] * sides[b]  # type: ignore[misc]
 
 
-def _scaled(first: Any, second: Any, sides: list[int]) -> Any:
+def _scaled(first: object, second: Any, sides: list[int]) -> Any:
     def scale(one: int, other: int) -> int:
         for formula in _formulas(len(sides)):
             rest = one - formula(_PRIMES[0])

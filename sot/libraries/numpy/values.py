@@ -25,7 +25,7 @@ class NumPy(Reader):
     def copy(self, array: Any) -> Any:
         return self.to_numpy(array).copy()
 
-    def part(self, array: Any, index: Any) -> Any:
+    def part(self, array: object, index: Any) -> Any:
         return np.asarray(array)[index]
 
     def memory(self, array: Any) -> Hashable | None:

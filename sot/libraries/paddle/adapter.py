@@ -43,7 +43,7 @@ _PLACES = (core.Place, core.CPUPlace, core.CUDAPlace)
 _amp_state, _amp_lists = (vars(core)[name] for name in ("_get_amp_attrs", "_get_amp_op_list"))
 
 
-def _state(spelling: str, field: str, digest: Callable[[Any], Any] = str) -> Trait:
+def _state(spelling: str, field: str, digest: Callable[[object], object] = str) -> Trait:
     read = vars(paddle.Tensor)[field].__get__
     return Trait(spelling, lambda tensor: digest(read(tensor)), False)
 
@@ -77,13 +77,13 @@ class Paddle(Adapter):
             PY_LAYER_APPLY: _apply,
         }
 
-    def describe(self, array: Any) -> Metadata:
+    def describe(self, array: object) -> Metadata:
         try:
             return tuple(_shape(array)), _dtype(array), str(_place(array))[len("Place(") : -1]
         except own(RuntimeError):  # `paddle.Tensor.__init__` has yet to run
             return None, None, None
 
-    def signature(self, array: Any) -> tuple[Any, ...]:
+    def signature(self, array: object) -> tuple[Any, ...]:
         return tuple(_shape(array)), _dtype(array), _stop_gradient(array)
 
     def modes(self) -> tuple[Any, ...]:
@@ -119,7 +119,7 @@ class Paddle(Adapter):
     def is_primitive(self, module: str) -> bool:
         return module == "paddle" or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
 
-    def inner_model(self, model: Any) -> Any:
+    def inner_model(self, model: object) -> object:
         if issubclass(type(model), paddle.DataParallel):
             return vars(model).get("_sub_layers", {}).get("_layers", model)
         return model
@@ -143,15 +143,15 @@ _HOMES = (
 )
 
 
-def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_original(frame: Frame, compiled: object, args: list[object], kwargs: Keywords) -> object:
     return frame.machine.call(frame, ADAPTER.original(compiled), args, kwargs)
 
 
-def _call_method_original(frame: Frame, _: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_method_original(frame: Frame, _: object, args: list[object], kwargs: Keywords) -> object:
     return _call_original(frame, args[0], args[1:], kwargs)
 
 
-def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _apply(frame: Frame, apply: object, args: list[Any], kwargs: Keywords) -> object:
     """`PyLayer.apply`, whose C++ calls `forward`."""
     if args and is_class(args[0]):
         args[0] = proxy_of(args[0], core.eager.PyLayer)

@@ -17,20 +17,22 @@ _METHODS_WITH_EFFECTS = ("backward", "clear_grad", "clear_gradient", "retain_gra
 _PACKAGES_WITH_EFFECTS = ("paddle.distributed.communication.", "paddle.jit.sot.psdb.")
 
 
-def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+def _nothing(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> None:
     return None
 
 
-def _handle(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _handle(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> object:
     return host.unknown(frame)
 
 
-def _around_nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _around_nothing(
+    host: Host, frame: Frame, function: object, args: object, kwargs: Keywords
+) -> object:
     """A context manager that sets what no shape depends on."""
     return frame.machine.invoke(frame, contextlib.nullcontext, [])
 
 
-def _parameter(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _parameter(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
     given = dict(zip(("shape", "dtype"), args, strict=False)) | (kwargs or {})
     dtype = given.get("dtype") or paddle.get_default_dtype()
     dtype = getattr(paddle, dtype) if type(dtype) is str else dtype
@@ -39,35 +41,35 @@ def _parameter(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywo
 
 
 def _parameter_of_layer(
-    host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+    host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     given = dict(zip(("shape", "attr", "dtype"), args[1:], strict=False)) | (kwargs or {})
     return None if given.get("attr") is False else _parameter(host, frame, function, [], given)
 
 
-def _bind(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _bind(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
     """A converted method, as the plain one."""
     plain = ADAPTER.original(args[0])
     return plain if args[1] is None else MethodType(plain, args[1])
 
 
-def _like(host: Host, tensor: Any) -> Any:
+def _like(host: Host, tensor: object) -> object:
     sketch = host.sketch_of(tensor)
     return sketch and host.stand_in(sketch)
 
 
-def _new(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _new(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     """`paddle.Tensor(data)` and `paddle.Tensor(*sizes)`."""
     if all(type(size) is int for size in args[1:]):
         return frame.machine.invoke(frame, paddle.empty, [args[1:] or [0]])
     return frame.machine.invoke(frame, paddle.to_tensor, args[1:2])
 
 
-def _from_numpy(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _from_numpy(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     return frame.machine.invoke(frame, paddle.to_tensor, args)
 
 
-def _gradients(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _gradients(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     inputs = host.contents(args[1] if len(args) > 1 else (kwargs or {})["inputs"])
     return [_like(host, one) for one in (inputs if isinstance(inputs, list | tuple) else [inputs])]
 
@@ -75,17 +77,19 @@ def _gradients(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywo
 class _Context:
     """What the `forward` of a `PyLayer` gets as `ctx`."""
 
-    def _ignore(self, *args: Any) -> None:
+    def _ignore(self, *args: object) -> None:
         pass
 
     save_for_backward = mark_not_inplace = mark_non_differentiable = set_materialize_grads = _ignore
 
 
-def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) -> Any:
+def _apply(host: Host, frame: Frame, apply: object, args: Any, kwargs: Keywords) -> object:
     return frame.machine.invoke(frame, args[0].forward, [host.adopt(_Context()), *args[1:]], kwargs)
 
 
-def _initial_states(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _initial_states(
+    host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords
+) -> object:
     """Of a recurrent cell. The real one patches a module of Paddle's while it runs."""
     names = "cell", "batch_ref", "shape", "dtype", "init_value", "batch_dim_idx"
     given = dict(zip(names, args, strict=False)) | (kwargs or {})
@@ -93,7 +97,7 @@ def _initial_states(host: Host, frame: Frame, function: Any, args: Any, kwargs: 
     assert like is not None
     batch = like.shape[given.get("batch_dim_idx", 0)]
 
-    def state(shape: Any) -> Any:
+    def state(shape: Any) -> object:
         if type(shape[0]) is not int:
             return type(shape)(map(state, shape))
         return host.stand_in(like._replace(shape=(batch, *shape[shape[0] == -1 :])))
@@ -102,13 +106,13 @@ def _initial_states(host: Host, frame: Frame, function: Any, args: Any, kwargs: 
     return state(given.get("shape") or own)
 
 
-def _recompute(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _recompute(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     options = ("use_reentrant", "preserve_rng_state", "offload_indices")
     kwargs = {name: value for name, value in (kwargs or {}).items() if name not in options}
     return frame.machine.invoke(frame, args[0], list(args[1:]), kwargs)
 
 
-def _grad_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _grad_mode(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     """Both the getter and the setter."""
     if args:
         host.settings[_grad_mode] = args[0]

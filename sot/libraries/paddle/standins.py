@@ -55,16 +55,16 @@ _KEPT = 1 << 16
 """Elements up to which made-up data takes memory."""
 
 
-def _is_ours(leaf: Any) -> bool:
+def _is_ours(leaf: object) -> bool:
     return type(leaf) is Sketch and leaf.library == "paddle"
 
 
-def _dtype_name(dtype: Any) -> str:
+def _dtype_name(dtype: object) -> str:
     name = str(dtype).rpartition(".")[2]
     return "uint16" if name == "bfloat16" else name  # as `Tensor.numpy` gives it
 
 
-def _dtype_named(dtype: Any) -> Any:
+def _dtype_named(dtype: object) -> object:
     known = getattr(paddle, dtype, None) if type(dtype) is str else dtype
     if not isinstance(known, paddle.dtype):
         raise ValueError(f"{dtype!r} is no dtype of Paddle")
@@ -128,11 +128,13 @@ class PaddleStandIns(StandIns):
     has_python_composites = True
     harmless_routes = ("StaticFunction.__call__", ".impl")
 
-    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+    def spec(
+        self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
+    ) -> object:
         known = _dtype_named(dtype)
         return self.make(Sketch("paddle", shape, known, device, (not requires_grad, False)))
 
-    def sketch(self, array: Any, home: Any = None) -> Sketch | None:
+    def sketch(self, array: object, home: object = None) -> Sketch | None:
         shape, dtype, device = ADAPTER.describe(array)
         if shape is None:
             return None
@@ -158,7 +160,7 @@ class PaddleStandIns(StandIns):
             array.flat[0] = not variant
         return array
 
-    def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
+    def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         name = callee.name.rpartition(".")[2]
         if callee.module.startswith(("paddle.optimizer", "paddle.profiler", "paddle.framework.io")):
             return "enter" if name.startswith((*_QUERIES, "__")) else "skip"
@@ -182,7 +184,7 @@ class PaddleStandIns(StandIns):
     def modes(self, host: Any) -> Any:
         return paddle.get_default_dtype(), host.home
 
-    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
         if name == "shape":
             return NotImplemented if sketch.extra[1] else paddle.Size(list(sketch.shape))
         if name == "place":
@@ -192,7 +194,7 @@ class PaddleStandIns(StandIns):
         own = {"dtype": sketch.dtype, "stop_gradient": sketch.extra[0]}
         return own[name] if name in own else vars(paddle.Tensor).get(name, _ABSENT).__get__(array)
 
-    def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
+    def assigned(self, sketch: Sketch, name: str, value: object) -> Sketch | None:
         return sketch._replace(extra=(value, sketch.extra[1])) if name == "stop_gradient" else None
 
     def infer(self, question: Question) -> Answer:
@@ -263,7 +265,7 @@ class PaddleStandIns(StandIns):
             is_iterated = len(question.args) == 1 and question.args[0] is first
             return Answer(first._replace(shape=first.shape[is_iterated:]))
 
-        def number(leaf: Any) -> Any:
+        def number(leaf: object) -> Any:
             if type(leaf) is not Sketch:
                 return leaf
             example = standins_for(leaf.library).filled(leaf, question.variant)
@@ -278,7 +280,7 @@ class PaddleStandIns(StandIns):
         name, function = question.callee.name.rpartition(".")[2], question.function
         is_open = False
 
-        def to_value(leaf: Any) -> Any:
+        def to_value(leaf: object) -> Any:
             if type(leaf) is not Sketch:
                 return leaf
             if not _is_ours(leaf):  # a static op does not survive a NumPy array as an operand
@@ -289,7 +291,7 @@ class PaddleStandIns(StandIns):
             value.stop_gradient = leaf.extra[0]
             return value
 
-        def to_sketch(leaf: Any) -> Any:
+        def to_sketch(leaf: object) -> object:
             nonlocal is_open
             if not isinstance(leaf, pir.Value):
                 return leaf
@@ -320,11 +322,11 @@ _IN_PLACE = {
 }
 
 
-def _count(question: Question) -> Any:
+def _count(question: Question) -> object:
     return question.args[2] if len(question.args) > 2 else question.kwargs.get("num")
 
 
-def _call(callee: Callee, function: Any, args: Any, kwargs: Any) -> Any:
+def _call(callee: Callee, function: object, args: Any, kwargs: Any) -> object:
     """Make the call on static values, whose methods are not those of eager tensors."""
     name = callee.name.rpartition(".")[2]
     if ADAPTER.writes(callee.name) and hasattr(paddle, name[:-1]):

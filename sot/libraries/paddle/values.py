@@ -25,7 +25,7 @@ def _dense(tensor: Any) -> Any:
 class Paddle(Reader):
     needs_leaves = True
 
-    def to_numpy(self, array: Any) -> NDArray[Any]:
+    def to_numpy(self, array: object) -> NDArray[Any]:
         array = _dense(array)
         return np.asarray(
             (array.astype("float32") if array.dtype in _NOT_IN_NUMPY else array).numpy()
@@ -34,7 +34,7 @@ class Paddle(Reader):
     def copy(self, array: Any) -> Any:
         return _dense(array).clone()
 
-    def part(self, array: Any, index: Any) -> Any:
+    def part(self, array: object, index: object) -> Any:
         return _dense(array)[index]
 
     def memory(self, array: Any) -> Hashable | None:
@@ -42,17 +42,17 @@ class Paddle(Reader):
         start: int = array.data_ptr() - array._offset()
         return start
 
-    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+    def behind(self, op: str, args: Sequence[object], kwargs: dict[str, object]) -> Access:
         if not isinstance(args[0], paddle.optimizer.Optimizer):
             return op, args, ()
         groups = args[0]._parameter_list or ()
         weights = [w for g in groups for w in (g["params"] if isinstance(g, dict) else [g])]
         return op, [*weights, *self.gradients((), weights)], weights
 
-    def is_leaf(self, array: Any) -> bool:
+    def is_leaf(self, array: object) -> bool:
         return isinstance(array, paddle.Tensor) and not array.stop_gradient and array.is_leaf
 
-    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    def gradients(self, roots: Sequence[object], leaves: Sequence[Any]) -> list[object]:
         return [gradient for leaf in leaves if (gradient := leaf._grad_ivar()) is not None]
 
     def queued_on(self, array: Any) -> str:

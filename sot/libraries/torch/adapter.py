@@ -68,7 +68,7 @@ _is_autocasting = _may_autocast_on_mps if torch._C._has_mps else torch._C._is_an
 
 
 def _state(spelling: str, of: Callable[[Any], Any], is_compiled: bool = False) -> Trait:
-    def past_overrides(tensor: Any) -> Any:
+    def past_overrides(tensor: object) -> object:
         with torch._C.DisableTorchFunction():
             return of(tensor)
 
@@ -166,7 +166,7 @@ class Torch(Adapter):
         except own(RuntimeError):  # nor strides, and neither do some sparse ones
             return *self.describe(array), array.requires_grad, False
 
-    def axis_order(self, signature: tuple[Any, ...]) -> Trait | None:
+    def axis_order(self, signature: tuple[object, ...]) -> Trait | None:
         return None if signature[-1] else _AXIS_ORDER
 
     def modes(self) -> tuple[Any, ...]:
@@ -203,7 +203,7 @@ class Torch(Adapter):
     def is_primitive(self, module: str) -> bool:
         return module in _PRIMITIVE_MODULES or f"{module}.".startswith(_PRIMITIVE_PACKAGES)
 
-    def inner_model(self, model: Any) -> Any:
+    def inner_model(self, model: object) -> object:
         if issubclass(type(model), _PARALLEL):
             return self.original(vars(model).get("_modules", {}).get("module", model))
         return model
@@ -219,24 +219,24 @@ class Torch(Adapter):
         return function
 
 
-def _is_compiled_module(value: Any) -> bool:
+def _is_compiled_module(value: object) -> bool:
     return type(value).__name__ == "OptimizedModule" and isinstance(value, torch.nn.Module)
 
 
-def _is_compiled_function(value: Any) -> bool:
+def _is_compiled_function(value: object) -> bool:
     return type(value) is FunctionType and value.__code__.co_qualname == _COMPILED
 
 
-def _call_wrapped(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_wrapped(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     """Past a wrapper that only keeps the compiler out, and takes seconds to import it."""
     return frame.machine.inline(frame, vars(function).get("__wrapped__", function), args, kwargs)
 
 
-def _call_original(frame: Frame, compiled: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call_original(frame: Frame, compiled: Any, args: list[object], kwargs: Keywords) -> object:
     return frame.machine.call(frame, compiled._torchdynamo_orig_callable, args, kwargs)
 
 
-def _apply(frame: Frame, apply: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _apply(frame: Frame, apply: object, args: list[Any], kwargs: Keywords) -> object:
     """`autograd.Function.apply`, whose C++ calls `forward`."""
     if not (args and is_class(args[0])):
         return run_native(frame, apply, args, kwargs)

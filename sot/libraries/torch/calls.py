@@ -64,12 +64,12 @@ def legacy_name(sketch: Sketch) -> str:
     return name if sketch.device == CPU else name.replace(".", f".{sketch.device.type}.", 1)
 
 
-def indexed(device: Any) -> Any:
+def indexed(device: Any) -> object:
     has_no_index = device.index is None and device.type not in ("cpu", "meta")
     return torch.device(device.type, 0) if has_no_index else device
 
 
-def _is_device(name: str, value: Any) -> bool:
+def _is_device(name: str, value: object) -> bool:
     return type(value) is torch.device or (name == "to" and type(value) in (str, int))
 
 
@@ -93,7 +93,7 @@ def device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
     return next((sketch.device for sketch in tensors if sketch.device != CPU), CPU)
 
 
-def moved(name: str, question: Question, on_tensors: bool, device: Any) -> tuple[Any, Any, Any]:
+def moved(name: str, question: Question, on_tensors: bool, device: object) -> tuple[Any, Any, Any]:
     """The call, with `device` for every device that it names or implies."""
     function, kwargs = question.function, dict(question.kwargs)
     if name in ("cpu", "cuda", "pin_memory", "share_memory_"):

@@ -47,7 +47,7 @@ def modes(host: Host) -> Modes:
     return found
 
 
-def _change(host: Host, key: tuple[str, ...], value: Any) -> None:
+def _change(host: Host, key: tuple[str, ...], value: object) -> None:
     host.settings[key] = value
     host.settings.pop(Modes, None)
 
@@ -78,12 +78,12 @@ def _imitates(*names: str) -> Callable[[HostRoute], HostRoute]:
     return register
 
 
-def _set(name: str, host: Host, frame: Frame, setter: Any, args: Any, kwargs: Keywords) -> None:
+def _set(name: str, host: Host, frame: Frame, setter: object, args: Any, kwargs: Keywords) -> None:
     if args and all(type(key) is str for key in args[:-1]):
         _change(host, (name, *args[:-1]), args[-1])
 
 
-def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> object:
     if getter.__name__ == "__get__":  # a flag of an object, like `dtype.is_floating_point`
         return run_plain(frame, getter, args)
     if any(type(value) is not str for value in args):
@@ -94,7 +94,7 @@ def _get(name: str, host: Host, frame: Frame, getter: Any, args: Any, kwargs: Ke
     return run_plain(frame, getter, args, kwargs)
 
 
-def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> object:
     """Answers for the device that the arguments are on, which this machine may not have."""
     name = function.__name__
     pretends = getattr(host.home, "type", None) == "cuda"
@@ -117,30 +117,30 @@ def _device_call(host: Host, frame: Frame, function: Any, args: Any, kwargs: Key
     *("_dynamo.decorators.mark_dynamic", "_dynamo.decorators.mark_static", "_assert_async"),
     *("autograd.profiler.record_function.__enter__", "autograd.profiler.record_function.__exit__"),
 )
-def _nothing(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+def _nothing(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> None:
     return None
 
 
 @_imitates("autocast_increment_nesting", "autocast_decrement_nesting")
-def _nesting(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> int:
+def _nesting(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> int:
     return 1  # an unknown would leave it open whether `__exit__` swallows an exception
 
 
 @_imitates("Tensor.register_hook", "Tensor.register_post_accumulate_grad_hook", "random.seed")
-def _handle(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _handle(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> object:
     return host.unknown(frame)
 
 
 @_imitates("Tensor.apply_", "Tensor.map_", "Tensor.map2_", "Tensor.share_memory_", "compile")
 @_imitates("Generator.manual_seed", "Generator.set_state")
-def _first(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _first(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     return args[0] if args else NotImplemented
 
 
-def _like(host: Host, tree: Any, change: Callable[[Any], Any] = lambda sketch: sketch) -> Any:
+def _like(host: Host, tree: object, change: Callable[[Any], Any] = lambda sketch: sketch) -> Any:
     """New stand-ins for the tensors in `tree`."""
 
-    def copy(leaf: Any) -> Any:
+    def copy(leaf: object) -> object:
         sketch = host.sketch_of(leaf)
         if sketch is None:
             return leaf
@@ -150,7 +150,7 @@ def _like(host: Host, tree: Any, change: Callable[[Any], Any] = lambda sketch: s
 
 
 def _with_grad(requires_grad: bool) -> Callable[[Any], Any]:
-    def change(sketch: Any) -> Any:
+    def change(sketch: Any) -> object:
         tracks = requires_grad and sketch.dtype.is_floating_point
         flags = {"requires_grad": tracks, "is_leaf": not tracks, "is_parameter": False}
         return sketch._replace(extra=sketch.extra._replace(**flags))
@@ -159,24 +159,26 @@ def _with_grad(requires_grad: bool) -> Callable[[Any], Any]:
 
 
 @_imitates("Generator")
-def _generator(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _generator(
+    host: Host, frame: Frame, function: object, args: object, kwargs: Keywords
+) -> object:
     return host.adopt(torch.Generator())  # on any device: no op is given it
 
 
 @_imitates(
     "utils.hooks.BackwardHook.setup_input_hook", "utils.hooks.BackwardHook.setup_output_hook"
 )
-def _second(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _second(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     return args[1]
 
 
 @_imitates("Tensor.__deepcopy__", "autograd.variable.Variable")
-def _deep_copy(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _deep_copy(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     return _like(host, args[0])
 
 
 @_imitates("Tensor.backward", "autograd.backward")
-def _backward(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+def _backward(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> None:
     """Every leaf that the call has used so far gets a gradient, whether or not it led here."""
     for array in host.arrays_met():
         sketch = host.sketch_of(array)
@@ -186,14 +188,14 @@ def _backward(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywor
 
 
 @_imitates("autograd.grad")
-def _gradients(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _gradients(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     named = kwargs or {}
     inputs = args[1] if len(args) > 1 else named.get("inputs")
     inputs = (inputs,) if host.sketch_of(inputs) else frame.machine.invoke(frame, tuple, [inputs])
     return _like(host, inputs, _with_grad(named.get("create_graph") is True))
 
 
-def _under(host: Host, grad: bool, frame: Frame, *call: Any) -> Any:
+def _under(host: Host, grad: bool, frame: Frame, *call: Any) -> object:
     before = modes(host).grad
     _change(host, _GRAD, grad)
     try:
@@ -203,7 +205,7 @@ def _under(host: Host, grad: bool, frame: Frame, *call: Any) -> Any:
 
 
 @_imitates("autograd.grad_mode.inference_mode.__enter__", "device.__enter__")
-def _enter_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _enter_mode(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> object:
     host.settings["before", id(args[0])] = modes(host)
     if type(args[0]) is torch.device:
         _change(host, ("default_device",), args[0])
@@ -214,7 +216,7 @@ def _enter_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keyw
 
 
 @_imitates("autograd.grad_mode.inference_mode.__exit__", "device.__exit__")
-def _exit_mode(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> None:
+def _exit_mode(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> None:
     before = host.settings.pop(("before", id(args[0])), None) or modes(host)
     if type(args[0]) is torch.device:
         _change(host, ("default_device",), before.device)
@@ -228,19 +230,19 @@ class _Context:
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
-        self.saved_tensors: tuple[Any, ...] = ()
+        self.saved_tensors: tuple[object, ...] = ()
 
-    def save_for_backward(self, *tensors: Any) -> None:
+    def save_for_backward(self, *tensors: object) -> None:
         self.saved_tensors = tensors
 
-    def _ignore(self, *args: Any) -> None:
+    def _ignore(self, *args: object) -> None:
         return None
 
     save_for_forward = mark_dirty = mark_non_differentiable = set_materialize_grads = _ignore
 
 
 @_imitates("autograd.function.Function.apply")
-def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) -> Any:
+def _apply(host: Host, frame: Frame, apply: object, args: Any, kwargs: Keywords) -> Any:
     cls, *inputs = args
     sketches = map(host.sketch_of, inputs)
     needs = tuple(
@@ -265,7 +267,7 @@ def _apply(host: Host, frame: Frame, apply: Any, args: Any, kwargs: Keywords) ->
 
 
 @_imitates("_C._FunctionBase.saved_tensors")
-def _saved(host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -> Any:
+def _saved(host: Host, frame: Frame, getter: object, args: Any, kwargs: Keywords) -> object:
     """Reading them calls the unpack hook, if there is one, and a checkpoint's recomputes."""
     if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
         return host.unknown(frame)
@@ -273,30 +275,32 @@ def _saved(host: Host, frame: Frame, getter: Any, args: Any, kwargs: Keywords) -
 
 
 @_imitates("utils.checkpoint._checkpoint_without_reentrant_generator")
-def _no_saving(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _no_saving(
+    host: Host, frame: Frame, function: object, args: object, kwargs: Keywords
+) -> object:
     return host.adopt(iter([None]))
 
 
-def _bound(names: str, args: Any, kwargs: Keywords) -> Iterator[Any]:
-    given: Mapping[str, Any] = dict(zip(names.split(), args, strict=False)) | (kwargs or {})
+def _bound(names: str, args: Any, kwargs: Keywords) -> Iterator[object]:
+    given: Mapping[str, object] = dict(zip(names.split(), args, strict=False)) | (kwargs or {})
     return map(given.get, names.split())
 
 
 @_imitates("_higher_order_ops.cond.cond")
-def _cond(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _cond(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> Any:
     _, if_true, if_false, operands = _bound("pred true_fn false_fn operands", args, kwargs)
     frame.machine.invoke(frame, if_false, list(host.contents(operands) or ()))
     return frame.machine.invoke(frame, if_true, list(host.contents(operands) or ()))
 
 
 @_imitates("_higher_order_ops.while_loop.while_loop")
-def _while(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _while(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> Any:
     test, body, carried = _bound("cond_fn body_fn carried_inputs", args, kwargs)
     frame.machine.invoke(frame, test, list(host.contents(carried)))
     return frame.machine.invoke(frame, body, list(host.contents(carried)))
 
 
-def _along(axes: Any, tree: Any, change: Callable[[Any, int], Any]) -> Any:
+def _along(axes: Any, tree: Any, change: Callable[[object, int], object]) -> Any:
     """Apply `change` to each leaf of `tree` with its axis from `axes`, a prefix of the tree."""
     if isinstance(axes, dict):
         return {key: _along(axes[key], item, change) for key, item in tree.items()}
@@ -308,12 +312,12 @@ def _along(axes: Any, tree: Any, change: Callable[[Any, int], Any]) -> Any:
 
 
 @_imitates("_functorch.vmap.vmap_impl")
-def _vmap(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _vmap(host: Host, frame: Frame, function: object, args: object, kwargs: Keywords) -> Any:
     mapped, in_dims, out_dims, _, _, *inputs = host.contents(args)
     batch = [1]
 
-    def reshaped(tensor: Any, axis: int, adds: bool) -> Any:
-        def change(sketch: Any) -> Any:
+    def reshaped(tensor: object, axis: int, adds: bool) -> object:
+        def change(sketch: Any) -> object:
             shape = list(sketch.shape)
             if adds:
                 shape.insert(axis % (len(shape) + 1), batch[0])
@@ -329,7 +333,9 @@ def _vmap(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) 
 
 
 @_imitates("_functorch.eager_transforms.grad_and_value_impl")
-def _grad_and_value(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _grad_and_value(
+    host: Host, frame: Frame, function: object, args: object, kwargs: Keywords
+) -> Any:
     inner, numbers, _, inputs, named = host.contents(args)
     value = _under(host, True, frame, inner, list(inputs), named)
     chosen = inputs[numbers] if type(numbers) is int else tuple(inputs[n] for n in numbers)
@@ -337,7 +343,7 @@ def _grad_and_value(host: Host, frame: Frame, function: Any, args: Any, kwargs: 
 
 
 @_imitates("_functorch.eager_transforms._jvp_with_argnums")
-def _jvp(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _jvp(host: Host, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
     output = frame.machine.invoke(frame, args[0], list(args[1]))
     if (kwargs or {}).get("has_aux"):
         return output[0], _like(host, output[0]), output[1]
@@ -356,7 +362,7 @@ def _jacobian(host: Host, frame: Frame, function: Any, args: Any, kwargs: Keywor
     numbers = closed["argnums"]
     chosen = args[numbers] if type(numbers) is int else tuple(args[n] for n in numbers)
 
-    def by_inputs(leaf: Any) -> Any:
+    def by_inputs(leaf: object) -> object:
         front = host.sketch_of(leaf).shape  # type: ignore[union-attr]
         return _like(host, chosen, lambda s: standins_for("torch").resized(s, front + s.shape))
 

@@ -22,11 +22,11 @@ _READ_BEFORE_FORWARD = {
     *(f"{scope}_{kind}" for scope in ("", "_global") for kind in _HOOKS),
 }
 _is_jit_tracing = torch._C._get_tracing_state
-_generic_getattribute: Any = object.__getattribute__
+_generic_getattribute: object = object.__getattribute__
 _class_attribute: Any = type.__getattribute__
 
 
-def _goes_straight_to_forward(module: Any) -> bool:
+def _goes_straight_to_forward(module: object) -> bool:
     state = module.__dict__
     return not (
         state["_backward_hooks"]
@@ -42,7 +42,7 @@ def _goes_straight_to_forward(module: Any) -> bool:
     )
 
 
-def _begin_call_impl(frame: Frame, stack: Stack, _: Any) -> Frame:
+def _begin_call_impl(frame: Frame, stack: Stack, _: object) -> Frame:
     return _CALL_IMPL.frame(frame, frame.locals[:])
 
 
@@ -55,7 +55,7 @@ def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     return push(stack, machine.call(frame, forward, [*args], kwargs))
 
 
-def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _call(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
     machine = frame.machine
     # Marks on the arguments follow only real instructions.
     if args and machine.is_real and frame.watch is None and not _is_jit_tracing():
@@ -76,7 +76,7 @@ def _call(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any
     return machine.inline(frame, function, args, kwargs)
 
 
-def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _getattr(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
     machine = frame.machine
     if len(args) == 2 and not kwargs and type(args[1]) is str and machine.is_real:
         module, name = args
@@ -97,7 +97,7 @@ def _getattr(frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> 
     return machine.inline(frame, function, args, kwargs)
 
 
-def _raise_missing(frame: Frame, function: Any, module: Any, name: str) -> Any:
+def _raise_missing(frame: Frame, function: object, module: object, name: str) -> object:
     try:
         return run_native(frame, function, (module, name))
     except Thrown as thrown:

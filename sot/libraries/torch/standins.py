@@ -92,7 +92,7 @@ class _Details(NamedTuple):
     """Those of a small tensor made from constants, which is often a size in disguise."""
 
 
-def _allocate(sketch: Sketch, device: Any) -> Any:
+def _allocate(sketch: Sketch, device: object) -> Any:
     details = sketch.extra
     if details.layout is not torch.strided:
         dense = torch.zeros((), dtype=sketch.dtype, device=device).expand(sketch.shape)
@@ -136,7 +136,9 @@ class TorchStandIns(StandIns):
         *modules.ROUTES,
     )
 
-    def spec(self, shape: tuple[int, ...], dtype: Any, device: Any, requires_grad: bool) -> Any:
+    def spec(
+        self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
+    ) -> object:
         found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
         if not isinstance(found, torch.dtype):
             raise ValueError(f"{dtype!r} is not a dtype of PyTorch")
@@ -148,7 +150,7 @@ class TorchStandIns(StandIns):
         setattr(tensor, _DEVICE, indexed(place))
         return tensor
 
-    def sketch(self, array: Any, home: Any = None) -> Sketch | None:
+    def sketch(self, array: Any, home: object = None) -> Sketch | None:
         if torch._C._has_torch_function_unary(array):
             if isinstance(array, torch.nn.parameter.UninitializedTensorMixin):
                 return None
@@ -246,7 +248,7 @@ class TorchStandIns(StandIns):
         is_legacy = type(cls) is type(torch.FloatTensor)
         return is_legacy and f"{cls.__module__}.{cls.__name__}" == legacy_name(sketch)
 
-    def assigned(self, sketch: Sketch, name: str, value: Any) -> Sketch | None:
+    def assigned(self, sketch: Sketch, name: str, value: object) -> Sketch | None:
         if name == "data" and type(value) is Sketch:
             return value._replace(
                 extra=sketch.extra._replace(strides=value.extra.strides, values=None)
@@ -279,7 +281,7 @@ class TorchStandIns(StandIns):
         lower = modes.autocast.get(device.type) if name in _AUTOCAST else None
         tracks = modes.grad or name in _ABOUT_GRAD
 
-        def prepared(leaf: Any) -> Any:
+        def prepared(leaf: object) -> object:
             if type(leaf) is Sketch and leaf.library == "torch":
                 if lower and leaf.dtype.is_floating_point and leaf.dtype is not torch.float64:
                     leaf = leaf._replace(dtype=lower)
@@ -287,7 +289,7 @@ class TorchStandIns(StandIns):
                     leaf = leaf._replace(extra=leaf.extra._replace(requires_grad=False))
             return leaf
 
-        def placed(leaf: Any) -> Any:
+        def placed(leaf: Any) -> object:
             if type(leaf) is Operand:
                 before = operands[leaf.number]
                 if before.device != device and name in _MOVERS:
@@ -314,8 +316,8 @@ class TorchStandIns(StandIns):
         return answer._replace(result=map_leaves(placed, answer.result), writes=writes)
 
     def _ask(self, name: str, question: Question, on_tensors: bool) -> Answer:
-        def run_on(device: Any, keep: Any = None) -> Any:
-            def make(sketch: Sketch) -> Any:
+        def run_on(device: object, keep: Any = None) -> Any:
+            def make(sketch: Sketch) -> object:
                 if device is META and sketch.library == "torch":
                     return _tracking(_allocate(sketch, META), sketch.extra)
                 return standins_for(sketch.library).filled(sketch, question.variant)
@@ -367,7 +369,7 @@ class TorchStandIns(StandIns):
         if name == "tolist":  # two lengths, so that the whole list is unknown
             small = dict.fromkeys(sides, 1 + question.variant)
 
-        def scale(sizes: dict[int, int], leaf: Any) -> Any:
+        def scale(sizes: dict[int, int], leaf: object) -> Any:
             if type(leaf) is Operand:
                 return Operand(leaf.number, scale(sizes, leaf.sketch))
             if type(leaf) is not Sketch:
@@ -385,12 +387,12 @@ class TorchStandIns(StandIns):
         return answer._replace(result=map_leaves(partial(scale, large), answer.result))
 
 
-def _widened(leaf: Any) -> Any:
+def _widened(leaf: Any) -> object:
     is_narrow = type(leaf) is Sketch and any(leaf.dtype is low for low in _LOW_PRECISIONS)
     return leaf._replace(dtype=torch.float32) if is_narrow else leaf
 
 
-def _sketches_of(result: Any) -> list[Sketch]:
+def _sketches_of(result: object) -> list[Sketch]:
     found = (leaf.sketch if type(leaf) is Operand else leaf for leaf in leaves_of(result))
     return [leaf for leaf in found if type(leaf) is Sketch]
 

@@ -24,7 +24,7 @@ _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 def _unseen(method: Callable[..., _T]) -> Callable[..., _T]:
     """Gives `method` a plain dense tensor, where no mode, subclass or transform sees its ops."""
 
-    def read(self: Any, tensor: Any, *args: Any) -> _T:
+    def read(self: object, tensor: object, *args: object) -> _T:
         with (
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
@@ -35,7 +35,7 @@ def _unseen(method: Callable[..., _T]) -> Callable[..., _T]:
     return read
 
 
-def _dense(tensor: Any) -> Any:
+def _dense(tensor: Any) -> object:
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     if type(tensor).__torch_dispatch__ is not _NO_DISPATCH:
@@ -82,7 +82,7 @@ class Torch(Reader):
     def copy(self, array: Any) -> Any:
         return array.clone()
 
-    def part(self, array: Any, index: Any) -> Any:
+    def part(self, array: Any, index: object) -> Any:
         if type(array) is not torch.Tensor or _functorch.is_functorch_wrapped_tensor(array):
             return array
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -93,7 +93,7 @@ class Torch(Reader):
         start: int = array.data_ptr() - array.storage_offset() * array.element_size()
         return start
 
-    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Access:
+    def behind(self, op: str, args: Sequence[Any], kwargs: dict[str, object]) -> Access:
         if op not in _OPERATORS:
             return op, args, ()
         operator = args[0]._opoverload if "Custom" in op else args[0]
@@ -102,7 +102,7 @@ class Torch(Reader):
         written = [given.get(a.name) for a in schemas[0].arguments if a.is_write]
         return f"torch.ops.{schemas[0].name.replace('::', '.')}", args[1:], written
 
-    def gradients(self, roots: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    def gradients(self, roots: Sequence[object], leaves: Sequence[object]) -> list[object]:
         with torch._C.DisableTorchFunction():
             nodes = [root.grad_fn for root in roots if isinstance(root, torch.Tensor)]
             seen, gradients = set(nodes), []

@@ -173,5 +173,5 @@ def _instruction(frame: Frame) -> Instruction:
     return Instruction(frame.program.listing.opname(frame.at), 2 * frame.at)
 
 
-def _variables(frame: Frame) -> dict[str, Any]:
+def _variables(frame: Frame) -> dict[str, object]:
     return (frame.names if type(frame.names) is dict else {}) | frame.variables()

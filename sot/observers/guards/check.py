@@ -76,7 +76,7 @@ class Guard:
         self._definitions(out, noted)
         self.check: Check = out.build()
 
-    def _fact(self, path: Path, cause: Cause, value: Any, declared: bool = False) -> None:
+    def _fact(self, path: Path, cause: Cause, value: object, declared: bool = False) -> None:
         self.facts[path.root, path.text] = Fact(
             path.text, cause, value, path.origin, path.site, path.compiled, declared
         )
@@ -217,7 +217,7 @@ class Guard:
                 self._item(out, variable, node, key, read, item if is_used else item.unclaimed())
 
     def _part(
-        self, out: Source, variable: str, node: Node, part: Any, read: Read, path: Path
+        self, out: Source, variable: str, node: Node, part: object, read: Read, path: Path
     ) -> None:
         found = read[0]
         if type(part) is Trait:
@@ -285,7 +285,7 @@ class Guard:
             out.fail_if(f"[*dict.keys({variable})] != {out.constant(node.keys)}")
 
     def _item(
-        self, out: Source, variable: str, node: Node, key: Any, read: Read, path: Path
+        self, out: Source, variable: str, node: Node, key: object, read: Read, path: Path
     ) -> None:
         literal = repr(key) if type(key) in (str, int) else out.constant(key)
         if node.container is None:
@@ -323,7 +323,7 @@ class Guard:
             out.fail_if(f"{expression} is not {out.constant(payload)}()")
 
     def _scalar(
-        self, out: Source, expression: str, value: Any, path: Path, is_input: bool = True
+        self, out: Source, expression: str, value: object, path: Path, is_input: bool = True
     ) -> None:
         self._fact(path, "value", value)
         if value is None or type(value) is bool:

@@ -202,7 +202,7 @@ class Dependencies(Observer, Reader):
             tracked = self.reads.nodes
 
         def note_and_call(
-            frame: Frame, function: object, args: list[Any], kwargs: Keywords
+            frame: Frame, function: object, args: list[object], kwargs: Keywords
         ) -> object:
             for value in args:
                 if id(value) in tracked:
@@ -219,7 +219,7 @@ class Dependencies(Observer, Reader):
     def around_dry_route(self, function: object, route: Route | None) -> Route | None:
         return self.around_route(function, route, is_dry=True)
 
-    def _used(self, frame: Frame, value: Any, use: int, args: list[Any]) -> None:
+    def _used(self, frame: Frame, value: Any, use: int, args: list[object]) -> None:
         reads = self.reads
         if value is not args[0] and use != _READS_DEEPLY:
             if use in (_WRITES_ITEM, _WRITES_ATTRIBUTE, _PUSHES, _APPENDS):

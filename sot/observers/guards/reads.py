@@ -99,7 +99,7 @@ class Reads:
         self.nodes: dict[int, Node] = {}
         self.array_nodes: dict[int, Node] = {}
         """Only for the arrays of which more was read than their signature."""
-        self.roots: dict[int, tuple[weakref.ref[Any], Hashable, Node]] = {}
+        self.roots: dict[int, tuple[weakref.ref[object], Hashable, Node]] = {}
         """Modules, classes and functions, which are found again by identity."""
         self.entered: set[int] = set()
         """The ids of the code of the functions that were called."""
@@ -374,7 +374,7 @@ class Reads:
         if own := node.own or self._own(owner, node, kind):
             self.write_item(kind.instance_dict(owner), own, name)
 
-    def item(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
+    def item(self, frame: Frame, container: Any, node: Node, key: object) -> None:
         if len(node.items) >= MAX_ITEMS:
             self.unguarded = _TOO_MANY
             return
@@ -390,14 +390,14 @@ class Reads:
             if key < node.length and key not in node.items:
                 node.items[key] = self.read(frame, base.__getitem__(container, key), node.depth)
 
-    def seek(self, frame: Frame, mapping: Any, node: Node, key: Any) -> None:
+    def seek(self, frame: Frame, mapping: Any, node: Node, key: object) -> None:
         """The code asks whether a dict has `key`, and does not get its value."""
         if self._sees_unused or len(node.parts) >= MAX_ITEMS or not dict.__contains__(mapping, key):
             self.item(frame, mapping, node, key)
         elif key not in node.items:
             node.parts.setdefault(Presence(key), self.read(frame, None, 0))
 
-    def use(self, frame: Frame, container: Any, node: Node, key: Any) -> None:
+    def use(self, frame: Frame, container: Any, node: Node, key: object) -> None:
         """A batch often has names or ids beside its arrays, which compilers do not look at."""
         if node.depth > _ARGUMENT_DEPTH or node.container is dict:
             return
@@ -416,7 +416,7 @@ class Reads:
             node.spare = node.items.keys() - known
             self.containers.add(id(queue))  # to hear whether they are looked at
 
-    def write_item(self, container: Any, node: Node, key: Any) -> None:
+    def write_item(self, container: Any, node: Node, key: object) -> None:
         node.items.setdefault(key, None)
         if node.container is dict:
             old = [dict.get(container, key, NULL)]

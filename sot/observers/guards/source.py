@@ -17,7 +17,7 @@ from sot.observers.guards.tree import class_attribute, slot_of
 from sot.simulator.frame import cell_contents
 
 
-def loosened(signature: tuple[Any, ...], free: tuple[int, ...]) -> tuple[Any, ...]:
+def loosened(signature: tuple[Any, ...], free: tuple[int, ...]) -> tuple[object, ...]:
     """An array's signature, in which the `free` axes tell only 0, 1 and more apart."""
     shape = [min(size, 2) if axis in free else size for axis, size in enumerate(signature[0])]
     return (shape, *signature[1:])
@@ -39,10 +39,10 @@ _GLOBALS = {
 
 
 @lru_cache(maxsize=1024)
-def _compile(source: str) -> Callable[..., Any]:
+def _compile(source: str) -> Callable[..., object]:
     namespace: dict[str, Any] = {**_GLOBALS}
     exec(compile(source, "<sot guard>", "exec"), namespace)
-    factory: Callable[..., Any] = namespace["make"]
+    factory: Callable[..., object] = namespace["make"]
     return factory
 
 
@@ -52,7 +52,7 @@ class Source:
     def __init__(self, parameters: str) -> None:
         self._parameters = parameters
         self._lines: list[str] = []
-        self._constants: list[Any] = []
+        self._constants: list[object] = []
 
     def constant(self, value: Any) -> str:
         """An expression for `value`."""

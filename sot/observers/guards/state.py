@@ -22,7 +22,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def answer(question: Callable[..., Any], *args: Any) -> Any:
+def answer(question: Callable[..., Any], *args: object) -> Any:
     """A refusal is an answer too: a sparse tensor has no strides."""
     try:
         return question(*args)

@@ -48,14 +48,14 @@ def _are_classes(members: list[Any]) -> bool:
     return all(map(type.__subclasscheck__, repeat(type), map(type, members)))
 
 
-def _members(base: Any, members: Any) -> int:
+def _members(base: Any, members: object) -> int:
     snapshot = list(base.__iter__(members))  # in one step, since another thread may add to it
     if _TEXT.issuperset(map(id, map(type, snapshot))):
         return hash(frozenset(snapshot))
     return hash(frozenset(map(id if _are_classes(snapshot) else _token, snapshot)))
 
 
-def _objects(container: Any) -> tuple[Any, ...]:
+def _objects(container: Any) -> tuple[object, ...]:
     """The members of a set, or the keys of a dict, that may have state of their own."""
     base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
     members = list(base.__iter__(container))
@@ -83,7 +83,7 @@ def _digest(value: Any) -> int | None:
     return hash((items, classes, *map((-1).__eq__, items))) if is_plain else None
 
 
-def _count(counter: Any) -> Any:
+def _count(counter: Any) -> object:
     """Only its text shows its state in every version."""
     text = count.__repr__(counter).partition("(")[2][:-1]
     return int(text) if text.lstrip("-").isdigit() else text
@@ -96,7 +96,7 @@ def _value(variable: ContextVar[Any]) -> Any:
         return NULL
 
 
-def _mapping(view: Any) -> Any:
+def _mapping(view: Any) -> object:
     return gc.get_referents(view)[-1]  # no attribute gives the dict itself
 
 
@@ -104,7 +104,7 @@ def _bound_container(method: Any) -> Any:
     return method.__self__ if issubclass(type(method.__self__), _CONTAINERS) else None
 
 
-def _name(function: Any) -> Any:
+def _name(function: Any) -> object:
     try:
         name = object.__getattribute__(function, "__name__")
     except own(AttributeError):

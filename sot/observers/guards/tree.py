@@ -60,7 +60,7 @@ class Node:
         self.depth = depth
         self.items: dict[Any, Read | None] = {}
         """None stands for an item that the run wrote before it read it."""
-        self.parts: dict[Any, Read | None] = {}
+        self.parts: dict[object, Read | None] = {}
         """By name: `__dict__`, slots, a method's halves. By number: cells. Or by a `Trait`
         or a `Presence`."""
 
@@ -91,7 +91,7 @@ def slot_of(owner: Any, name: str) -> Any:
         return NULL
 
 
-def class_attribute(cls: type, name: str) -> Any:
+def class_attribute(cls: type, name: str) -> object:
     for base in mro_of(cls):
         namespace = namespace_of(base)
         if name in namespace:

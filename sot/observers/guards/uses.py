@@ -242,7 +242,9 @@ class Uses(Instrument):
     def _format(self, frame: Frame, stack: Stack, has_spec: bool) -> None:
         self.begin(frame, format, stack[-1 - has_spec :], {})
 
-    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def begin(
+        self, frame: Frame, function: Any, args: list[object], kwargs: dict[str, object]
+    ) -> None:
         if earlier := self._pending.pop(id(frame), None):
             self._fix(earlier.operands, with_sizes=True)
         function, args = _unbound(frame, function, args)
@@ -275,7 +277,7 @@ class Uses(Instrument):
             builds=is_class(function) and not frame.machine.kind(function).is_builtin,
         )
 
-    def _only_moves(self, frame: Frame, callee: Callee, args: list[Any]) -> bool:
+    def _only_moves(self, frame: Frame, callee: Callee, args: list[object]) -> bool:
         """Whether the builtin moves values without looking at them. Notes those that it uses."""
         name = callee.name.rpartition(".")[2]
         first: Any = args[0] if args else None
@@ -351,7 +353,7 @@ def _is_a_size(frame: Frame, result: object) -> bool:
     return cls is int or (frame.machine.kind(cls).is_builtin and issubclass(cls, tuple))
 
 
-def _unbound(frame: Frame, function: Any, args: list[Any]) -> tuple[Any, list[Any]]:
+def _unbound(frame: Frame, function: Any, args: list[object]) -> tuple[object, list[object]]:
     cls = type(function)
     if cls is MethodType:
         return function.__func__, [function.__self__, *args]
@@ -367,7 +369,7 @@ def _fixing(values: Callable[[Stack, int], Sequence[object]]) -> tuple[Hook, Non
     return lambda uses, frame, stack, count: uses.fix(frame, *values(stack, count)), None
 
 
-def _storing(function: Any, *slots: int) -> tuple[Hook, Hook]:
+def _storing(function: object, *slots: int) -> tuple[Hook, Hook]:
     return _operator(function, *slots)[0], partial(Uses.end, has_result=False)
 
 

@@ -44,7 +44,7 @@ class Variants:
         self._lock = threading.RLock()
         self.waiting: tuple[Dependencies, SotErrorBase | None] | None = None
         self._forecast: Forecast | None = None
-        self._values: dict[Hashable, list[Any]] = defaultdict(list)
+        self._values: dict[Hashable, list[object]] = defaultdict(list)
         self._samples: dict[Hashable, list[Sample]] = defaultdict(list)
         """By the path that they took, the runs that logged their uses."""
         self.logs_uses = False
@@ -65,7 +65,7 @@ class Variants:
                 return False
         return True
 
-    def changed_state(self, function: Any, args: Any, kwargs: Any) -> dict[Hashable, Any]:
+    def changed_state(self, function: Any, args: Any, kwargs: Any) -> dict[Hashable, object]:
         """For a call that missed the guards, the libraries' state that differs from a trace's."""
         with differences() as found:
             for check, _ in self.guards if self._guards_state else ():

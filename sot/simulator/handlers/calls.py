@@ -43,7 +43,7 @@ def call_kw(frame: Frame, stack: Stack, count: int) -> Frame | None:
     return call(frame, stack, count - len(names), kwargs)
 
 
-def _with_stars(function: Any, args: Any) -> Any:
+def _with_stars(function: Any, args: Any) -> object:
     return function(*args)
 
 
@@ -72,7 +72,7 @@ def call_super(frame: Frame, stack: Stack, has_arguments: bool) -> Frame | None:
 
 
 @handler
-def make_function(frame: Frame, stack: Stack, _: Any) -> None:
+def make_function(frame: Frame, stack: Stack, _: object) -> None:
     """(code -- function)"""
     code = stack[-1]
     # A closure can only be given now, so one that is needed is looked for below the code.

@@ -78,7 +78,7 @@ def build_interpolation(frame: Frame, stack: Stack, form: tuple[bool, str | None
 
 
 @handler
-def list_to_tuple(frame: Frame, stack: Stack, _: Any) -> None:
+def list_to_tuple(frame: Frame, stack: Stack, _: object) -> None:
     """(list -- tuple)"""
     stack[-1] = tuple(stack[-1])
 
@@ -137,7 +137,7 @@ def dict_update(frame: Frame, stack: Stack, depth: int) -> None:
     run_instruction(frame, [stack[-depth], mapping], "DICT_UPDATE", 1, 2)
 
 
-def _with_both(function: Any, first: Any, second: Any) -> Any:
+def _with_both(function: Any, first: Any, second: Any) -> object:
     return function(**first, **second)
 
 

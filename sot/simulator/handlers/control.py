@@ -46,7 +46,7 @@ def branch_or_pop(frame: Frame, stack: Stack, arg: tuple[int, int, bool]) -> int
 
 
 @handler
-def get_iter(frame: Frame, stack: Stack, _: Any) -> None:
+def get_iter(frame: Frame, stack: Stack, _: object) -> None:
     """(iterable -- iterator)"""
     stack.append(iteration.get_iterator(frame, stack.pop()))
 
@@ -67,6 +67,6 @@ def for_iter(frame: Frame, stack: Stack, end: int) -> int | None:
 
 
 @handler
-def return_value(frame: Frame, stack: Stack, _: Any) -> object:
+def return_value(frame: Frame, stack: Stack, _: object) -> object:
     """(result -- )"""
     return RETURN

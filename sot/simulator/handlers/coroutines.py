@@ -2,7 +2,6 @@
 
 from inspect import CO_COROUTINE, CO_ITERABLE_COROUTINE
 from types import CoroutineType, GeneratorType
-from typing import Any
 
 from sot.decode import NULL
 from sot.simulator import iteration
@@ -17,21 +16,21 @@ from sot.simulator.thrown import Thrown
 
 
 @handler
-def return_generator(frame: Frame, stack: Stack, _: Any) -> object:
+def return_generator(frame: Frame, stack: Stack, _: object) -> object:
     """( -- ) The caller gets the generator; this frame goes on when that is first resumed."""
     stack.append(shell_for(frame))
     return SUSPEND
 
 
 @handler
-def yield_value(frame: Frame, stack: Stack, _: Any) -> object:
+def yield_value(frame: Frame, stack: Stack, _: object) -> object:
     """(value -- what is sent in)"""
     frame.suspended = True
     return SUSPEND
 
 
 @handler
-def async_gen_wrap(frame: Frame, stack: Stack, _: Any) -> None:
+def async_gen_wrap(frame: Frame, stack: Stack, _: object) -> None:
     """(value -- item)"""
     stack[-1] = AsyncItem(stack[-1])
 
@@ -57,13 +56,13 @@ def send(frame: Frame, stack: Stack, end: int) -> int | None:
 
 
 @handler
-def end_send(frame: Frame, stack: Stack, _: Any) -> None:
+def end_send(frame: Frame, stack: Stack, _: object) -> None:
     """(receiver, result -- result)"""
     del stack[-2]
 
 
 @handler
-def cleanup_throw(frame: Frame, stack: Stack, _: Any) -> None:
+def cleanup_throw(frame: Frame, stack: Stack, _: object) -> None:
     """(receiver, last value, exception -- None, result)"""
     if not issubclass(type(stack[-1]), StopIteration):
         raise Thrown(stack.pop(), again=True)
@@ -71,7 +70,7 @@ def cleanup_throw(frame: Frame, stack: Stack, _: Any) -> None:
 
 
 @handler
-def get_yield_from_iter(frame: Frame, stack: Stack, _: Any) -> None:
+def get_yield_from_iter(frame: Frame, stack: Stack, _: object) -> None:
     """(iterable -- iterator)"""
     if type(stack[-1]) is CoroutineType:
         if not frame.code.co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE):
@@ -80,7 +79,7 @@ def get_yield_from_iter(frame: Frame, stack: Stack, _: Any) -> None:
         stack[-1] = iteration.get_iterator(frame, stack[-1])
 
 
-def _answered(frame: Frame, value: Any, name: str) -> Any:
+def _answered(frame: Frame, value: object, name: str) -> object:
     """`value`, with its special method `name` already run if that is written in Python."""
     method = python_method(frame, value, name)
     return value if method is None else Returning(frame.machine.invoke(frame, method, [value]))
@@ -94,20 +93,20 @@ def get_awaitable(frame: Frame, stack: Stack, origin: int) -> None:
 
 
 @handler
-def get_aiter(frame: Frame, stack: Stack, _: Any) -> None:
+def get_aiter(frame: Frame, stack: Stack, _: object) -> None:
     """(iterable -- iterator)"""
     stack[-1:] = run_instruction(frame, [_answered(frame, stack[-1], "__aiter__")], "GET_AITER")
 
 
 @handler
-def get_anext(frame: Frame, stack: Stack, _: Any) -> None:
+def get_anext(frame: Frame, stack: Stack, _: object) -> None:
     """(iterator -- iterator, awaitable)"""
     iterator = _answered(frame, stack[-1], "__anext__")
     stack.append(run_instruction(frame, [iterator], "GET_ANEXT", None, 1, 2)[1])
 
 
 @handler
-def end_async_for(frame: Frame, stack: Stack, _: Any) -> None:
+def end_async_for(frame: Frame, stack: Stack, _: object) -> None:
     """(iterator, exception -- )"""
     if not issubclass(type(stack[-1]), StopAsyncIteration):
         raise Thrown(stack.pop(), again=True)

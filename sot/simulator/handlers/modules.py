@@ -39,7 +39,7 @@ def import_from(frame: Frame, stack: Stack, name: str) -> None:
 
 
 @handler
-def import_star(frame: Frame, stack: Stack, _: Any) -> None:
+def import_star(frame: Frame, stack: Stack, _: object) -> None:
     """(module -- )"""
     module, imported = stack.pop(), dict[str, Any]()
     hooks = {"__builtins__": {**vars(builtins), "__import__": lambda *args: module}}

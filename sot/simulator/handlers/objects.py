@@ -18,7 +18,7 @@ from sot.simulator.world import WHOLE
 _TEXT, _INDICES = {id(str)}, {id(int), id(type(None))}
 
 
-def push(stack: Stack, begun: Any) -> Frame | None:
+def push(stack: Stack, begun: object) -> Frame | None:
     """Push a result, or have the loop run the frame that will."""
     if type(begun) is Frame:
         return begun
@@ -135,25 +135,25 @@ def binary(frame: Frame, stack: Stack, function: Any) -> Frame | None:
 
 
 @handler
-def unary(frame: Frame, stack: Stack, function: Any) -> Frame | None:
+def unary(frame: Frame, stack: Stack, function: object) -> Frame | None:
     """(value -- result)"""
     return push(stack, operators.unary(frame, function, [stack.pop()]))
 
 
 @handler
-def to_bool(frame: Frame, stack: Stack, _: Any) -> None:
+def to_bool(frame: Frame, stack: Stack, _: object) -> None:
     """(value -- bool)"""
     if type(stack[-1]) is not bool:
         stack[-1] = is_true(frame, stack[-1])
 
 
 @handler
-def unary_not(frame: Frame, stack: Stack, _: Any) -> None:
+def unary_not(frame: Frame, stack: Stack, _: object) -> None:
     """(value -- bool)"""
     stack[-1] = not is_true(frame, stack[-1])
 
 
-def is_true(frame: Frame, value: Any) -> bool:
+def is_true(frame: Frame, value: object) -> bool:
     if value is None:
         return False
     cls = type(value)
@@ -193,7 +193,7 @@ def contains_op(frame: Frame, stack: Stack, negated: int) -> None:
 
 
 @handler
-def binary_subscr(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+def binary_subscr(frame: Frame, stack: Stack, _: object) -> Frame | None:
     """(container, key -- value)"""
     key = stack.pop()
     container = stack[-1]
@@ -214,7 +214,7 @@ def binary_subscr(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     return push(stack, operators.item(frame, operator.getitem, [container, key]))
 
 
-def _is_plain_read(frame: Frame, container: Any, key: Any) -> bool:
+def _is_plain_read(frame: Frame, container: object, key: object) -> bool:
     """For a slice of a tuple, or an item of one of C's own kinds of tuple, like a shape."""
     machine = frame.machine
     kind = machine.kinds.get(id(type(container)))
@@ -226,7 +226,7 @@ def _is_plain_read(frame: Frame, container: Any, key: Any) -> bool:
 
 
 @handler
-def store_subscr(frame: Frame, stack: Stack, _: Any) -> None:
+def store_subscr(frame: Frame, stack: Stack, _: object) -> None:
     """(value, container, key -- )"""
     key, container, machine = stack.pop(), stack.pop(), frame.machine
     args = [container, key, stack.pop()]
@@ -246,7 +246,7 @@ def store_subscr(frame: Frame, stack: Stack, _: Any) -> None:
 
 
 @handler
-def delete_subscr(frame: Frame, stack: Stack, _: Any) -> None:
+def delete_subscr(frame: Frame, stack: Stack, _: object) -> None:
     """(container, key -- )"""
     key = stack.pop()
     frame.machine.finish(operators.item(frame, operator.delitem, [stack.pop(), key]))
@@ -262,13 +262,13 @@ def format_(frame: Frame, stack: Stack, has_spec: bool) -> Frame | None:
 
 
 @handler
-def get_len(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+def get_len(frame: Frame, stack: Stack, _: object) -> Frame | None:
     """(subject -- subject, length)"""
     return push(stack, operators.unary(frame, len, [stack[-1]]))
 
 
 @handler
-def match_keys(frame: Frame, stack: Stack, _: Any) -> None:
+def match_keys(frame: Frame, stack: Stack, _: object) -> None:
     """(subject, keys -- subject, keys, values or None)"""
     subject, keys = stack[-2:]
     if not _are_distinct(keys):
@@ -285,7 +285,7 @@ def match_keys(frame: Frame, stack: Stack, _: Any) -> None:
     stack.append(tuple(values))
 
 
-def _are_distinct(keys: tuple[Any, ...]) -> bool:
+def _are_distinct(keys: tuple[object, ...]) -> bool:
     return all(id(type(key)) in SCALARS for key in keys) and len(set(keys)) == len(keys)
 
 

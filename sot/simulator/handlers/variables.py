@@ -12,7 +12,7 @@ from sot.simulator.thrown import Thrown, raised
 
 
 @handler
-def pop_top(frame: Frame, stack: Stack, _: Any) -> None:
+def pop_top(frame: Frame, stack: Stack, _: object) -> None:
     """(value -- )"""
     del stack[-1]
 
@@ -30,7 +30,7 @@ def swap(frame: Frame, stack: Stack, depth: int) -> None:
 
 
 @handler
-def load_const(frame: Frame, stack: Stack, value: Any) -> None:
+def load_const(frame: Frame, stack: Stack, value: object) -> None:
     """( -- value)"""
     stack.append(value)
 
@@ -132,7 +132,7 @@ def delete_deref(frame: Frame, stack: Stack, slot: int) -> None:
     frame.machine.native(frame, delattr, [frame.locals[slot], "cell_contents"])
 
 
-def _look_up(frame: Frame, namespace: Any, name: str) -> Any:
+def _look_up(frame: Frame, namespace: object, name: str) -> object:
     if type(namespace) is dict and id(namespace) not in frame.machine.tracked:
         return namespace.get(name, NULL)
     try:
@@ -162,13 +162,13 @@ def load_global(frame: Frame, stack: Stack, name: str) -> None:
     stack.append(_builtin(frame, name) if value is NULL else value)
 
 
-def find_builtin(frame: Frame, name: str) -> Any:
+def find_builtin(frame: Frame, name: str) -> object:
     function: Any = frame.function
     space = function.__builtins__
     return space.get(name, NULL) if type(space) is dict else _look_up(frame, space, name)
 
 
-def _builtin(frame: Frame, name: str) -> Any:
+def _builtin(frame: Frame, name: str) -> object:
     value = find_builtin(frame, name)
     if value is NULL:
         raise _undefined(name)
@@ -176,7 +176,7 @@ def _builtin(frame: Frame, name: str) -> Any:
 
 
 @handler
-def load_build_class(frame: Frame, stack: Stack, _: Any) -> None:
+def load_build_class(frame: Frame, stack: Stack, _: object) -> None:
     """( -- builtins.__build_class__)"""
     stack.append(find_builtin(frame, "__build_class__"))
     if stack[-1] is NULL:
@@ -197,13 +197,13 @@ def delete_global(frame: Frame, stack: Stack, name: str) -> None:
     frame.machine.native(frame, dict.__delitem__, [frame.globals, name])
 
 
-def _namespace(frame: Frame) -> Any:
+def _namespace(frame: Frame) -> object:
     # A function made from a module's or a class's code has its globals as its locals.
     return frame.globals if frame.names is None else frame.names
 
 
 @handler
-def load_locals(frame: Frame, stack: Stack, _: Any) -> None:
+def load_locals(frame: Frame, stack: Stack, _: object) -> None:
     """( -- namespace)"""
     stack.append(_namespace(frame))
 
@@ -254,7 +254,7 @@ def delete_name(frame: Frame, stack: Stack, name: str) -> None:
 
 
 @handler
-def setup_annotations(frame: Frame, stack: Stack, _: Any) -> None:
+def setup_annotations(frame: Frame, stack: Stack, _: object) -> None:
     """( -- )"""
     if _look_up(frame, _namespace(frame), "__annotations__") is NULL:
         store_name(frame, [{}], "__annotations__")

@@ -57,7 +57,7 @@ class Loss(NamedTuple):
     """Whether the ops before the break are lost too, and the code is never tried again."""
 
 
-def is_module(value: Any) -> bool:
+def is_module(value: object) -> bool:
     return is_instance(value, "torch.nn.modules.module", "Module")
 
 
@@ -140,7 +140,7 @@ def _loop_is_ahead(frame: Frame) -> bool:
     return any(target < here < at < end for target, at in outline.loops)
 
 
-def _is_native_manager(manager: Any) -> bool:
+def _is_native_manager(manager: object) -> bool:
     home, name = manager_name(manager)
     if module_of(type(manager)) == "contextlib":
         return (home, name) in _NATIVE_MANAGERS

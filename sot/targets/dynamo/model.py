@@ -10,7 +10,6 @@ from collections.abc import Hashable
 from functools import partial
 from itertools import islice, pairwise, takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
 
 from sot.errors import reasons
 from sot.graph import Op
@@ -79,7 +78,7 @@ def _is_modelled_deprecation(frame: Frame) -> bool:
     return is_class(cls) and module_of(cls).endswith(".amp.autocast_mode")
 
 
-def _ask_natively(frame: Frame, question: Any, args: list[Any], kwargs: Keywords) -> Any:
+def _ask_natively(frame: Frame, question: object, args: list[object], kwargs: Keywords) -> object:
     """Dynamo has models of these, and for plain subjects they call nothing of the user's."""
     subject = args[0].__func__ if args and type(args[0]) is MethodType else args and args[0]
     plain = question is dataclasses.fields or type(subject) is FunctionType
@@ -101,7 +100,7 @@ class Dynamo(CompilerModel):
         """By id, the iterators and context managers made so far, and after how many breaks."""
         self.orderings: dict[int, str] = {}
         """By the id of its caller's frame, each `sorted`, `min` or `max` that is under way."""
-        self.deferred_texts: list[Any] = []
+        self.deferred_texts: list[object] = []
         """The arrays formatted since the last break, whose text Dynamo does not have yet."""
         self.numpy_loop_at = -1
         """After how many breaks a NumPy vector was last iterated over. No op shows its items."""
@@ -110,7 +109,7 @@ class Dynamo(CompilerModel):
         self.has_checkpointed = False
         self.in_backward = False
         """Whether a gradient hook or a custom `backward` is being examined."""
-        self.examined: dict[Hashable, Any] = {}
+        self.examined: dict[Hashable, object] = {}
         """By their code and arguments, the functions examined without being run."""
         self._abandoned: dict[int, Cost] = {}
         self._first: Cost | None = None
@@ -128,10 +127,10 @@ class Dynamo(CompilerModel):
     def describe(self) -> Compiler:
         return settings.compiler(self.fullgraph, self.enabled)
 
-    def is_opaque(self, function: Any) -> bool:
+    def is_opaque(self, function: object) -> bool:
         return "_dynamo_marked_constant" in own_attributes(function)
 
-    def takes_over(self, function: Any) -> Route | None:
+    def takes_over(self, function: object) -> Route | None:
         asks = function is inspect.signature or function is dataclasses.fields
         return _ask_natively if asks else None
 
@@ -357,7 +356,7 @@ class Dynamo(CompilerModel):
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
             )
 
-    def _hands_back(self, ledger: Ledger, result: Any, error: BaseException | None) -> Any:
+    def _hands_back(self, ledger: Ledger, result: object, error: BaseException | None) -> object:
         """The result of a call that broke is one of the inputs of the caller's next graph."""
         ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
         return result

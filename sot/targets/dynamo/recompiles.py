@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
 
 from attrs import evolve
 
@@ -55,7 +54,7 @@ def _advice(fact: Fact) -> str:
     return _ADVICE[fact.cause]
 
 
-def _declared_axes(array: Any) -> Collection[int]:
+def _declared_axes(array: object) -> Collection[int]:
     marks = own_attributes(array)
     return {
         *marks.get("_dynamo_dynamic_indices", ()),

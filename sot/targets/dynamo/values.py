@@ -42,7 +42,7 @@ def is_op(callee: Callee) -> bool:
     return adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module))
 
 
-def unusual(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def unusual(model: Any, args: list[object], kwargs: Keywords) -> bool:
     """The screen of the rules that are on every op."""
     if model.is_wary:
         return True
@@ -63,7 +63,7 @@ def _is_plain_weight(array: Any) -> bool:
     )
 
 
-def has_keywords(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
+def has_keywords(model: CompilerModel, args: list[object], kwargs: Keywords) -> bool:
     return bool(kwargs)
 
 
@@ -109,7 +109,7 @@ def _makes_constant(op: Op) -> bool:
     return op.name in _FROM_NUMBERS
 
 
-def is_known(call: Call, array: Any) -> bool:
+def is_known(call: Call, array: object) -> bool:
     """Whether Dynamo can use this array as a Python number without a break."""
     value = _unconverted(call.value(array))
     if is_constant(call, value):
@@ -122,7 +122,7 @@ def is_known(call: Call, array: Any) -> bool:
     return has_dtype(value, "int64") and str(value.device) == "cpu" and not is_weight
 
 
-def is_unknown_scalar(call: Call, argument: Any) -> bool:
+def is_unknown_scalar(call: Call, argument: object) -> bool:
     if not call.is_array(argument):
         return False
     return call.value(argument).shape == () and not is_known(call, argument)
@@ -157,9 +157,9 @@ def _takes_as_tensors(call: Call, parameters: list[tuple[str, str, bool]]) -> bo
     return True
 
 
-def number_argument(call: Call) -> Any:
+def number_argument(call: Call) -> object:
     """An array of unknown value that the op is given where it needs a Python number."""
-    given: list[Any] = call.operands[".Tensor." in call.callee.name :]
+    given: list[object] = call.operands[".Tensor." in call.callee.name :]
     unknown = [part for part in call.arrays_in(given) if is_unknown_scalar(call, part)]
     if not unknown:
         return None

@@ -7,12 +7,11 @@ from collections.abc import Hashable
 from contextvars import ContextVar
 from copy import copy
 from functools import cache
-from typing import Any
 
 from sot.targets.dynamo import settings
 
 _LOGGING = (settings.IGNORED, settings.REORDERED)
-_latest: tuple[list[Any] | None, Hashable] = None, None
+_latest: tuple[list[object] | None, Hashable] = None, None
 
 
 def _read() -> Hashable:
@@ -24,7 +23,7 @@ _from_the_environment = cache(_read)  # Dynamo reads it only once, too
 
 
 @cache
-def _overrides(config: Any) -> list[ContextVar[Any]]:
+def _overrides(config: object) -> list[ContextVar[object]]:
     """Where PyTorch keeps what the user has set; empty in a release that does it otherwise."""
     entries = vars(config).get("_config", {})
     found = [

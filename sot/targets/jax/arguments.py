@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sot.targets.jax.model import Jit
 
 
-def is_traceable(leaf: Any) -> bool:
+def is_traceable(leaf: object) -> bool:
     if type(leaf) is int:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
         return bool(limits.min <= leaf <= limits.max)
@@ -31,7 +31,7 @@ def is_traceable(leaf: Any) -> bool:
     return is_array(leaf) or isinstance(leaf, int | float | complex | jax.ShapeDtypeStruct)
 
 
-def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
+def untraceable_leaves(tree: object) -> Iterator[tuple[str, object]]:
     try:
         pairs = jax.tree.leaves_with_path(tree)
     except own(ValueError):  # the keys of a dictionary cannot be sorted
@@ -42,7 +42,7 @@ def untraceable_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Arguments:
-    def __init__(self, jit: Jit, function: Any, count: int) -> None:
+    def __init__(self, jit: Jit, function: object, count: int) -> None:
         options = jit.host.options
         self._jit, self._arrays_only = jit, bool(options.arrays_only)
         names = parameter_names(function)
@@ -54,7 +54,7 @@ class Arguments:
         self.static.update(names[n] for n in numbers if count <= n < len(names))
         self.refused: list[tuple[str, Any]] = []
 
-    def take(self, name: str, value: Any, for_real: bool) -> Operand:
+    def take(self, name: str, value: object, for_real: bool) -> Operand:
         """Note the tracers in an argument. Under `explain`, stand-ins take their place."""
         if name in self.static:
             return value, None
@@ -81,7 +81,7 @@ class Arguments:
             leaves.append(leaf)
         return value if for_real else structure.unflatten(leaves), mark
 
-    def _hold(self, node: Any, path: tuple[Any, ...], leaf: Any, mark: Number) -> None:
+    def _hold(self, node: object, path: tuple[object, ...], leaf: object, mark: Number) -> None:
         heap = self._jit.steps.heap
         for step in path[:-1]:
             child = _child(node, _key(node, step))
@@ -105,7 +105,7 @@ def _spelt(path: tuple[object, ...]) -> str:
     )
 
 
-def _key(node: Any, step: Any) -> Any:
+def _key(node: object, step: Any) -> object:
     keys = jax.tree_util
     if type(step) is keys.DictKey:
         return step.key
@@ -114,7 +114,7 @@ def _key(node: Any, step: Any) -> Any:
     return step.name if type(step) is keys.GetAttrKey else ANY
 
 
-def _child(node: Any, key: Any) -> Any:
+def _child(node: Any, key: object) -> object:
     if issubclass(type(node), dict):
         return dict.get(node, key, ANY)
     if type(key) is int and issubclass(type(node), list | tuple):

@@ -66,16 +66,16 @@ def _name_of(function: Any) -> str:
     return ADAPTER.public_name(f"{function.__module__}.{name}")
 
 
-def _is_native_method(function: Any) -> bool:
+def _is_native_method(function: object) -> bool:
     return module_of(type(function)) == "nanobind" and str(function.__module__).startswith("jax")
 
 
 class Calls:
     def __init__(self, jit: Jit) -> None:
         self.jit = jit
-        self._bodies: dict[int, Any] = {}
+        self._bodies: dict[int, object] = {}
         """One for each function, so that JAX's caches work as they do in a plain call."""
-        self._ops: dict[tuple[int, str], tuple[Any, Route]] = {}
+        self._ops: dict[tuple[int, str], tuple[object, Route]] = {}
         self._pytrees = Pytrees()
         self._handed: list[_Handed] = []
         self._reversing: list[Frame] = []
@@ -87,17 +87,17 @@ class Calls:
         self._bodies.clear()
         self._ops.clear()
 
-    def for_jax(self, frame: Frame, tree: Any) -> Any:
+    def for_jax(self, frame: Frame, tree: object) -> Any:
         """`tree` as the simulated code sees it, for JAX to flatten."""
         tree = cast(Any, frame.machine.world).contents(tree)
         if not frame.machine.is_real:
             self._pytrees.vet(frame, tree)
         return tree
 
-    def takes(self, function: Any) -> bool:
+    def takes(self, function: object) -> bool:
         return functions.is_own(function) or type(function) is Jitted or _is_native_method(function)
 
-    def call(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def call(self, frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> Any:
         if type(function) is not FunctionType and type(function) is not Jitted:
             return self._native_method(frame, function, args, kwargs)
         name = functions.MEMBERS.get(id(function))
@@ -124,14 +124,16 @@ class Calls:
             return self._transformed(frame, function, args, kwargs)
         return self._library(frame, function, args, kwargs)
 
-    def _op(self, frame: Frame, name: str, function: Any, args: Any, kwargs: Keywords) -> Any:
+    def _op(self, frame: Frame, name: str, function: object, args: Any, kwargs: Keywords) -> object:
         world: Any = frame.machine.world
         key = id(world), name
         if key not in self._ops:
             self._ops[key] = world, world.op_route(_named(name))
         return self._ops[key][1](frame, function, args, kwargs)
 
-    def _member(self, frame: Frame, name: str, function: Any, args: Any, kwargs: Keywords) -> Any:
+    def _member(
+        self, frame: Frame, name: str, function: object, args: Any, kwargs: Keywords
+    ) -> object:
         if name in _METADATA:
             return run_plain(frame, function, args, kwargs)
         if not frame.machine.is_real:
@@ -139,13 +141,13 @@ class Calls:
             function = functions.member(name)
         return self._op(frame, f"jax.Array.{name}", function, args, kwargs)
 
-    def _native_method(self, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+    def _native_method(self, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> object:
         owner = getattr(function, "__self__", args[0] if args else None)
         if frame.machine.is_real or not is_array(owner):
             return self._plumbing(frame, function, args, kwargs)
         return owner if function.__name__ == "block_until_ready" else None
 
-    def _library(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _library(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
         name = _name_of(function)
         last = name.rpartition(".")[2]
         if args and type(args[0]) is functions.Update and not last.startswith("_"):
@@ -173,7 +175,7 @@ class Calls:
         return self._op(frame, name, function, args, kwargs)
 
     def _hand_over(
-        self, frame: Frame, args: list[Any], kwargs: Keywords, traces: bool
+        self, frame: Frame, args: list[object], kwargs: Keywords, traces: bool
     ) -> list[Marked]:
         jit = self.jit
         doing = jit.steps.doing(frame)
@@ -187,7 +189,9 @@ class Calls:
         self._handed.append(_Handed(numbers, joined(sources), traces, given))
         return numbers
 
-    def _plumbing(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _plumbing(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Any:
         """For what only moves values about, and so may really run under `explain` too."""
         world: Any = frame.machine.world
         if not frame.machine.is_real:
@@ -204,7 +208,9 @@ class Calls:
             self.jit.steps.heap.spread(result, numbers)
         return result
 
-    def _with_bodies(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _with_bodies(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         world: Any = frame.machine.world
         if function is lax.scan:
             args, kwargs = self._static(frame, function, _SCAN_STATICS, args, kwargs)
@@ -215,7 +221,7 @@ class Calls:
             bounds = [*view.args[:2], view.kwargs.get("lower"), view.kwargs.get("upper")]
             is_open_ended = any(True for _ in tracers_in(bounds))
 
-        def bodies(value: Any) -> Any:
+        def bodies(value: object) -> object:
             value = world.contents(value)
             is_one = type(value) is not list and type(value) is not tuple
             return self.traced_body(value) if is_one else list(map(self.traced_body, value))
@@ -228,11 +234,16 @@ class Calls:
         return result
 
     def _static(
-        self, frame: Frame, function: Any, static: dict[int, str], args: list[Any], kwargs: Keywords
-    ) -> tuple[list[Any], Keywords]:
+        self,
+        frame: Frame,
+        function: Any,
+        static: dict[int, str],
+        args: list[object],
+        kwargs: Keywords,
+    ) -> tuple[list[object], Keywords]:
         """Judge the arguments that must be static, and give them values to go on with."""
         view = self.jit.view_of(frame, args, kwargs)
-        picked: list[Any] = []
+        picked: list[object] = []
         functions.changed(static, picked.append, view.args, view.kwargs)
         tracers = list(tracers_in(picked))
         if not tracers:
@@ -243,7 +254,9 @@ class Calls:
             static, lambda value: jax.tree.map(standins.example_of, value), args, kwargs
         )
 
-    def _transformed(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _transformed(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         """Call what `jit`, `grad`, `vmap` or the like has made of the user's function."""
         world: Any = frame.machine.world
         if type(function) is Jitted:
@@ -264,12 +277,12 @@ class Calls:
                 self._in_rules.pop()
         return self._transform(frame, "jax.transformed", twin, args, kwargs)
 
-    def _needs_its_rule_called(self, frame: Frame, function: Any) -> bool:
+    def _needs_its_rule_called(self, frame: Frame, function: object) -> bool:
         """Not again from within the rule, which usually calls the function for its value."""
         is_custom = type(function) in functions.CUSTOM and id(function) not in self._in_rules
         return is_custom and bool(self._reversing) and not frame.machine.is_real
 
-    def _jitted(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def _jitted(self, frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> object:
         world: Any = frame.machine.world
         numbers, names = static_arguments(function)
         static = dict.fromkeys((n % len(args) for n in numbers if n < len(args) > 0), "")
@@ -287,7 +300,7 @@ class Calls:
             raise
 
     def _transform(
-        self, frame: Frame, name: str, function: Any, args: list[Any], kwargs: Keywords
+        self, frame: Frame, name: str, function: object, args: list[object], kwargs: Keywords
     ) -> Any:
         world: Any = frame.machine.world
         reverses = functions.differentiates_in_reverse(function)
@@ -306,17 +319,17 @@ class Calls:
         self._note_tracers(result, [args, kwargs], sources)
         return result
 
-    def _note_tracers(self, made: Any, given: Any, sources: Sources) -> None:
+    def _note_tracers(self, made: object, given: object, sources: Sources) -> None:
         before = set(map(id, _arrays(given)))
         for array in _arrays(made):
             if id(array) not in before:
                 self.jit.tracers.note(array, sources)
 
-    def traced_body(self, function: Any) -> Any:
+    def traced_body(self, function: object) -> object:
         """JAX knows some of its own functions when it is given them, like `lax.add`."""
         return self.body(function) if functions.wraps_users_code(function) else function
 
-    def body(self, function: Any) -> Any:
+    def body(self, function: object) -> object:
         """`function`, for JAX to call. During a run it is simulated; after it, it just runs."""
         if not callable(function) or _is_body(function):
             return function
@@ -324,7 +337,7 @@ class Calls:
             self._bodies[id(function)] = _body(function)
         return self._bodies[id(function)]
 
-    def enter(self, frame: Frame, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def enter(self, frame: Frame, function: object, args: Any, kwargs: dict[str, object]) -> Any:
         """Simulate a call that JAX makes."""
         machine = frame.machine
         handed = self._handed[-1] if self._handed else _Handed([], (), False)
@@ -349,7 +362,7 @@ class Calls:
 
 def _body(function: Any) -> Any:
     @functools.wraps(function, updated=())
-    def body(*args: Any, **kwargs: Any) -> Any:
+    def body(*args: object, **kwargs: object) -> object:
         machine = this_thread.machine
         calls = getattr(getattr(machine and machine.world, "model", None), "calls", None)
         if machine is None or machine.top is None or type(calls) is not Calls:
@@ -365,11 +378,11 @@ def _body(function: Any) -> Any:
 _BODY = _body(abs).__code__
 
 
-def _is_body(function: Any) -> bool:
+def _is_body(function: object) -> bool:
     return type(function) is FunctionType and function.__code__ is _BODY
 
 
-def _arrays(tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
+def _arrays(tree: object, nesting: int = _MAX_NESTING) -> Iterator[Any]:
     if is_array(tree):
         yield tree
     elif nesting:
@@ -377,18 +390,18 @@ def _arrays(tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
             yield from _arrays(part, nesting - 1)
 
 
-def _is_inexact(leaf: Any) -> bool:
+def _is_inexact(leaf: object) -> bool:
     return isinstance(leaf, jax.core.Tracer) and jax.numpy.issubdtype(leaf.dtype, jax.numpy.inexact)
 
 
-def _differentiating(custom: Any) -> Any:
+def _differentiating(custom: Any) -> object:
     """Stand-ins carry no tangents, so under `explain` a derivative's rule has to be called for."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         leaves, structure = jax.tree.flatten(args)
         varied = {index: leaf for index, leaf in enumerate(leaves) if _is_inexact(leaf)}
 
-        def total(varied: dict[int, Any]) -> Any:
+        def total(varied: dict[int, object]) -> object:
             given = structure.unflatten([varied.get(*pair) for pair in enumerate(leaves)])
             result = custom(*given, **kwargs)
             sums = (leaf.sum().real for leaf in jax.tree.leaves(result) if _is_inexact(leaf))
@@ -399,7 +412,7 @@ def _differentiating(custom: Any) -> Any:
     return call
 
 
-def _in_place_of_context(frame: Frame, name: str) -> Any:
+def _in_place_of_context(frame: Frame, name: str) -> object:
     def nothing() -> Iterator[None]:
         yield
 

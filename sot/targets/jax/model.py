@@ -77,7 +77,7 @@ class Jit(CompilerModel):
     def program_for(self, program: Program) -> Program:
         return Steps.applied_to(program)
 
-    def takes_over(self, function: Any) -> Route | None:
+    def takes_over(self, function: object) -> Route | None:
         return self.calls.call if self.calls.takes(function) else None
 
     def follow(self, callee: Callee, route: Route) -> Route:
@@ -85,7 +85,7 @@ class Jit(CompilerModel):
 
     # The call's beginning and end.
 
-    def begin(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> Any:
+    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         taken = self.host.safely(frame, self._take, frame, function, args, kwargs or {})
         if taken is None:
             return frame.machine.call(frame, function, args, kwargs)
@@ -98,7 +98,7 @@ class Jit(CompilerModel):
         return then(begun, partial(self._returned, site))
 
     def _take(
-        self, frame: Frame, function: Any, args: list[Any], kwargs: dict[str, Any]
+        self, frame: Frame, function: object, args: list[object], kwargs: dict[str, object]
     ) -> tuple[Arguments, list[Operand], dict[str, Operand]]:
         from sot.targets.jax.arguments import Arguments
 
@@ -114,7 +114,7 @@ class Jit(CompilerModel):
         named = {name: arguments.take(name, value, for_real) for name, value in kwargs.items()}
         return arguments, given, named
 
-    def _returned(self, frame: Frame, result: Any, error: BaseException | None) -> Any:
+    def _returned(self, frame: Frame, result: object, error: BaseException | None) -> Any:
         from sot.targets.jax.arguments import untraceable_leaves
 
         if error is None and not self.host.options.arrays_only:
@@ -124,7 +124,7 @@ class Jit(CompilerModel):
                 self._refuse(python.UNTRACEABLE_RESULT, frame, f"result{found[0]}", found[1])
         return result
 
-    def _refuse(self, rule: Rule, frame: Frame, source: str, leaf: Any) -> None:
+    def _refuse(self, rule: Rule, frame: Frame, source: str, leaf: object) -> None:
         source = _shown(frame, source)
         callee = Callee(f"`{source}` is a `{type(leaf).__name__}`", "", None, None, False)
         self.find(rule, frame, callee, [])
@@ -136,7 +136,7 @@ class Jit(CompilerModel):
             self._viewed = call, self.view_of(call.frame, call.args, call.kwargs)
         return self._viewed[1]
 
-    def view_of(self, frame: Frame, args: list[Any], kwargs: Keywords) -> View:
+    def view_of(self, frame: Frame, args: list[object], kwargs: Keywords) -> View:
         if not frame.machine.is_real:
             world: Any = frame.machine.world
             args, kwargs = world.contents((args, kwargs))
@@ -148,7 +148,7 @@ class Jit(CompilerModel):
         # Methods and partial functions put arguments of their own first.
         given = [*[(None, None)] * (len(args) - len(given)), *given[-len(args) :]]
 
-        def shown(value: Any, operand: Operand) -> Any:
+        def shown(value: object, operand: Operand) -> object:
             return seen(value, operand[1] if operand[0] is value else None)
 
         positional = list(map(shown, args, given))
@@ -158,7 +158,7 @@ class Jit(CompilerModel):
     def lacks(self, name: str) -> bool:
         return self.ops.lacks(name)
 
-    def judge(self, frame: Frame, function: Any, args: list[Any]) -> None:
+    def judge(self, frame: Frame, function: Any, args: list[object]) -> None:
         """For an operation that takes no route."""
         callee = identify(function)
         call = self.event(callee, function, args, None, frame)
@@ -181,7 +181,7 @@ class Jit(CompilerModel):
         world.safely(frame, world.judge, [rule], call)
         self._viewed = None
 
-    def wrote_outside(self, frame: Frame, function: Any, args: list[Any]) -> None:
+    def wrote_outside(self, frame: Frame, function: object, args: list[object]) -> None:
         call = self.event(identify(function), function, args, None, frame)
         self.host.judge([effects.OUTSIDE_ASSIGNMENT], call)
 

@@ -59,7 +59,7 @@ class Steps(Tracker, Instrument):
             yield cls.step(cls.started, None, 0)
         yield from super().weave(program, start)
 
-    def started(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def started(self, frame: Frame, stack: Stack, _: object) -> None:
         """What an operator, a builtin or a partial function passes on comes without marks."""
         if frame.code.co_name == "__init__" and frame.locals:
             self._own.add(id(frame.locals[0]))
@@ -94,43 +94,43 @@ class Steps(Tracker, Instrument):
             frame.watch.marks.clear()
         pass_marks(frame, [*making.given[1:], *doing.given], {**making.named, **doing.named})
 
-    def hand_back(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def hand_back(self, frame: Frame, stack: Stack, _: object) -> None:
         if frame.watch is not None and frame.is_entry and frame.parent is not None:
             ((value, mark),), doing = operands_of(frame, 1), self.doing(frame.parent)
             if mark is not None and doing is not None:
                 doing.returned.append((value, mark))
 
-    def test(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def test(self, frame: Frame, stack: Stack, _: object) -> None:
         given = operands_of(frame, 1)
         if given[0][1] is not None:
             self._operate(frame, operator.truth, given)
         self._doing.pop(id(frame), None)
 
-    def binary(self, frame: Frame, stack: Stack, function: Any) -> None:
+    def binary(self, frame: Frame, stack: Stack, function: object) -> None:
         self._operate(frame, function, operands_of(frame, 2))
 
-    def combined(self, frame: Frame, stack: Stack, function: Any) -> None:
+    def combined(self, frame: Frame, stack: Stack, function: object) -> None:
         given = self._end(frame).given
         if self.heap.held and type(stack[-1]) in (list, tuple, dict):
             self.heap.share(stack[-1], [n for v, _ in given for n in self.heap.within(v)])
 
-    def contains(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def contains(self, frame: Frame, stack: Stack, _: object) -> None:
         self._operate(frame, operator.contains, operands_of(frame, 2)[::-1])
 
     def format(self, frame: Frame, stack: Stack, has_spec: bool) -> None:
         self._operate(frame, format, operands_of(frame, 1 + has_spec))
 
-    def done(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def done(self, frame: Frame, stack: Stack, _: object) -> None:
         self._end(frame)
 
-    def get_item(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def get_item(self, frame: Frame, stack: Stack, _: object) -> None:
         self._operate(frame, operator.getitem, operands_of(frame, 2))
 
-    def got_item(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def got_item(self, frame: Frame, stack: Stack, _: object) -> None:
         (container, _), (key, _) = self._end(frame).given[:2]
         self._took(frame, container, key)
 
-    def set_item(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def set_item(self, frame: Frame, stack: Stack, _: object) -> None:
         value, container, key = operands_of(frame, 3)
         self._operate(frame, operator.setitem, [container, key, value])
         if not self.jit.host.arrays.adapter_of(container[0]):
@@ -182,19 +182,19 @@ class Steps(Tracker, Instrument):
         if id(cell) not in self._own:
             self.jit.wrote_outside(frame, setattr, [cell, "cell_contents", stack[-1]])
 
-    def take_one(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def take_one(self, frame: Frame, stack: Stack, _: object) -> None:
         self._start(frame, None, operands_of(frame, 1))
 
     def take_several(self, frame: Frame, stack: Stack, count: int) -> None:
         self._start(frame, None, operands_of(frame, count))
 
-    def converted(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def converted(self, frame: Frame, stack: Stack, _: object) -> None:
         source = self._end(frame).given[0][0]
         if source is not stack[-1]:
             self.heap.share(stack[-1], list(self.heap.within(source)))
             self.jit.tracers.inherit(stack[-1], source)
 
-    def got_next(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def got_next(self, frame: Frame, stack: Stack, _: object) -> None:
         self._end(frame)
         self._took(frame, stack[-2], ANY)
 
@@ -261,7 +261,7 @@ class Steps(Tracker, Instrument):
         for new_key, (key, value) in zip(keys, entries, strict=True):
             self.heap.put(whole, new_key, value, self.heap.get(source, key, value))
 
-    def frozen(self, frame: Frame, stack: Stack, _: Any) -> None:
+    def frozen(self, frame: Frame, stack: Stack, _: object) -> None:
         self.heap.copy(self._end(frame).given[0][0], stack[-1])
 
     def call(self, frame: Frame, stack: Stack, count: int, extra: int = 0) -> None:

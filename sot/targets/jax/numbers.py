@@ -36,7 +36,7 @@ Marked = tuple[Any, "Number"]
 Operand = tuple[Any, "Number | None"]
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     return id(type(value)) in _NUMBERS
 
 
@@ -51,7 +51,7 @@ class Number(Mark):
         self.sources = sources
 
     def derive(
-        self, frame: Frame, function: Any, args: Sequence[Any], marks: Sequence[Mark | None]
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
     ) -> Mark | None:
         if function is operator.getitem and marks[0] is self and type(args[0]) is tuple:
             return self
@@ -67,10 +67,10 @@ class Heap:
     """Where traced numbers are kept. An entry counts only while that very number is there."""
 
     def __init__(self) -> None:
-        self.held: dict[int, dict[Any, Marked]] = {}
-        self._containers: list[Any] = []
+        self.held: dict[int, dict[object, Marked]] = {}
+        self._containers: list[object] = []
 
-    def put(self, container: Any, key: Any, value: Any, mark: Number | None) -> None:
+    def put(self, container: Any, key: object, value: object, mark: Number | None) -> None:
         if mark is None and id(container) not in self.held:
             return
         if id(container) not in self.held:
@@ -83,7 +83,7 @@ class Heap:
         elif is_exact:
             entries[key] = ANY, _PLAIN
 
-    def get(self, container: Any, key: Any, value: Any) -> Number | None:
+    def get(self, container: Any, key: object, value: object) -> Number | None:
         """The mark of `value`, which has been taken from `container`."""
         entries = self.held.get(id(container))
         if entries is None or not is_number(value):
@@ -101,7 +101,7 @@ class Heap:
             self.held[id(container)].clear()
             self.share(container, numbers)
 
-    def inherit(self, part: Any, whole: Any) -> None:
+    def inherit(self, part: object, whole: object) -> None:
         """`part` is a new sequence of items of `whole`, like a slice or a pair from `zip`."""
         for value in parts_of(part):
             if type(value) is tuple and id(value) not in self.held:
@@ -114,14 +114,14 @@ class Heap:
         for value, mark in numbers:
             self.put(container, ANY, value, mark)
 
-    def copy(self, source: Any, twin: Any) -> None:
+    def copy(self, source: Any, twin: object) -> None:
         """`twin` is a sequence with the items of `source`."""
         fields = field_names(twin)
         for index, value in enumerate(parts_of(twin) if id(source) in self.held else ()):
             for key in (index, *fields[index : index + 1]):
                 self.put(twin, key, value, self.get(source, index, value))
 
-    def spread(self, tree: Any, numbers: Sequence[Marked], nesting: int = _MAX_NESTING) -> None:
+    def spread(self, tree: object, numbers: Sequence[Marked], nesting: int = _MAX_NESTING) -> None:
         """Like `share`, to any depth."""
         marks = {id(value): mark for value, mark in numbers}
         level = [tree]
@@ -132,11 +132,11 @@ class Heap:
                     self.put(node, ANY, part, marks[id(part)])
             level = list({id(part): part for _, part in pairs}.values())
 
-    def within(self, value: Any) -> Iterator[Marked]:
+    def within(self, value: object) -> Iterator[Marked]:
         entries = self.held.get(id(value), {}).items()
         return (entry for key, entry in entries if type(key) is tuple and key[0] is _SOMEWHERE)
 
-    def below(self, value: Any, nesting: int = _MAX_NESTING) -> Iterator[Marked]:
+    def below(self, value: object, nesting: int = _MAX_NESTING) -> Iterator[Marked]:
         """Like `within`, to any depth."""
         yield from self.within(value)
         for part in parts_of(value) if nesting and self.held else ():
@@ -166,8 +166,8 @@ def parts_of(value: Any) -> Sequence[Any]:
 
 
 def begin_marked(
-    frame: Frame, function: Any, given: list[Operand], named: dict[str, Operand]
-) -> Any:
+    frame: Frame, function: object, given: list[Operand], named: dict[str, Operand]
+) -> object:
     """Begin a call with these arguments and their marks."""
     kwargs = {name: value for name, (value, _) in named.items()}
     begun = frame.machine.call(frame, function, [value for value, _ in given], kwargs)

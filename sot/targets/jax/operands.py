@@ -53,7 +53,7 @@ class Tracker:
         self._own: set[int] = set()
         """The ids of the cells, containers and instances that this call has made."""
         self._doing: dict[int, PendingInstruction] = {}
-        self._made_from: dict[int, tuple[Any, PendingInstruction]] = {}
+        self._made_from: dict[int, tuple[object, PendingInstruction]] = {}
         """By id, each `zip` and partial function, with the call that made it."""
 
     def clear(self) -> None:
@@ -107,7 +107,7 @@ class Tracker:
         if any(mark or id(value) in self.heap.held for value, mark in involved):
             self.jit.judge(frame, function, [value for value, _ in given])
 
-    def _took(self, frame: Frame, container: Any, key: Any, depth: int = 1) -> None:
+    def _took(self, frame: Frame, container: Any, key: object, depth: int = 1) -> None:
         """The value at this depth of the stack has come out of `container`."""
         value, heap = frame.stack[-depth], self.heap
         if id(type(value)) in SCALARS:
@@ -136,6 +136,6 @@ class Tracker:
         if id(cls) not in SCALARS and cls is not FunctionType and id(value) not in self._own:
             self.outside[id(value)] = value
 
-    def _wrote(self, frame: Frame, owner: Any, function: Any, args: list[Any]) -> None:
+    def _wrote(self, frame: Frame, owner: Any, function: object, args: list[object]) -> None:
         if id(owner) in self.outside:
             self.jit.wrote_outside(frame, function, args)

@@ -58,7 +58,9 @@ class Ops:
             return partial(self._call, callee, route)
         return route
 
-    def _isinstance(self, route: Route, frame: Frame, function: Any, args: Any, kwargs: Any) -> Any:
+    def _isinstance(
+        self, route: Route, frame: Frame, function: object, args: Any, kwargs: Any
+    ) -> object:
         """Code can tell that it is being traced. What it then skips holds no break."""
         world: Any = frame.machine.world
         if len(args) == 2:
@@ -87,10 +89,10 @@ class Ops:
         callee: Callee,
         route: Route,
         frame: Frame,
-        function: Any,
-        args: list[Any],
+        function: object,
+        args: list[object],
         kwargs: Keywords,
-    ) -> Any:
+    ) -> object:
         jit, safely = self.jit, self.jit.host.safely
         view = safely(frame, jit.view_of, frame, args, kwargs)
         if view is None:
@@ -115,7 +117,7 @@ class Ops:
         safely(frame, self._note_results, view, args, result, has_values, folds)
         return result
 
-    def _need(self, callee: Callee, function: Any, view: View) -> Need:
+    def _need(self, callee: Callee, function: object, view: View) -> Need:
         name = callee.name.rpartition(".")[2]
         first = view.args[0] if view.args else None
         if callee.name.startswith(_METHODS) and ".at." not in callee.name:
@@ -145,7 +147,7 @@ class Ops:
         self.jit.find(rule, frame, callee, numbers or others or view.tracers)
 
     def _note_results(
-        self, view: View, args: list[Any], result: Any, has_values: bool, folds: bool
+        self, view: View, args: list[object], result: object, has_values: bool, folds: bool
     ) -> None:
         host, tracers = self.jit.host, self.jit.tracers
         for array in host.graph.results(result):
@@ -159,7 +161,7 @@ class Ops:
                 tracers.note_concrete(array)
 
 
-def _is_plain_class(cls: Any) -> bool:
+def _is_plain_class(cls: object) -> bool:
     return type(cls) is type or cls is jax.Array or cls is jax.core.Tracer
 
 
@@ -171,7 +173,7 @@ def _is_folding(frame: Frame) -> bool:
     )
 
 
-def _with_known_key(view: View, args: list[Any]) -> list[Any]:
+def _with_known_key(view: View, args: list[object]) -> list[object]:
     """So that `explain` can go on past a lookup with a tracer for a key."""
     if len(args) < 2 or type(view.args[0]) is not dict or type(args[1]) is not StandIn:
         return args

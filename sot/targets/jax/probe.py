@@ -40,7 +40,7 @@ def _rebuilt(value: Any, change: Any) -> Any:
     return change(value)
 
 
-def _is_constant(value: Any) -> bool:
+def _is_constant(value: object) -> bool:
     if id(type(value)) in SCALARS or type(value) is EllipsisType or is_class(value):
         return True
     is_function = functions.is_own(value) or type(value) in (Jitted, jax.numpy.ufunc)
@@ -49,13 +49,13 @@ def _is_constant(value: Any) -> bool:
     return issubclass(type(value), np.dtype | Enum | range) or type(value) in GRIDS
 
 
-def need_of(function: Any, name: str, view: View) -> Need:
+def need_of(function: object, name: str, view: View) -> Need:
     if name not in SIZED_BY_DATA and not any(map(_may_be_static, view.tracers)):
         return ""
     arguments = view.args, list(view.kwargs.values())
     kinds: set[str] = set()
 
-    def key_of(leaf: Any) -> Any:
+    def key_of(leaf: object) -> object:
         if type(leaf) is Tracer:
             return abstract_type(leaf.value)
         if _is_constant(leaf):
@@ -77,7 +77,7 @@ def need_of(function: Any, name: str, view: View) -> Need:
 
 
 def _ask(function: Any, view: View) -> Need:
-    def call(*tracers: Any) -> None:
+    def call(*tracers: object) -> None:
         by_id = dict(zip(map(id, view.tracers), tracers, strict=True))
         args, values = _rebuilt(
             (view.args, list(view.kwargs.values())), lambda leaf: by_id.get(id(leaf), leaf)

@@ -23,12 +23,12 @@ class Pytrees:
     def __init__(self) -> None:
         self._has_effects: dict[type, bool] = {}
 
-    def vet(self, frame: Frame, tree: Any) -> None:
+    def vet(self, frame: Frame, tree: object) -> None:
         """End the path if flattening `tree` and building it again would change something."""
         world: Any = frame.machine.world
         found: list[type] = []
 
-        def ends_here(node: Any) -> bool:
+        def ends_here(node: object) -> bool:
             cls = type(node)
             if cls not in _registry:
                 return not issubclass(cls, tuple)  # a leaf, about which JAX might warn
@@ -47,7 +47,7 @@ class Pytrees:
             raise world.executor.stop(frame, why)
 
 
-def _changes_anything(world: Any, frame: Frame, node: Any) -> bool:
+def _changes_anything(world: Any, frame: Frame, node: object) -> bool:
     flatten, unflatten = _registry[type(node)]
 
     def there_and_back(call: Callable[..., Any]) -> None:

@@ -47,21 +47,21 @@ class Tracers:
         # By id, so that no array is kept alive. Each op overwrites the entries of its results.
         self._sources: dict[int, tuple[type, Sources]] = {}
 
-    def note(self, value: Any, sources: Sources) -> None:
+    def note(self, value: object, sources: Sources) -> None:
         self._concrete.discard(id(value))
         self._sources[id(value)] = type(value), sources
 
-    def note_concrete(self, array: Any) -> None:
+    def note_concrete(self, array: object) -> None:
         adapter = self._arrays.adapter_of(array)
         if adapter is not None and adapter.name == "jax":
             self._concrete.add(id(array))
         self._sources.pop(id(array), None)
 
-    def _noted(self, value: Any) -> Sources | None:
+    def _noted(self, value: object) -> Sources | None:
         known = self._sources.get(id(value))
         return known[1] if known is not None and known[0] is type(value) else None
 
-    def inherit(self, value: Any, source: Any) -> None:
+    def inherit(self, value: object, source: object) -> None:
         """`value` is an iterator over `source`, or one of its items."""
         sources = self._noted(source)
         is_array = self._arrays.adapter_of(value) is not None

@@ -116,7 +116,7 @@ def is_one_op(frame: Frame) -> bool:
     return (is_builtin and not has_hooks(frame.locals[0])) or is_marked_whole(cls)
 
 
-def has_hooks(layer: Any) -> bool:
+def has_hooks(layer: object) -> bool:
     state = own_attributes(layer)
     return bool(state.get("_forward_pre_hooks") or state.get("_forward_post_hooks"))
 

@@ -59,7 +59,7 @@ class PaddleSot(CompilerModel):
         """The frames of Paddle's own code that SOT simulates. They are never roots."""
         self._iterators: dict[int, int] = {}
         """By id, those that SOT can follow, and how many breaks came before each."""
-        self._stale: dict[int, Any] = {}
+        self._stale: dict[int, object] = {}
         """By id, the shapes and dict views from before a graph began: plain objects to SOT."""
         self._examined: set[int] = set()
         self._follow_ups: dict[int, Ledger] = {}
@@ -96,7 +96,9 @@ class PaddleSot(CompilerModel):
             return partial(self._truth, route)
         return self.sizes.follow(callee, route)
 
-    def _truth(self, route: Route, frame: Frame, truth: Any, args: Any, kwargs: Keywords) -> Any:
+    def _truth(
+        self, route: Route, frame: Frame, truth: object, args: Any, kwargs: Keywords
+    ) -> object:
         """What a generator gives to `any` or `max` shows only now."""
         ledger = self._ledger(frame)
         if ledger and ledger.compares and values.kind_of(args[0]) == "tensor":
@@ -156,13 +158,15 @@ class PaddleSot(CompilerModel):
             outer.callees.setdefault(id(frame.code), ledger)
         return ledger
 
-    def tell(self, frame: Frame, event: str, args: list[Any], scalar: Any = None) -> Rule | None:
+    def tell(
+        self, frame: Frame, event: str, args: list[object], scalar: object = None
+    ) -> Rule | None:
         callee = _event(event)
         call = self.event(callee, None, args, None, frame)
         call.scalar = scalar
         return self.host.judge(self.host.target.rules_for(callee), call)
 
-    def statement(self, frame: Frame, name: str, args: list[Any]) -> None:
+    def statement(self, frame: Frame, name: str, args: list[object]) -> None:
         ledger = self._ledgers.get(frame)
         latent = ledger.latent if ledger and ledger.is_root else None
         if name == "with" and latent and _line_of(latent[1])[1] == frame.line:
@@ -170,17 +174,17 @@ class PaddleSot(CompilerModel):
         if not (self._stale and self._uses_stale(frame, name, args)):
             self.tell(frame, f"statement.{name}", args)
 
-    def _uses_stale(self, frame: Frame, use: str, args: list[Any]) -> bool:
+    def _uses_stale(self, frame: Frame, use: str, args: list[object]) -> bool:
         if self._stale.keys().isdisjoint(map(id, args)):
             return False
         return self.tell(frame, f"stale.{use}", args) is not None
 
-    def iterates(self, frame: Frame, iterable: Any) -> None:
+    def iterates(self, frame: Frame, iterable: object) -> None:
         if frames.loop_ahead(frame) is not None:
             self._judge_as_root(frame, "frame.loop", [], (frame.code, frame.at))
         self.statement(frame, "iterate", [iterable])
 
-    def called(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+    def called(self, frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> None:
         breaks_before = self.host.graph.cuts
         sources: list[Any] | None = None
         if type(function) is FunctionType:
@@ -215,7 +219,9 @@ class PaddleSot(CompilerModel):
             elif sources is not None and all(map(partial(values.can_iterate, call), sources)):
                 ledger.makes_iterator = breaks_before
 
-    def _examine(self, frame: Frame, function: Any, args: list[Any], kwargs: Keywords) -> None:
+    def _examine(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> None:
         if type(function) is FunctionType and id(function.__code__) not in self._examined:
             self._examined.add(id(function.__code__))
             self.host.examine(frame, function, args, kwargs)
@@ -231,11 +237,11 @@ class PaddleSot(CompilerModel):
             self._stale |= values.known_only_in_a_graph([result])
             self._judge_as_root(frame, "frame.resume", syntax.live_values(frame), (frame.code, 0))
 
-    def has_made(self, iterator: Any) -> bool:
+    def has_made(self, iterator: object) -> bool:
         """Whether it was made in the current graph. After a break it is an iterator like any."""
         return self._iterators.get(id(iterator)) == self.host.graph.cuts
 
-    def _judge_as_root(self, frame: Frame, event: str, args: list[Any], site: Site) -> None:
+    def _judge_as_root(self, frame: Frame, event: str, args: list[object], site: Site) -> None:
         ledger = self._ledgers.get(frame)
         if ledger is None or ledger.sealed_by or frame.context.eager_only:
             return

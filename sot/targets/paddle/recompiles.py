@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection
-from typing import Any
 
 from sot.targets.identities import own_attributes
 from sot.targets.recompiling import Fact, Recompiling
@@ -38,7 +37,7 @@ def _advice(fact: Fact) -> str:
     return _ADVICE[fact.cause]
 
 
-def _declared_axes(array: Any) -> Collection[int]:
+def _declared_axes(array: object) -> Collection[int]:
     name = getattr(sys.modules.get("paddle.jit.marker"), "DYNAMIC_DIMS_ATTR_NAME", "")
     axes: Collection[int] = own_attributes(array).get(name, ())
     return axes

@@ -101,7 +101,7 @@ class UnknownSizes:
     def clear(self) -> None:
         self._axes.clear()
 
-    def axes_of(self, array: Any) -> list[int]:
+    def axes_of(self, array: object) -> list[int]:
         value = self._compilation.host.graph.value_of(array) if self._axes else None
         return self._axes.get(value, []) if value else []
 
@@ -120,8 +120,14 @@ class UnknownSizes:
         return partial(self._read, callee.name, route) if callee.name in _READERS else route
 
     def _read(
-        self, name: str, route: Route, frame: Frame, reader: Any, args: list[Any], kwargs: Keywords
-    ) -> Any:
+        self,
+        name: str,
+        route: Route,
+        frame: Frame,
+        reader: object,
+        args: list[object],
+        kwargs: Keywords,
+    ) -> object:
         axes = self.axes_of(args[0]) if self._axes and args else None
         result = route(frame, reader, args, kwargs)
         if not axes or type(result) is Frame or (name == "len" and axes[0]):

@@ -21,7 +21,7 @@ from sot.simulator.program import Program, Stack, Step, program_for
 
 
 def _statement(name: str, operands: int = 1) -> Hook:
-    def tell(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
+    def tell(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
         sot.statement(frame, name, stack[len(stack) - operands :])
 
     return tell
@@ -30,15 +30,15 @@ def _statement(name: str, operands: int = 1) -> Hook:
 def _of_an_object(name: str) -> Hook:
     """For what is never a break on a plain constant."""
 
-    def tell(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
+    def tell(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
         if id(type(stack[-1])) not in SCALARS:
             sot.statement(frame, name, stack[-1:])
 
     return tell
 
 
-def _operator(function: Any, *slots: int) -> Hook:
-    def tell(sot: Any, frame: Frame, stack: Stack, given: Any) -> None:
+def _operator(function: object, *slots: int) -> Hook:
+    def tell(sot: Any, frame: Frame, stack: Stack, given: object) -> None:
         args = [stack[slot] for slot in slots]
         if function or not SCALARS.issuperset(map(id, map(type, args))):
             sot.called(frame, function or given, args, None)
@@ -57,7 +57,9 @@ def _format(sot: Any, frame: Frame, stack: Stack, has_spec: bool) -> None:
     sot.tell(frame, "statement.format", [stack[slot]], mark)
 
 
-def _bare(function: Any, args: list[Any], kwargs: Keywords) -> tuple[Any, list[Any], Keywords]:
+def _bare(
+    function: Any, args: list[object], kwargs: Keywords
+) -> tuple[object, list[object], Keywords]:
     """The same call, made on no bound method or partial function."""
     cls = type(function)
     if cls is MethodType:
@@ -122,11 +124,11 @@ _BEFORE: dict[str, Hook] = {
 }
 
 
-def _returned(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
+def _returned(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
     sot.returned(frame, stack[-1])
 
 
-def _began(sot: Any, frame: Frame, stack: Stack, _: Any) -> None:
+def _began(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
     sot.began(frame)
 
 

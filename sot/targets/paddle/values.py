@@ -15,7 +15,7 @@ from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.targets.events import Call
 from sot.targets.identities import class_name, own_attributes
 
-_DICTS: tuple[dict[Any, Any], ...] = {}, OrderedDict()
+_DICTS: tuple[dict[object, object], ...] = {}, OrderedDict()
 _VIEWS = [getattr(d, view)() for d in _DICTS for view in ("keys", "values", "items")]
 _EXACT = {
     **dict.fromkeys(SCALARS, "constant"),
@@ -48,7 +48,7 @@ SEQUENCES = frozenset(("list", "tuple", "unknown"))
 CONTAINERS = SEQUENCES | {"dict", "range"}
 
 
-def kind_of(value: Any) -> str:
+def kind_of(value: object) -> str:
     """One of the names above, or `enum`, `record` (a dataclass) or `object`.
 
     `unknown` is what `explain` has in place of a value from data; no rule holds it against code.
@@ -93,7 +93,7 @@ def first_is_not(*allowed: str) -> Callable[[Call], bool]:
     return lambda call: kind_of(call.args[0]) not in (*allowed, "unknown")
 
 
-def holds_tensor(call: Call, value: Any) -> bool:
+def holds_tensor(call: Call, value: object) -> bool:
     value = call.model.host.contents(value)
     if kind_of(value) == "record":
         value = call.model.host.contents(own_attributes(value))
@@ -101,19 +101,19 @@ def holds_tensor(call: Call, value: Any) -> bool:
     return any(call.library(array) == "paddle" for array in call.arrays_in(parts, 3))
 
 
-def special_method(call: Call, value: Any, name: str) -> Any:
+def special_method(call: Call, value: object, name: str) -> object:
     """`type(value).name`, or None."""
     method = call.frame.machine.kind(type(value)).lookup(name)
     return None if method is NULL else method
 
 
-def has_own(call: Call, value: Any, name: str) -> bool:
+def has_own(call: Call, value: object, name: str) -> bool:
     """Whether the user has written this special method, so that SOT inlines it."""
     method = special_method(call, value, name)
     return type(method) is FunctionType and library_of(method.__code__.co_filename) is None
 
 
-def can_iterate(call: Call, value: Any) -> bool:
+def can_iterate(call: Call, value: object) -> bool:
     kind = kind_of(value)
     if kind in CONTAINERS or kind in ("view", "tensor", "layers"):
         return True

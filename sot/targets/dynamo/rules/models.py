@@ -23,15 +23,15 @@ _QUANTIZERS = ("torch.ao.quantization.observer", "torch.ao.quantization.fake_qua
 _HOOK = "layer = nn.Linear(4, 4)\n\n"
 
 
-def _is_rnn(value: Any) -> bool:
+def _is_rnn(value: object) -> bool:
     return is_instance(value, "torch.nn.modules.rnn", "RNNBase")
 
 
-def _child(args: list[Any]) -> Any:
+def _child(args: list[object]) -> Any:
     return own_attributes(args[0]).get("_modules", {}).get(args[1])
 
 
-def _may_be_rnn(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _may_be_rnn(model: object, args: list[object], kwargs: Keywords) -> bool:
     if len(args) != 2 or type(args[1]) is not str:
         return True
     child = _child(args)
@@ -52,7 +52,7 @@ def _touches_rnn(call: Call) -> bool:
     return fetches or not fetched
 
 
-def weights(module: Any) -> list[Any]:
+def weights(module: object) -> list[Any]:
     state = own_attributes(module)
     own = [weight for weight in state.get("_parameters", {}).values() if weight is not None]
     return own + [

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from sot.errors.reasons import UnsupportedNumPyAPIBreak
 from sot.libraries.adapter import module_of
 from sot.libraries.callees import Callee
@@ -65,7 +63,7 @@ def _is_untraced(callee: Callee) -> bool:
     return not callee.name.startswith(_OBJECTS) and not callee.name.endswith(".__enter__")
 
 
-def _is_index_trick(model: Any, args: list[Any], kwargs: Any) -> bool:
+def _is_index_trick(model: object, args: list[object], kwargs: object) -> bool:
     return bool(args) and module_of(type(args[0])).startswith("numpy.lib")
 
 

@@ -21,7 +21,7 @@ _SIZED = frozenset(
 )
 
 
-def _is_unread(call: Call, array: Any) -> bool:
+def _is_unread(call: Call, array: object) -> bool:
     """Dynamo reads the NumPy scalars whose value it knows, but no tensor."""
     return call.is_array(array) and (
         call.library(array) != "numpy" or not values.is_known(call, array)
@@ -71,7 +71,7 @@ def _indexes_a_sequence(call: Call) -> bool:
     return not (_is_captured(call) and values.is_known(call, key))
 
 
-def _has_array_key(model: Any, args: list[Any], kwargs: Any) -> bool:
+def _has_array_key(model: Any, args: list[object], kwargs: object) -> bool:
     if len(args) < 2 or type(args[1]) is int or type(args[1]) is str:
         return False
     key = args[1]

@@ -21,7 +21,7 @@ _COUNTING = frozenset(
 _BASIC_INDICES = {id(type(index)) for index in (0, None, ..., slice(0))}
 
 
-def _may_be_masked(model: Any, args: list[Any], kwargs: Any) -> bool:
+def _may_be_masked(model: Any, args: list[object], kwargs: Any) -> bool:
     parts = args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]
     basic = _BASIC_INDICES.issuperset(map(id, map(type, parts)))
     return not basic and patterns.on_array(model, args, kwargs)

@@ -85,7 +85,7 @@ def _is_sparse(call: Call, value: Any) -> bool:
     return sparse
 
 
-def _is_nested(call: Call, value: Any) -> bool:
+def _is_nested(call: Call, value: object) -> bool:
     """In the strided layout, which has no shape. The jagged one is a subclass, and is traced."""
     is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
     return is_tensor and call.value(value).shape is None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
 from sot.libraries.adapter import library_of
@@ -27,7 +26,7 @@ _COMPILE_FORWARD = "compile the forward pass and the loss, and call this on the 
 _MARK_OUTSIDE = "def f(x):\n    return x.sin()\n\ndef main(x):\n    return f({}.requires_grad_())"
 
 
-def requires_grad(call: Call, tensor: Any) -> bool:
+def requires_grad(call: Call, tensor: object) -> bool:
     adapter = call.arrays.adapter_of(tensor)
     return adapter is not None and adapter.name == "torch" and adapter.signature(tensor)[3]
 
@@ -91,7 +90,7 @@ def _steers_training(callee: Callee) -> bool:
     return callee.module in homes and "<" not in callee.name
 
 
-def _compiles_its_closure(args: list[Any]) -> bool:
+def _compiles_its_closure(args: list[object]) -> bool:
     """Dynamo is disabled for the whole step of these optimizers."""
     return bool(args) and not is_instance(args[0], "torch.optim", "LBFGS", "SparseAdam")
 

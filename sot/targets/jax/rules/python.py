@@ -27,7 +27,7 @@ def view(call: Call) -> View:
     return found
 
 
-def holds_tracer(value: Any) -> bool:
+def holds_tracer(value: object) -> bool:
     return any(True for _ in tracers_in(value))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-from typing import Any
 
 from sot.errors import reasons
 from sot.targets.events import Call
@@ -20,11 +19,11 @@ _MODES = (
 )
 
 
-def is_layer(value: Any) -> bool:
+def is_layer(value: object) -> bool:
     return kind_of(value) in ("layer", "layers")
 
 
-def is_forced(callee: Any) -> bool:
+def is_forced(callee: object) -> bool:
     """Whether a function, or the class of a layer, is marked `force_dynamic`."""
     marks = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
     if marks is None:
