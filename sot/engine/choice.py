@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from sot.libraries.adapter import ArrayTypes, adapter_for, adapters_in_use
 from sot.simulator import Keywords
-from sot.simulator.kinds import Kind
+from sot.simulator.trees import Walker
 
-_MAX_ITEMS, _MAX_NESTING = 16, 4
+_MAX_NESTING = 4
+_ARGUMENTS = Walker((list, dict), (tuple,), dataclasses=True, max_items=16)
 
 
 def target_for(
@@ -30,16 +30,7 @@ def target_for(
             for model_type, target in models:
                 if issubclass(type(value), model_type):
                     return target
-            if type(value) is tuple or type(value) is list:
-                nested += value[:_MAX_ITEMS]
-            elif issubclass(type(value), tuple):
-                nested += islice(tuple.__iter__(value), _MAX_ITEMS)
-            elif hasattr(type(value), "__dataclass_fields__"):
-                nested += islice(
-                    (Kind(type(value)).instance_dict(value) or {}).values(), _MAX_ITEMS
-                )
-            elif type(value) is dict:
-                nested += (item for item, _ in zip(value.values(), range(_MAX_ITEMS), strict=False))
+            nested += _ARGUMENTS.parts(value) or ()
         level = nested
     return _named_by(function)
 

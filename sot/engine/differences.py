@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -10,9 +10,11 @@ from sot.decode import NULL
 from sot.libraries.adapter import ArrayTypes
 from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, Kind, is_class
+from sot.simulator.trees import Walker
 
 CELL = "cell_contents"
 _MAX_NESTING = 5
+_SEQUENCES = Walker(derived=(tuple, list))
 _BUILT_IN = ("builtins", "collections")
 
 
@@ -121,11 +123,9 @@ def _parts(value: Any) -> list[object] | None:
         return [value.start, value.stop, value.step]
     if is_class(value) or issubclass(cls, ModuleType):
         return None
-    items: Iterable[Any] | None = None
+    items = _SEQUENCES.parts(value)
     if issubclass(cls, dict):
         items = [*dict.keys(value), *dict.values(value)]
-    elif issubclass(cls, tuple | list):
-        items = (tuple if issubclass(cls, tuple) else list).__iter__(value)
     kind = Kind(cls)
     state = None if kind.is_builtin else kind.instance_dict(value)
     return None if items is None and state is None else [*(items or ()), state]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -10,6 +9,9 @@ from attrs import define, field
 
 from sot.graph.places import place_at
 from sot.records.places import Place
+from sot.simulator.trees import Walker
+
+_ARGUMENTS = Walker((tuple, list, dict, slice))
 
 
 @define(eq=False)
@@ -50,17 +52,7 @@ class Op:
 
     @property
     def inputs(self) -> list[Value]:
-        return list(_values((self.args, tuple((self.kwargs or {}).values()))))
-
-
-def _values(argument: Any) -> Iterator[Value]:
-    if type(argument) is Value:
-        yield argument
-    elif type(argument) in (tuple, list):
-        for part in argument:
-            yield from _values(part)
-    elif type(argument) is slice:
-        yield from _values((argument.start, argument.stop, argument.step))
+        return [v for v in _ARGUMENTS.leaves((self.args, self.kwargs)) if type(v) is Value]
 
 
 @define(eq=False)

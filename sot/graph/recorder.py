@@ -12,24 +12,23 @@ from typing import Any, Protocol
 from sot.graph.nodes import Gap, Graph, Op, Opaque, ReplayStep, Segment, Value
 from sot.records.places import Place
 from sot.simulator.kinds import SCALARS
+from sot.simulator.trees import Walker
 
 Metadata = tuple[tuple[int, ...] | None, Any, Any]
 _KEPT = SCALARS | {id(EllipsisType), id(type)}
 _SEQUENCES = frozenset((id(tuple), id(list)))
 _MAX_ITEMS, _MAX_NESTING = 1024, 4
 _MAX_RESULT_NESTING = 8
+_CONTAINERS = Walker(derived=(tuple, list, dict))
 _HOLD_NO_RESULTS = (ModuleType, GeneratorType, BaseException)
 
 
 def _parts(holder: Any) -> list[object]:
     """What an object holds, less numbers and texts."""
-    if issubclass(type(holder), dict):
-        parts = [*dict.values(holder)]
-    elif issubclass(type(holder), (tuple, list)):
-        base: Any = tuple if issubclass(type(holder), tuple) else list
-        parts = [*base.__iter__(holder)]
-    else:
-        parts = [] if issubclass(type(holder), _HOLD_NO_RESULTS) else gc.get_referents(holder)
+    held = _CONTAINERS.parts(holder)
+    if held is None:
+        held = () if issubclass(type(holder), _HOLD_NO_RESULTS) else gc.get_referents(holder)
+    parts = [*held]
     return [*compress(parts, map(not_, map(_KEPT.__contains__, map(id, map(type, parts)))))]
 
 

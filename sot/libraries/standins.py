@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Hashable, Mapping
-from types import BuiltinFunctionType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from sot.libraries.adapter import adapter_for, module_of
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import mro_of
+from sot.simulator.trees import Walker
 
 STANDINS = {
     "jax": "sot.libraries.jax.standins",
@@ -41,6 +41,10 @@ class Operand(NamedTuple):
 
     number: int
     sketch: Sketch
+
+
+_OPERANDS = Walker((dict, slice), (tuple, list), but=(Sketch, Operand))
+leaves_of, map_leaves = _OPERANDS.leaves, _OPERANDS.map_leaves
 
 
 class Question(NamedTuple):
@@ -171,38 +175,6 @@ class StandIns:
 def standins_for(library: str) -> StandIns:
     module = STANDINS[library]
     found: StandIns = (sys.modules.get(module) or importlib.import_module(module)).STANDINS
-    return found
-
-
-def rebuild(like: object, items: list[object]) -> object:
-    """A list, or a tuple of the same class as `like`, made with none of the user's code."""
-    cls = type(like)
-    if not issubclass(cls, tuple):
-        return items
-    is_native = type(vars(cls).get("__new__")) is BuiltinFunctionType
-    return cls(items) if is_native else tuple.__new__(cls, items)
-
-
-def map_leaves(change: Callable[[object], object], tree: Any) -> Any:
-    cls = type(tree)
-    if cls is dict:
-        return {key: map_leaves(change, item) for key, item in tree.items()}
-    if cls is slice:
-        return slice(*map_leaves(change, (tree.start, tree.stop, tree.step)))
-    if cls is not Sketch and cls is not Operand and issubclass(cls, tuple | list):
-        return rebuild(tree, [map_leaves(change, item) for item in tree])
-    return change(tree)
-
-
-def leaves_of(tree: object) -> list[object]:
-    """In the order in which `map_leaves` visits them."""
-    found: list[Any] = []
-
-    def note(leaf: object) -> object:
-        found.append(leaf)
-        return leaf
-
-    map_leaves(note, tree)
     return found
 
 

@@ -11,11 +11,13 @@ from typing import Any
 from sot.decode import NULL
 from sot.errors.texts import TracedSource, attribute, label
 from sot.simulator import Frame
-from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.kinds import SCALARS, mro_of
 from sot.simulator.thrown import own
+from sot.simulator.trees import Walker, is_dataclass
 
 _MAX_SEARCHED = 20_000
 _MAX_NESTING = 8
+_SEQUENCES = Walker(derived=(tuple, list))
 _REGISTERS = ("_modules", "_parameters", "_buffers", "_sub_layers")
 
 
@@ -28,13 +30,11 @@ def _attributes(value: object) -> dict[Any, Any]:
         return {}
 
 
-def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    cls = type(value)
-    if issubclass(cls, dict):
+def _items(value: Any) -> Iterable[tuple[Any, object]] | None:
+    if issubclass(type(value), dict):
         return dict.items(value)
-    if issubclass(cls, tuple | list):
-        return enumerate(tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value))
-    return None
+    parts = _SEQUENCES.parts(value)
+    return None if parts is None else enumerate(parts)
 
 
 def leaves(name: str, value: object, seen: set[int], nesting: int = 0) -> Iterator[tuple[str, Any]]:
@@ -42,13 +42,12 @@ def leaves(name: str, value: object, seen: set[int], nesting: int = 0) -> Iterat
     if id(value) in seen or nesting > _MAX_NESTING:
         return
     seen.add(id(value))
-    bases = mro_of(type(value))
-    items = _items(_attributes(value).get("data") if UserDict in bases else value)
+    items = _items(_attributes(value).get("data") if UserDict in mro_of(type(value)) else value)
     if items is not None:
         for key, item in items:
             if id(type(item)) not in SCALARS:
                 yield from leaves(f"{name}[{label(key)}]", item, seen, nesting + 1)
-    elif any("__dataclass_fields__" in namespace_of(base) for base in bases):
+    elif is_dataclass(type(value)):
         for key, item in _attributes(value).items():
             yield from leaves(name + attribute(key), item, seen, nesting + 1)
     else:

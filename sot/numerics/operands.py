@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,13 +13,14 @@ from sot.libraries.adapter import ArrayTypes
 from sot.libraries.values import Reader, magnitudes, reader_for
 from sot.numerics.ranges import FLOAT16_MAX, LARGEST, MASK_VALUES
 from sot.numerics.summary import ArraySummary, summarize
-from sot.simulator.kinds import SCALARS
+from sot.simulator.trees import Walker
 from sot.simulator.weak import WeakKeys
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MAX_NESTING = 8
+_HOLDERS = Walker(derived=(tuple, list, dict), scalars=False, depth=9)
+_LISTS = Walker((tuple, list), depth=9)
 
 
 class Format(NamedTuple):
@@ -83,34 +84,19 @@ class Operands:
             self.leaves[array] = None
         return Operand(array, reader, format, is_parameter)
 
-    def among(self, values: Iterable[object], nesting: int = _MAX_NESTING) -> list[Operand]:
-        found = []
-        for value in values:
-            if id(type(value)) not in SCALARS:
-                operand = self.of(value)
-                if operand is not None:
-                    found.append(operand)
-                elif nesting:
-                    found += self.among(_parts(value), nesting - 1)
-        return found
+    def among(self, values: Sequence[object]) -> list[Operand]:
+        return [*filter(None, map(self.of, _HOLDERS.leaves(values)))]
 
 
-def _parts(value: Any) -> Iterable[object]:
-    cls = type(value)
-    if issubclass(cls, tuple | list):
-        return tuple.__iter__(value) if issubclass(cls, tuple) else list.__iter__(value)
-    return dict.values(value) if issubclass(cls, dict) else ()
-
-
-def special_constants(values: Iterable[object], nesting: int = _MAX_NESTING) -> set[float]:
+def special_constants(values: Sequence[object]) -> set[float]:
     """The Python numbers among `values` that are NaN, infinite or what masks are made of."""
     found = set()
-    for value in values:
-        if type(value) is float or type(value) is int:
-            if abs(value) in MASK_VALUES or (type(value) is float and not math.isfinite(value)):
-                found.add(float(value) if value == value else math.nan)
-        elif nesting and (type(value) is list or type(value) is tuple):
-            found |= special_constants(value, nesting - 1)
+    for value in _LISTS.leaves(values):
+        is_float = type(value) is float
+        if (is_float or type(value) is int) and (
+            abs(value) in MASK_VALUES or (is_float and not math.isfinite(value))
+        ):
+            found.add(float(value) if value == value else math.nan)
     return found
 
 

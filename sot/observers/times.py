@@ -5,8 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections import deque
-from collections.abc import Hashable, Iterator
-from dataclasses import is_dataclass
+from collections.abc import Hashable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -21,11 +20,12 @@ from sot.records.breaks import Break
 from sot.records.places import Place, at
 from sot.records.times import BREAK, CALL, MAX_SPANS, UNCOMPILED, BreakTime, OpTime, Spans
 from sot.simulator import Frame, Keywords, Machine, Route
-from sot.simulator.kinds import SCALARS
+from sot.simulator.trees import Walker
 from sot.targets.model import RecordOp
 
 _OBJECTS_PER_OP = 32
-_MAX_NESTING = 8
+_TREES = Walker(derived=(tuple, list, dict), dataclasses=True, depth=8, scalars=False)
+"""A transform takes and returns whole trees of arrays, like a model's gradients."""
 
 
 class _Stopwatch:
@@ -136,7 +136,7 @@ class Times(Observer):
 
     def _wait(self, args: list[object], result: object) -> tuple[object, str, int] | None:
         """The op's first array, the device that is still at work, and the time spent waiting."""
-        arrays = [*self._arrays_in(result)] or [*self._arrays_in(args)]
+        arrays = self._arrays_in(result) or self._arrays_in(args)
         device, waiting = "", 0
         for array in arrays:
             adapter = self.run.arrays.adapter_of(array)
@@ -149,14 +149,9 @@ class Times(Observer):
                 waiting += perf_counter_ns() - started
         return (arrays[0], device, waiting) if arrays else None
 
-    def _arrays_in(self, tree: object, nesting: int = _MAX_NESTING) -> Iterator[object]:
-        """A transform takes and returns whole trees of arrays, like a model's gradients."""
-        if self.run.arrays.adapter_of(tree) is not None:
-            yield tree
-        elif nesting and (issubclass(type(tree), dict | list | tuple) or is_dataclass(type(tree))):
-            for part in gc.get_referents(tree):  # which runs no code of the user's
-                if id(type(part)) not in SCALARS:
-                    yield from self._arrays_in(part, nesting - 1)
+    def _arrays_in(self, tree: object) -> list[object]:
+        adapter_of = self.run.arrays.adapter_of
+        return [tree] if adapter_of(tree) else [*filter(adapter_of, _TREES.leaves(tree))]
 
     def _count_op(self, frame: Frame, name: str, made: Any, device: str, taken: int) -> None:
         site = user_frame(frame) or frame

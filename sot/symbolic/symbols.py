@@ -25,12 +25,12 @@ from sot.libraries.standins import (
     StandIns,
     leaves_of,
     map_leaves,
-    rebuild,
     standins_for,
 )
 from sot.simulator import Keywords
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.thrown import own
+from sot.simulator.trees import rebuild
 from sot.symbolic.overlay import Overlay
 from sot.symbolic.unknowns import Site, example_of, is_unknown, unknown
 

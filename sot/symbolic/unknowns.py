@@ -12,9 +12,10 @@ from sot.simulator import Keywords
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.thrown import own
+from sot.simulator.trees import Walker
 
 Site = tuple[CodeType, int]
-_MAX_NESTING = 6
+leaves = Walker((slice, set, frozenset), (tuple, list, dict), depth=6, scalars=False).leaves
 
 
 class Unknown:
@@ -98,27 +99,6 @@ def unknown(origin: Site | None, examples: Any = (), may_be_array: bool = False)
 def example_of(value: Unknown, variant: int) -> Any:
     """One with no examples passes for a number."""
     return value.sot_examples[variant] if value.sot_examples else 1 + variant
-
-
-def leaves(tree: Any, nesting: int = _MAX_NESTING) -> Iterator[Any]:
-    """What is in nested lists, tuples, dicts, sets and slices."""
-    cls = type(tree)
-    if cls is slice:
-        parts: Any = tree.start, tree.stop, tree.step
-    elif issubclass(cls, dict):
-        parts = dict.values(tree)
-    elif issubclass(cls, tuple):
-        parts = tuple.__iter__(tree)
-    elif issubclass(cls, list):
-        parts = list.__iter__(tree)
-    elif cls is set or cls is frozenset:
-        parts = tree
-    else:
-        yield tree
-        return
-    for part in parts if nesting else ():
-        if type(part) is not int and type(part) is not str:
-            yield from leaves(part, nesting - 1)
 
 
 def derive(function: Any, args: object, kwargs: Keywords = None) -> Unknown:

@@ -14,7 +14,10 @@ from sot.graph.recorder import Recorder
 from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
+from sot.simulator.trees import Walker
 from sot.targets.syntax import is_plain_assertion, operations_at
+
+_OPERANDS = Walker((tuple, list, slice), scalars=False)
 
 
 @define
@@ -69,13 +72,7 @@ class Call:
 
     def arrays_in(self, value: object, nesting: int = 2) -> Iterator[object]:
         """The arrays in `value`, looking into tuples, lists and slices."""
-        if type(value) is tuple or type(value) is list:
-            for part in value if nesting else ():
-                yield from self.arrays_in(part, nesting - 1)
-        elif type(value) is slice:
-            yield from self.arrays_in((value.start, value.stop, value.step), 1)
-        elif self.is_array(value):
-            yield value
+        return filter(self.arrays.adapter_of, _OPERANDS.leaves(value, nesting))
 
     def has_array(self, value: object, nesting: int = 2) -> bool:
         return any(True for _ in self.arrays_in(value, nesting))

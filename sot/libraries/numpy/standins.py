@@ -24,11 +24,11 @@ from sot.libraries.standins import (
     first_values,
     leaves_of,
     map_leaves,
-    rebuild,
     sketches_in,
     standins_for,
 )
 from sot.simulator.thrown import own
+from sot.simulator.trees import rebuild
 
 _SMALL = 1 << 16
 """Elements up to which an op is tried at its true size."""

@@ -93,7 +93,7 @@ def _initial_states(
     """Of a recurrent cell. The real one patches a module of Paddle's while it runs."""
     names = "cell", "batch_ref", "shape", "dtype", "init_value", "batch_dim_idx"
     given = dict(zip(names, args, strict=False)) | (kwargs or {})
-    like = host.sketch_of(leaves_of(host.contents(given["batch_ref"]))[0])
+    like = host.sketch_of(next(leaves_of(host.contents(given["batch_ref"]))))
     assert like is not None
     batch = like.shape[given.get("batch_dim_idx", 0)]
 

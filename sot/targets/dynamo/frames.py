@@ -7,13 +7,15 @@ either resumes after its current instruction, or is left to run uncompiled.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sot.decode import NULL
 from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
+from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.identities import is_instance, manager_name, own_attributes
 from sot.targets.model import Cost
@@ -24,7 +26,7 @@ _RESUMABLE = frozenset(
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
 _NATIVE_MANAGERS = (("contextlib", "nullcontext"), ("torch.nn.attention", "sdpa_kernel"))
-_MAX_ITEMS, _MAX_NESTING = 64, 4
+_VALUES = Walker((list, dict), (tuple,), depth=5, max_items=64, scalars=False)
 
 
 class Ledger:
@@ -94,16 +96,8 @@ def seals(frame: Frame) -> bool:
     return is_in(frame, "torch", "checkpoint")
 
 
-def holds_tensor(arrays: ArrayTypes, values: Any, nesting: int = _MAX_NESTING) -> bool:
-    for value, _ in zip(values, range(_MAX_ITEMS), strict=False):
-        cls = type(value)
-        if arrays.adapter_of(value) is not None or is_module(value):
-            return True
-        inner = dict.values(value) if cls is dict else value if cls is list else ()
-        inner = tuple.__iter__(value) if issubclass(cls, tuple) else inner
-        if nesting and holds_tensor(arrays, inner, nesting - 1):
-            return True
-    return False
+def holds_tensor(arrays: ArrayTypes, values: Iterable[object]) -> bool:
+    return any(arrays.adapter_of(leaf) or is_module(leaf) for leaf in _VALUES.leaves([*values]))
 
 
 def names_a_library(frame: Frame) -> bool:

@@ -19,7 +19,7 @@ from sot.libraries.jax import standins as standins
 from sot.libraries.jax.adapter import ADAPTER, Jitted, is_array, static_arguments
 from sot.simulator import Frame, Keywords, Route, Thrown, this_thread
 from sot.simulator.native import run_native, run_plain
-from sot.targets.jax.numbers import Marked, Operand, Sources, begin_marked, joined, parts_of
+from sot.targets.jax.numbers import TREES, Marked, Operand, Sources, begin_marked, joined
 from sot.targets.jax.pytrees import Pytrees
 from sot.targets.jax.rules import arrays as rules
 from sot.targets.jax.tracers import tracers_in
@@ -40,7 +40,6 @@ _DEFINITIONS = ("__init__", "__new__", "__setattr__", "defvjp", "defjvp", "defjv
 _NAMING = "ExtendNameStackContextManager.__call__.<locals>."  # `named_scope` as a decorator
 _SCAN_STATICS = {3: "length", 4: "reverse", 5: "unroll"}
 _TRACING_ERRORS = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
-_MAX_NESTING = 8
 _JIT = jax._src.api.jit  # `sot run` replaces the public name
 
 
@@ -382,12 +381,8 @@ def _is_body(function: object) -> bool:
     return type(function) is FunctionType and function.__code__ is _BODY
 
 
-def _arrays(tree: object, nesting: int = _MAX_NESTING) -> Iterator[Any]:
-    if is_array(tree):
-        yield tree
-    elif nesting:
-        for part in parts_of(tree):
-            yield from _arrays(part, nesting - 1)
+def _arrays(tree: object) -> Iterator[Any]:
+    return filter(is_array, TREES.leaves(tree))
 
 
 def _is_inexact(leaf: object) -> bool:

@@ -13,15 +13,16 @@ from itertools import islice
 from typing import Any, Final
 
 from sot.simulator import Frame
-from sot.simulator.kinds import mro_of, namespace_of
 from sot.simulator.marks import Mark, pass_marks
-from sot.targets.identities import field_names, own_attributes
+from sot.simulator.trees import Walker
+from sot.targets.identities import field_names
 
 ANY: Final = object()
 """In place of a key that is not known."""
 _SOMEWHERE: Final = object()
 _NUMBERS = frozenset(map(id, (bool, int, float, complex)))
 _MAX_NESTING, _MAX_SOURCES = 8, 3
+TREES = Walker(derived=(tuple, list, dict, partial), dataclasses=True, depth=_MAX_NESTING)
 _ARITHMETIC = frozenset(
     id(getattr(operator, name))
     for name in """
@@ -153,16 +154,7 @@ _PLAIN = Number(())
 
 def parts_of(value: Any) -> Sequence[Any]:
     """What a container, a partial function or a dataclass holds, got without running its code."""
-    cls = type(value)
-    if issubclass(cls, dict):
-        return list(dict.values(value))
-    if issubclass(cls, list | tuple):
-        return list((list if issubclass(cls, list) else tuple).__iter__(value))
-    if issubclass(cls, partial):
-        return [*value.args, *value.keywords.values()]
-    if any("__dataclass_fields__" in namespace_of(base) for base in mro_of(cls)):
-        return list(own_attributes(value).values())
-    return ()
+    return [*(TREES.parts(value) or ())]
 
 
 def begin_marked(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from enum import Enum
-from itertools import islice
 from types import FunctionType
 from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import library_of, module_of
 from sot.simulator.kinds import SCALARS, mro_of, namespace_of
+from sot.simulator.trees import Walker
 from sot.targets.events import Call
 from sot.targets.identities import class_name, own_attributes
 
@@ -43,6 +43,7 @@ _BY_BASE = {
     ("builtins", "tuple"): "tuple",
 }
 _MAX_ITEMS = 64
+_INPUTS = Walker((tuple, list, dict), depth=3, max_items=_MAX_ITEMS)
 NUMBERS = frozenset(("constant", "scalar", "unknown"))
 SEQUENCES = frozenset(("list", "tuple", "unknown"))
 CONTAINERS = SEQUENCES | {"dict", "range"}
@@ -64,17 +65,9 @@ def kind_of(value: object) -> str:
     return "enum" if issubclass(cls, Enum) else "record" if is_record(cls) else "object"
 
 
-def known_only_in_a_graph(values: Iterable[Any], nesting: int = 2) -> dict[int, Any]:
+def known_only_in_a_graph(values: Iterable[object]) -> dict[int, Any]:
     """By id, the shapes and dict views among these, of which SOT has no model as inputs."""
-    found: dict[int, Any] = {}
-    for value in islice(values, _MAX_ITEMS):
-        cls = type(value)
-        if cls is list or cls is tuple or cls is dict:
-            parts = value.values() if cls is dict else value
-            found |= known_only_in_a_graph(parts, nesting - 1) if nesting else {}
-        elif kind_of(value) in ("list", "view"):
-            found[id(value)] = value
-    return found
+    return {id(v): v for v in _INPUTS.leaves([*values]) if kind_of(v) in ("list", "view")}
 
 
 def is_record(cls: type) -> bool:

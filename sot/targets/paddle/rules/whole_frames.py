@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from inspect import CO_GENERATOR
-from typing import Any
 
 from sot.errors.reasons import UnsupportedIteratorBreak, UnsupportedOperationBreak
 from sot.graph.places import Site
 from sot.simulator import Frame
+from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.paddle import frames
 from sot.targets.paddle.frames import Fallback, Shutdown
 
-_MAX_ITEMS, _MAX_NESTING = 64, 3
+_ARGUMENTS = Walker((tuple, list, dict), depth=4, max_items=64)
 
 
 def _first_guarded(frame: Frame) -> int | None:
@@ -30,16 +30,9 @@ def start_of(frame: Frame) -> Site:
     return frame.code, _first_guarded(frame) or 0
 
 
-def _has_empty_tensor(call: Call, values: Any, nesting: int = _MAX_NESTING) -> bool:
-    for value, _ in zip(values, range(_MAX_ITEMS), strict=False):
-        cls = type(value)
-        if cls is list or cls is tuple or cls is dict:
-            parts = value.values() if cls is dict else value
-            if nesting and _has_empty_tensor(call, parts, nesting - 1):
-                return True
-        elif call.library(value) == "paddle" and 0 in (call.value(value).shape or ()):
-            return True
-    return False
+def _has_empty_tensor(call: Call) -> bool:
+    tensors = (leaf for leaf in _ARGUMENTS.leaves(call.args) if call.library(leaf) == "paddle")
+    return any(0 in (call.value(tensor).shape or ()) for tensor in tensors)
 
 
 def _returns_from_loop(call: Call) -> bool:
@@ -102,7 +95,7 @@ RULES = (
         name="empty-input",
         reason=UnsupportedOperationBreak,
         on="frame.start frame.resume",
-        when=lambda call: _has_empty_tensor(call, call.args),
+        when=_has_empty_tensor,
         message="Paddle SOT gives up on a call in which a tensor has an axis of size 0",
         help="deal with the empty case in the caller, or pass `False` in place of the tensor",
         before="def f(past, x):\n    return paddle.concat([past, x]) * 2\n\n"
