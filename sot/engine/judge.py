@@ -31,7 +31,7 @@ def apply_first(run: Run, rules: Sequence[Rule], call: Call) -> Rule | None:
             return None
         if applies:
             context = call.frame.context
-            if context.eager_only or not context.is_judged or run.model.overlooks(rule, call):
+            if context.eager_only or not context.is_judged or run.model.never_sees(rule, call):
                 return None
             call.site = call.site or run.model.site_of(call)
             if not rule.breaks:
@@ -64,7 +64,7 @@ class Notebook:
             self._described[key] = found, Cost(f"{os.path.basename(found.file)}:{found.line}"), {}
         found, cost, by_visibility = self._described[key]
         earlier = cost.graphs, cost.uncompiled_ops
-        outcome = run.model.broke(rule, call, cost)
+        outcome = run.model.on_break(rule, call, cost)
         shows = outcome.hidden_by is None
         if shows not in by_visibility:
             by_visibility[shows] = with_outcome(found, outcome)

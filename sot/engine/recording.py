@@ -48,7 +48,7 @@ def recorder_for(run: Run) -> RecordOp:
             if results and not frame.context.eager_only:
                 site = frame if frame.program.is_users else user_frame(frame) or frame
                 op = graph.add(callee.name, args, kwargs, results, site.code, site.at)
-                run.model.recorded(site, op)
+                run.model.on_op(site, op)
             elif results or id(type(result)) not in run.arrays.constants:
                 # With no results, it may have written to an array, or given a way to do so.
                 graph.add_replay_step(callee.name, args, kwargs, results, site_of(frame))

@@ -32,7 +32,7 @@ def plan(run: Run, function: object) -> Route | None:
         run.aim(callee.adapter.target)
     if DECLARED and is_declared(function):
         return run.plain_op_route(callee)
-    taken = run.model.takes_over(function)
+    taken = run.model.own_route(function)
     if taken is not None:
         return taken
     if callee.adapter is not None:
@@ -139,8 +139,8 @@ def _maybe_op(
 def judged(run: Run, callee: Callee, plain: Route) -> Route:
     """`plain`, after the target's rules on `callee` have had their say."""
     model, arrays, graph = run.model, run.arrays, run.graph
-    route = model.follow(callee, plain)
-    rules = tuple(filter(model.holds, run.target.rules_for(callee)))
+    route = model.around_route(callee, plain)
+    rules = tuple(filter(model.is_in_force, run.target.rules_for(callee)))
     if not rules:
         return route
     every_screen = dict.fromkeys([rule.screen for rule in rules])

@@ -207,7 +207,7 @@ class Run(World):
 
     def program_for(self, code: CodeType) -> Program:
         self.source.codes[id(code)] = code
-        program = self.model.program_for(program_for(code))
+        program = self.model.instrumented(program_for(code))
         for instrumented in self.hooks("instrumented"):
             program = instrumented(program)
         return program
@@ -266,7 +266,7 @@ class Run(World):
 
     def raised(self, frame: Frame, error: BaseException, op: str) -> None:
         if self.executor.is_certain(frame, error):
-            self.safely(frame, self.model.raised, frame, error)
+            self.safely(frame, self.model.on_raise, frame, error)
             for on_raise in self.hooks("on_raise"):
                 on_raise(frame, error, op)
 
@@ -327,7 +327,7 @@ class Run(World):
             self.leave_scope(scope, frame.machine.instructions, None)
 
     def let_go(self, frame: Frame, value: object) -> None:
-        self.model.let_go(frame, value)
+        self.model.on_refcount(frame, value)
 
     def returned(self, result: object) -> None:
         if self._beside is None:
@@ -341,7 +341,7 @@ class Run(World):
             self.report = self.leave_scope(self.scope, instructions, error)
             if self.counts_for_process:
                 PROCESS.add(self.report)
-            self.model.finished()
+            self.model.on_finish()
             self.arrays.forget()
         for held in self.differences, self.inferences, self._library_routes, self._getters:
             held.clear()

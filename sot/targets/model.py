@@ -29,7 +29,7 @@ RecordOp = Callable[[Callee, bool, Frame, list[Any], Keywords, object], None]
 """Adds a call to the graph, given whether it writes its first argument, and last its result."""
 
 
-class Host(Protocol):
+class ModelHost(Protocol):
     """The run, as a target knows it."""
 
     target: Target
@@ -81,7 +81,7 @@ class CompilerModel:
     hashes_keys = False
     """Whether it traces the `__hash__` of each key of a dict or a set that it is given."""
 
-    def __init__(self, host: Host, fullgraph: bool) -> None:
+    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
         self.host = host
         self.fullgraph = fullgraph
         self.release: Release | None = None
@@ -97,7 +97,7 @@ class CompilerModel:
     def describe(self) -> Compiler:
         return Compiler(target=self.host.target.name, name=self.host.target.compiler)
 
-    def holds(self, rule: Rule) -> bool:
+    def is_in_force(self, rule: Rule) -> bool:
         """Whether the rule is in force for this release and these settings."""
         return (
             rule.lifted_by not in self.enabled
@@ -116,17 +116,17 @@ class CompilerModel:
             self.host.safely(frame, self.entered, begun)
         return begun
 
-    def finished(self) -> None:
+    def on_finish(self) -> None:
         """The call is over: the time to let go of the user's objects."""
 
-    def let_go(self, frame: Frame, value: object) -> None:
+    def on_refcount(self, frame: Frame, value: object) -> None:
         """The references to `value` are about to be counted, so none may be ours."""
 
-    def program_for(self, program: Program) -> Program:
+    def instrumented(self, program: Program) -> Program:
         """The steps to run for a code object. A copy may have steps that watch the others."""
         return program
 
-    def takes_over(self, function: object) -> Route | None:
+    def own_route(self, function: object) -> Route | None:
         """A route for `function`, and all that share its code, in place of the usual one."""
         return None
 
@@ -141,21 +141,21 @@ class CompilerModel:
         """Whether the compiler takes this Python function as one op, and does not look inside."""
         return False
 
-    def follow(self, callee: Callee, route: Route) -> Route:
+    def around_route(self, callee: Callee, route: Route) -> Route:
         """`route`, or one around it that watches the calls of `callee` or marks their results."""
         return route
 
-    def overlooks(self, rule: Rule, call: Call) -> bool:
+    def never_sees(self, rule: Rule, call: Call) -> bool:
         """Whether the call is in code that the compiler has a model of, and so never runs."""
         return False
 
-    def recorded(self, frame: Frame, op: Op) -> None:
+    def on_op(self, frame: Frame, op: Op) -> None:
         """The user's frame has added `op` to the graph."""
 
-    def raised(self, frame: Frame, error: BaseException) -> None:
+    def on_raise(self, frame: Frame, error: BaseException) -> None:
         """`error` starts to unwind from `frame`."""
 
-    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+    def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         """The rule has applied. The graph has not been cut yet."""
         cost.graphs += self.host.graph.is_open
         return Outcome()

@@ -29,7 +29,7 @@ _NATIVE_MANAGERS = (("contextlib", "nullcontext"), ("torch.nn.attention", "sdpa_
 _VALUES = Walker((list, dict), (tuple,), depth=5, max_items=64, scalars=False)
 
 
-class Ledger:
+class DynamoLedger:
     """What is known of one frame. It refers to none of the frame's values."""
 
     ops = 0

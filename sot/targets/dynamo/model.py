@@ -23,12 +23,12 @@ from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 from sot.targets import syntax
 from sot.targets.dynamo import frames, result_tracking, settings, watching
-from sot.targets.dynamo.frames import Ledger
+from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import models, python, training
 from sot.targets.events import Call
 from sot.targets.identities import is_instance, own_attributes
-from sot.targets.model import CompilerModel, Cost, Host, Outcome
+from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
 
@@ -90,7 +90,7 @@ def _ask_natively(frame: Frame, question: object, args: list[object], kwargs: Ke
 class Dynamo(CompilerModel):
     hashes_keys = True
 
-    def __init__(self, host: Host, fullgraph: bool) -> None:
+    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
         self.release = settings.release()
         self.enabled = settings.switched_on()
@@ -121,7 +121,7 @@ class Dynamo(CompilerModel):
     def recompiling(self) -> Recompiling:
         return policy(self.host.options.dynamic, self.host.options.recompile_limit)
 
-    def finished(self) -> None:
+    def on_finish(self) -> None:
         self.examined.clear()  # their closures hold arrays
 
     def describe(self) -> Compiler:
@@ -130,12 +130,12 @@ class Dynamo(CompilerModel):
     def is_opaque(self, function: object) -> bool:
         return "_dynamo_marked_constant" in own_attributes(function)
 
-    def takes_over(self, function: object) -> Route | None:
+    def own_route(self, function: object) -> Route | None:
         asks = function is inspect.signature or function is dataclasses.fields
         return _ask_natively if asks else None
 
-    def follow(self, callee: Callee, route: Route) -> Route:
-        return result_tracking.follow(self, callee, route)
+    def around_route(self, callee: Callee, route: Route) -> Route:
+        return result_tracking.around_route(self, callee, route)
 
     def traces(self, name: str) -> bool:
         """Whether this release traces a callee on which earlier ones break."""
@@ -148,7 +148,7 @@ class Dynamo(CompilerModel):
         outer = islice(call.frame.callers(), 1, None)
         return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
 
-    def overlooks(self, rule: Rule, call: Call) -> bool:
+    def never_sees(self, rule: Rule, call: Call) -> bool:
         if self.traces(call.callee.name) or self._is_beneath_eager_code(call.frame):
             return True
         for frame in call.frame.callers():
@@ -191,10 +191,10 @@ class Dynamo(CompilerModel):
             for caller in frame.callers()
         )
 
-    def ledger(self, frame: Frame) -> Ledger:
-        found: Ledger | None = frame.ledger
+    def ledger(self, frame: Frame) -> DynamoLedger:
+        found: DynamoLedger | None = frame.ledger
         if found is None or found.owner is not self:  # a generator's frame can outlive the run
-            found = frame.ledger = Ledger(self)
+            found = frame.ledger = DynamoLedger(self)
         return found
 
     def compiled_frame(self, frame: Frame) -> Frame:
@@ -208,7 +208,7 @@ class Dynamo(CompilerModel):
                     break
         return top
 
-    def recorded(self, frame: Frame, op: Op) -> None:
+    def on_op(self, frame: Frame, op: Op) -> None:
         ledger = self.ledger(frame)
         if not ledger.ops and not ledger.callees:
             self._joins_callers(frame)
@@ -231,12 +231,12 @@ class Dynamo(CompilerModel):
                     return
             caller = caller.parent
 
-    def raised(self, frame: Frame, error: BaseException) -> None:
+    def on_raise(self, frame: Frame, error: BaseException) -> None:
         if issubclass(type(error), ImportError) and "IMPORT_NAME" in syntax.operations_at(frame):
             call = self.event(identify(__import__), __import__, [], None, frame)
             self.host.judge([python.FAILED_IMPORT], call)
 
-    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+    def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         outcome = Outcome()
         self.deferred_texts.clear()
         if self.fullgraph:
@@ -289,7 +289,7 @@ class Dynamo(CompilerModel):
             self._decide(rule, call, cost, outcome, stack[number:], ledgers[number])
         self._tell_callers(rule, outcome, stack, ledgers)
 
-    def _compiles(self, frame: Frame, ledger: Ledger, is_entry: bool) -> bool:
+    def _compiles(self, frame: Frame, ledger: DynamoLedger, is_entry: bool) -> bool:
         """Whether the frame, or what is left of it, is compiled in its own right."""
         if ledger.lost_to or id(frame.code) in self._abandoned or not frames.can_stand_alone(frame):
             return False
@@ -304,7 +304,7 @@ class Dynamo(CompilerModel):
         cost: Cost,
         outcome: Outcome,
         stack: list[Frame],
-        ledger: Ledger,
+        ledger: DynamoLedger,
     ) -> None:
         """Resume `stack[0]` after the break, or give up on it."""
         frame, callees = stack[0], stack[1:]
@@ -356,13 +356,15 @@ class Dynamo(CompilerModel):
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
             )
 
-    def _hands_back(self, ledger: Ledger, result: object, error: BaseException | None) -> object:
+    def _hands_back(
+        self, ledger: DynamoLedger, result: object, error: BaseException | None
+    ) -> object:
         """The result of a call that broke is one of the inputs of the caller's next graph."""
         ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
         return result
 
     def _tell_callers(
-        self, rule: Rule, outcome: Outcome, stack: list[Frame], ledgers: list[Ledger]
+        self, rule: Rule, outcome: Outcome, stack: list[Frame], ledgers: list[DynamoLedger]
     ) -> None:
         own = [n for n, frame in enumerate(stack) if library_of(frame.code.co_filename) is None]
         for caller, callee in pairwise(own):

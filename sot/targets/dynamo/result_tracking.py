@@ -37,7 +37,7 @@ _READS = frozenset(words("int float bool torch.Tensor.item torch.Tensor.tolist")
 _SIZES = frozenset(["len", *words("shape size numel nelement", "torch.Tensor.")])
 
 
-def follow(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
+def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
     name = callee.name
     if name in _ITERATE:
         route = partial(_unbind, dynamo, route)

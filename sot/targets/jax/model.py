@@ -21,8 +21,8 @@ from sot.targets.jax.number_flow import Steps
 from sot.targets.jax.numbers import ANY, Marked, Operand, begin_marked, joined
 from sot.targets.jax.recompiles import policy
 from sot.targets.jax.rules import arrays, effects, python
-from sot.targets.jax.tracers import Tracer, Tracers, View, tracers_in
-from sot.targets.model import CompilerModel, Cost, Host, Outcome
+from sot.targets.jax.tracers import TracedValue, Tracers, View, tracers_in
+from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
 
@@ -37,14 +37,14 @@ _FRAMEWORKS = ("equinox", "flax", "optax", "haiku", "chex", "jaxtyping", "diffra
 class Jit(CompilerModel):
     marks_arguments = True
 
-    def __init__(self, host: Host, fullgraph: bool) -> None:
+    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
         # Only now, because the rules can be listed where JAX is not installed.
         from sot.targets.jax.calls import Calls
-        from sot.targets.jax.ops import Ops
+        from sot.targets.jax.ops import OpWatcher
 
         super().__init__(host, fullgraph)
         self._jax = importlib.import_module("jax")
-        self.steps, self.calls, self.ops = Steps(self), Calls(self), Ops(self)
+        self.steps, self.calls, self.ops = Steps(self), Calls(self), OpWatcher(self)
         self.tracers = Tracers(host.arrays, self.steps.heap, map(id, self._jax.live_arrays()))
         host.instruments[Steps] = self.steps
         self.may_fold = False
@@ -65,23 +65,23 @@ class Jit(CompilerModel):
     def recompiling(self) -> Recompiling:
         return policy(self._static, bool(self.host.options.arrays_only))
 
-    def finished(self) -> None:
+    def on_finish(self) -> None:
         self.steps.clear()
         self.calls.clear()
         self._viewed = None
 
-    def let_go(self, frame: Frame, value: object) -> None:
+    def on_refcount(self, frame: Frame, value: object) -> None:
         self.steps.let_go(frame, value)
         self._viewed = None
 
-    def program_for(self, program: Program) -> Program:
+    def instrumented(self, program: Program) -> Program:
         return Steps.applied_to(program)
 
-    def takes_over(self, function: object) -> Route | None:
+    def own_route(self, function: object) -> Route | None:
         return self.calls.call if self.calls.takes(function) else None
 
-    def follow(self, callee: Callee, route: Route) -> Route:
-        return self.ops.follow(callee, route)
+    def around_route(self, callee: Callee, route: Route) -> Route:
+        return self.ops.around_route(callee, route)
 
     # The call's beginning and end.
 
@@ -170,7 +170,7 @@ class Jit(CompilerModel):
         rule: Rule,
         frame: Frame,
         callee: Callee,
-        tracers: list[Tracer],
+        tracers: list[TracedValue],
         site: Site | None = None,
     ) -> None:
         """Apply a rule whose condition has been established."""
@@ -194,7 +194,7 @@ class Jit(CompilerModel):
             return None
         return outside.code, outside.at
 
-    def overlooks(self, rule: Rule, call: Call) -> bool:
+    def never_sees(self, rule: Rule, call: Call) -> bool:
         if not rule.breaks:
             is_routine = effects.is_routine(call.frame) or _is_framework(call.frame)
             return is_routine and rule is not effects.SWALLOWED_ERROR
@@ -211,7 +211,7 @@ class Jit(CompilerModel):
                 return True
         return False
 
-    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+    def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         doing = self.steps.doing(call.frame)
         if doing is not None:
             doing.broke = True
@@ -232,7 +232,7 @@ def _shown(frame: Frame, spelt: str) -> str:
     return TracedSource(caller.code for caller in frame.callers()).expression(spelt)
 
 
-def _origin(frame: Frame, tracers: list[Tracer]) -> list[str]:
+def _origin(frame: Frame, tracers: list[TracedValue]) -> list[str]:
     sources = joined([tracer.sources for tracer in tracers])
     if not sources:
         return ["under jax.jit every result of a JAX function is traced"] if tracers else []

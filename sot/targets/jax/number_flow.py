@@ -32,7 +32,7 @@ from sot.simulator.marks import Holding, pass_marks, watch
 from sot.simulator.program import Program, Stack, Step
 from sot.targets.jax.numbers import ANY, Marked, Number, Operand, is_number, joined
 from sot.targets.jax.operands import PendingInstruction, Tracker, mark_at, operands_of
-from sot.targets.jax.tracers import Tracer
+from sot.targets.jax.tracers import TracedValue
 
 _TAKERS = frozenset(("get", "pop", "popleft", "setdefault", "next", "getattr", "getitem"))
 _SETTERS = frozenset(("setattr", "__setattr__", "setitem", "__setitem__"))
@@ -40,7 +40,7 @@ _ADDERS = frozenset(("append", "appendleft", "insert", "extend", "update", "setd
 _MOVERS = frozenset(("insert", "pop", "remove", "reverse", "sort"))
 _COMPARERS = (any, all, min, max, sorted)
 _BOUND = (BuiltinFunctionType, MethodWrapperType)
-_REPLACE = Tracer._replace.__code__  # all named tuples share it
+_REPLACE = TracedValue._replace.__code__  # all named tuples share it
 _CONTAINER_MODULES = ("builtins", "collections", "functools", "itertools", "types")
 
 

@@ -18,7 +18,7 @@ from sot.targets.identities import manager_name
 from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
 from sot.targets.jax.rules import arrays, python
-from sot.targets.jax.tracers import Tracer, View, tracers_in
+from sot.targets.jax.tracers import TracedValue, View, tracers_in
 
 if TYPE_CHECKING:
     from sot.targets.jax.model import Jit
@@ -43,7 +43,7 @@ _RULES = {
 }
 
 
-class Ops:
+class OpWatcher:
     def __init__(self, jit: Jit) -> None:
         self.jit = jit
 
@@ -51,7 +51,7 @@ class Ops:
         """Whether tracers have no attribute of this name."""
         return name not in _OF_TRACERS and not name.startswith("_")
 
-    def follow(self, callee: Callee, route: Route) -> Route:
+    def around_route(self, callee: Callee, route: Route) -> Route:
         if callee.name == "isinstance":
             return partial(self._isinstance, route)
         if callee.adapter or callee.module == "operator" or callee.name in _ARRAY_BUILTINS:
@@ -66,7 +66,7 @@ class Ops:
         if len(args) == 2:
             view = world.safely(frame, self.jit.view_of, frame, args[:], None)
             classes = args[1] if type(args[1]) is tuple else (args[1],)
-            if view and type(view.args[0]) is Tracer and all(map(_is_plain_class, classes)):
+            if view and type(view.args[0]) is TracedValue and all(map(_is_plain_class, classes)):
                 traced = any(cls is jax.Array or issubclass(StandIn, cls) for cls in classes)
                 passes = isinstance(example_of(args[0]), classes)
                 if passes and not traced and world.safely(frame, self._is_demanded, frame, view):
@@ -121,11 +121,11 @@ class Ops:
         name = callee.name.rpartition(".")[2]
         first = view.args[0] if view.args else None
         if callee.name.startswith(_METHODS) and ".at." not in callee.name:
-            if callee.library == "numpy" and (type(first) is not Tracer or self.lacks(name)):
+            if callee.library == "numpy" and (type(first) is not TracedValue or self.lacks(name)):
                 return ""
             function = member(name)
         elif function is operator.getitem:
-            container = first.value if type(first) is Tracer else first
+            container = first.value if type(first) is TracedValue else first
             if self.jit.host.arrays.adapter_of(container) is None and type(container) not in GRIDS:
                 return ""
         elif callee.library == "numpy":

@@ -16,7 +16,7 @@ from sot.libraries.jax.standins import StandIn, abstract_type, struct
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.thrown import own
 from sot.targets.jax.rules.arrays import SIZED_BY_DATA
-from sot.targets.jax.tracers import Tracer, View
+from sot.targets.jax.tracers import TracedValue, View
 
 Need = Literal["", "mask", "slice", "shape", "integer", "truth", "other"]
 """What the op wanted a concrete value for. With `other`, it may fail on concrete values too."""
@@ -26,7 +26,7 @@ _MAX_KNOWN = 10_000
 _known: dict[Hashable, Need] = {}
 
 
-def _may_be_static(tracer: Tracer) -> bool:
+def _may_be_static(tracer: TracedValue) -> bool:
     shape, dtype, _ = abstract_type(tracer.value)
     return not shape or getattr(dtype, "kind", "") in ("b", "i", "u")
 
@@ -56,7 +56,7 @@ def need_of(function: object, name: str, view: View) -> Need:
     kinds: set[str] = set()
 
     def key_of(leaf: object) -> object:
-        if type(leaf) is Tracer:
+        if type(leaf) is TracedValue:
             return abstract_type(leaf.value)
         if _is_constant(leaf):
             return type(leaf), leaf

@@ -11,7 +11,7 @@ from sot.targets.jax.numbers import Heap, Number, Sources
 _MAX_NESTING, _MAX_ITEMS = 4, 4096
 
 
-class Tracer(NamedTuple):
+class TracedValue(NamedTuple):
     """In a view: a value that has no contents under `jax.jit`."""
 
     value: Any
@@ -20,16 +20,16 @@ class Tracer(NamedTuple):
 
 
 class View(NamedTuple):
-    """The arguments of a call, with a `Tracer` in place of each value that would be one."""
+    """The arguments of a call, with a `TracedValue` in place of each value that would be one."""
 
     args: list[Any]
     kwargs: dict[str, Any]
-    tracers: list[Tracer]
+    tracers: list[TracedValue]
 
 
-def tracers_in(value: Any) -> Iterator[Tracer]:
+def tracers_in(value: Any) -> Iterator[TracedValue]:
     cls = type(value)
-    if cls is Tracer:
+    if cls is TracedValue:
         yield value
     elif cls is tuple or cls is list:
         for part in value:
@@ -70,19 +70,19 @@ class Tracers:
         elif not is_array:
             self._sources.pop(id(value), None)
 
-    def of(self, array: Any) -> Tracer | None:
+    def of(self, array: Any) -> TracedValue | None:
         adapter = self._arrays.adapter_of(array)
         if adapter is None:
             return None
         sources = self._noted(array)
         if adapter.name == "jax":
-            return None if id(array) in self._concrete else Tracer(array, "jax", sources or ())
-        return None if sources is None else Tracer(array, "numpy", sources)
+            return None if id(array) in self._concrete else TracedValue(array, "jax", sources or ())
+        return None if sources is None else TracedValue(array, "numpy", sources)
 
     def seen(self, value: Any, mark: Number | None, nesting: int = _MAX_NESTING) -> Any:
         """`value` with its tracers replaced, also inside tuples, lists and slices."""
         if mark is not None:
-            return Tracer(value, "number", mark.sources)
+            return TracedValue(value, "number", mark.sources)
         cls = type(value)
         if cls is not tuple and cls is not list and cls is not slice:
             return self.of(value) or value

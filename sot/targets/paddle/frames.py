@@ -29,19 +29,19 @@ _MODELLED = ("nn.layer.layers.", "nn.layer.container.")
 _MARKER = "___jit_transform_options___"
 
 
-class Fallback(Rule):
+class FallbackRule(Rule):
     """A rule on which SOT abandons the root frame, where others let it resume."""
 
     __slots__ = ()
 
 
-class Shutdown(Fallback):
+class ShutdownRule(FallbackRule):
     """A fallback after which SOT does not translate the frame's callees either."""
 
     __slots__ = ()
 
 
-class Ledger:
+class PaddleLedger:
     """What is known of one frame. It refers to none of the frame's values."""
 
     is_root = False
@@ -63,7 +63,7 @@ class Ledger:
     ops = 0
 
     def __init__(self) -> None:
-        self.callees: dict[int, Ledger] = {}
+        self.callees: dict[int, PaddleLedger] = {}
         """By the id of their code, those inlined since it began or last resumed."""
 
     def has_broken_at(self, at: int) -> bool:

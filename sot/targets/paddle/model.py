@@ -24,9 +24,9 @@ from sot.simulator.weak import WeakKeys
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.extending import is_declared
-from sot.targets.model import CompilerModel, Cost, Host, Outcome
+from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.paddle import frames, statements, values
-from sot.targets.paddle.frames import Fallback, Ledger, Shutdown
+from sot.targets.paddle.frames import FallbackRule, PaddleLedger, ShutdownRule
 from sot.targets.paddle.rules import paddle_api, whole_frames
 from sot.targets.paddle.rules.tensors import SIZE_RULES
 from sot.targets.paddle.sizes import UnknownSizes
@@ -50,19 +50,19 @@ def _line_of(site: Site) -> tuple[str, int]:
 
 
 class PaddleSot(CompilerModel):
-    def __init__(self, host: Host, fullgraph: bool) -> None:
+    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
         super().__init__(host, fullgraph)
         host.instruments |= {statements.Starts: self, statements.Statements: self}
         self.sizes = UnknownSizes(self, SIZE_RULES)
-        self._ledgers: WeakKeys[Frame, Ledger] = WeakKeys()
-        self._inlined: WeakKeys[Frame, Ledger] = WeakKeys()
+        self._ledgers: WeakKeys[Frame, PaddleLedger] = WeakKeys()
+        self._inlined: WeakKeys[Frame, PaddleLedger] = WeakKeys()
         """The frames of Paddle's own code that SOT simulates. They are never roots."""
         self._iterators: dict[int, int] = {}
         """By id, those that SOT can follow, and how many breaks came before each."""
         self._stale: dict[int, object] = {}
         """By id, the shapes and dict views from before a graph began: plain objects to SOT."""
         self._examined: set[int] = set()
-        self._follow_ups: dict[int, Ledger] = {}
+        self._follow_ups: dict[int, PaddleLedger] = {}
         """By the id of their event, the breaks that another has just brought about."""
         self._late: list[Frame] = []
         """The frames that began before the target was known, and are still to be judged."""
@@ -74,10 +74,10 @@ class PaddleSot(CompilerModel):
         version = getattr(sys.modules.get("paddle"), "__version__", None)
         return evolve(super().describe(), version=version) if version else super().describe()
 
-    def finished(self) -> None:
+    def on_finish(self) -> None:
         self._stale.clear()
 
-    def program_for(self, program: Program) -> Program:
+    def instrumented(self, program: Program) -> Program:
         code = program.listing.code
         if frames.is_users(code):
             return statements.Statements.applied_to(program)
@@ -91,10 +91,10 @@ class PaddleSot(CompilerModel):
             statements.join_late(frame)
             self._ledgers[frame] = self._open_ledger(frame)
 
-    def follow(self, callee: Callee, route: Route) -> Route:
+    def around_route(self, callee: Callee, route: Route) -> Route:
         if callee.name == "operator.truth":
             return partial(self._truth, route)
-        return self.sizes.follow(callee, route)
+        return self.sizes.around_route(callee, route)
 
     def _truth(
         self, route: Route, frame: Frame, truth: object, args: Any, kwargs: Keywords
@@ -106,7 +106,7 @@ class PaddleSot(CompilerModel):
             self.host.safely(frame, self.tell, frame, f"call.{builtin}", args)
         return route(frame, truth, args, kwargs)
 
-    def overlooks(self, rule: Rule, call: Call) -> bool:
+    def never_sees(self, rule: Rule, call: Call) -> bool:
         return not self._simulates(call.frame)
 
     def _simulates(self, frame: Frame) -> bool:
@@ -127,10 +127,10 @@ class PaddleSot(CompilerModel):
             self._ledgers[frame] = self._open_ledger(frame)
             self._judge_start(frame)
         elif self._simulates(frame) and not frames.is_property(frame, frame.parent or frame):
-            self._inlined[frame] = Ledger()
+            self._inlined[frame] = PaddleLedger()
             statements.join_late(frame)
 
-    def _ledger(self, frame: Frame) -> Ledger | None:
+    def _ledger(self, frame: Frame) -> PaddleLedger | None:
         return self._ledgers.get(frame) or self._inlined.get(frame)
 
     def _judge_start(self, frame: Frame) -> None:
@@ -139,8 +139,8 @@ class PaddleSot(CompilerModel):
             self._stale |= values.known_only_in_a_graph(given)
         self._judge_as_root(frame, "frame.start", given, whole_frames.start_of(frame))
 
-    def _open_ledger(self, frame: Frame) -> Ledger:
-        ledger, caller, is_op = Ledger(), frame.parent, False
+    def _open_ledger(self, frame: Frame) -> PaddleLedger:
+        ledger, caller, is_op = PaddleLedger(), frame.parent, False
         while caller is not None and caller not in self._ledgers:
             is_op = is_op or frames.is_one_op(caller)
             caller = caller.parent
@@ -254,15 +254,15 @@ class PaddleSot(CompilerModel):
             if ledger.is_root:
                 self.host.judge([rule], call)
 
-    def raised(self, frame: Frame, error: BaseException) -> None:
+    def on_raise(self, frame: Frame, error: BaseException) -> None:
         is_simulated = issubclass(type(error), _FROM_BUILTINS) and frame in self._ledgers
         if is_simulated and {"RAISE", "RERAISE"}.isdisjoint(syntax.operations_at(frame)):
             self.statement(frame, "error", [])
 
-    def recorded(self, frame: Frame, op: Op) -> None:
+    def on_op(self, frame: Frame, op: Op) -> None:
         while self._late:
             self._judge_start(self._late.pop())
-        self.sizes.recorded(op)
+        self.sizes.on_op(op)
         ledger = self._ledgers.get(frame)
         if ledger is None:
             return
@@ -276,7 +276,7 @@ class PaddleSot(CompilerModel):
 
     # What a break does to the frames.
 
-    def broke(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
+    def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         outcome = Outcome()
         self.sizes.clear()
         ledger = self._follow_ups.pop(id(call), None)
@@ -287,7 +287,7 @@ class PaddleSot(CompilerModel):
         if self.fullgraph:
             outcome.notes.append("this holds for `full_graph=False`; sot does not predict AST mode")
         if not stack:
-            return super().broke(rule, call, cost)
+            return super().on_break(rule, call, cost)
         ledgers = [self._ledgers[frame] for frame in stack]
         root = max((n for n, ledger in enumerate(ledgers) if ledger.is_root), default=0)
         hider = ledgers[-1].sealed_by or (ledgers[root].lost_to if root == len(stack) - 1 else None)
@@ -299,7 +299,7 @@ class PaddleSot(CompilerModel):
         cost.graphs += self.host.graph.is_open
         if call.site is not None:
             self._blame(rule, ledgers[-1], outcome)
-        promoted: list[Ledger] = []
+        promoted: list[PaddleLedger] = []
         for frame, ledger in zip(stack[root:], ledgers[root:], strict=True):
             if frame.code.co_flags & CO_GENERATOR and not ledger.is_root:
                 ledger.is_root, ledger.lost_to = True, cost  # its consumer breaks in its place
@@ -317,12 +317,12 @@ class PaddleSot(CompilerModel):
         innermost: bool,
         cost: Cost,
         outcome: Outcome,
-        promoted: list[Ledger],
+        promoted: list[PaddleLedger],
     ) -> None:
         """Resume a root after the break, or abandon it."""
         ledger, name = self._ledgers[frame], short_name(frame.code)
-        seals = isinstance(rule, Shutdown)
-        falls_back = seals or (innermost and isinstance(rule, Fallback))
+        seals = isinstance(rule, ShutdownRule)
+        falls_back = seals or (innermost and isinstance(rule, FallbackRule))
         why = None if falls_back else frames.why_abandoned(frame)
         lost = falls_back or why is not None
         if frames.is_checked(
@@ -357,14 +357,14 @@ class PaddleSot(CompilerModel):
             subject = "this" if innermost else where
             outcome.notes.append(f"{subject} is {why}, so Paddle SOT runs {part} uncompiled")
 
-    def _promote(self, ledger: Ledger, cause: Cost, promoted: list[Ledger]) -> None:
+    def _promote(self, ledger: PaddleLedger, cause: Cost, promoted: list[PaddleLedger]) -> None:
         if not ledger.is_root:
             ledger.is_root, ledger.is_unseen, ledger.made_root_by = True, False, cause
             if ledger.latent is not None:
                 promoted.append(ledger)
                 self._abandon(ledger, cause, promoted)
 
-    def _abandon(self, ledger: Ledger, cause: Cost, promoted: list[Ledger]) -> None:
+    def _abandon(self, ledger: PaddleLedger, cause: Cost, promoted: list[PaddleLedger]) -> None:
         ledger.lost_to = cause
         cause.uncompiled_ops += ledger.ops
         for callee in ledger.callees.values():
@@ -372,7 +372,7 @@ class PaddleSot(CompilerModel):
             self._promote(callee, cause, promoted)
 
     def _follow_up(
-        self, promoted: list[Ledger], where: Site, cause: Call, outcome: Outcome
+        self, promoted: list[PaddleLedger], where: Site, cause: Call, outcome: Outcome
     ) -> None:
         """Report what holds for the frames that have just become roots."""
         here = _line_of(where)
@@ -385,7 +385,7 @@ class PaddleSot(CompilerModel):
                 self._follow_ups[id(call)] = ledger
                 outcome.consequences.append((rule, call))
 
-    def _blame(self, rule: Rule, ledger: Ledger, outcome: Outcome) -> None:
+    def _blame(self, rule: Rule, ledger: PaddleLedger, outcome: Outcome) -> None:
         """For a rule that holds only in a root: say what made the frame one."""
         cause = ledger.made_root_by
         if cause is not None:

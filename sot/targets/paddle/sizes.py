@@ -105,7 +105,7 @@ class UnknownSizes:
         value = self._compilation.host.graph.value_of(array) if self._axes else None
         return self._axes.get(value, []) if value else []
 
-    def recorded(self, op: Op) -> None:
+    def on_op(self, op: Op) -> None:
         name = op.name.rpartition(".")[2]
         opened = _opened(op, name) if op.outputs else []
         sources = [value for value in op.inputs if value in self._axes] if self._axes else []
@@ -116,7 +116,7 @@ class UnknownSizes:
             if axes:
                 self._axes[result] = sorted(axes)
 
-    def follow(self, callee: Callee, route: Route) -> Route:
+    def around_route(self, callee: Callee, route: Route) -> Route:
         return partial(self._read, callee.name, route) if callee.name in _READERS else route
 
     def _read(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sot.errors import reasons
 from sot.targets.events import Call
 from sot.targets.jax.rules.python import MAKE_STATIC, RECOMPILES, holds_tracer, static_example, view
-from sot.targets.jax.tracers import Tracer
+from sot.targets.jax.tracers import TracedValue
 from sot.targets.rule import Rule, words
 
 NUMPY_DELEGATES = frozenset(
@@ -39,7 +39,7 @@ SIZED_BY_DATA = {
 
 
 def _is_concrete_numpy(call: Call) -> bool:
-    return call.library(call.args[0]) == "numpy" and type(view(call).args[0]) is not Tracer
+    return call.library(call.args[0]) == "numpy" and type(view(call).args[0]) is not TracedValue
 
 
 def _numpy_needs_values(call: Call) -> bool:
@@ -48,7 +48,7 @@ def _numpy_needs_values(call: Call) -> bool:
         return False
     if call.callee.module == "operator":
         return _is_concrete_numpy(call) and holds_tracer(args[1:])
-    on_tracer = bool(args) and type(args[0]) is Tracer
+    on_tracer = bool(args) and type(args[0]) is TracedValue
     is_method = call.callee.name.startswith(("numpy.ndarray.", "numpy.generic."))
     if call.name in _NUMPY_METADATA:
         return not on_tracer and call.name in ("shape", "ndim", "size")
@@ -58,8 +58,8 @@ def _numpy_needs_values(call: Call) -> bool:
 def _numpy_stores_tracer(call: Call) -> bool:
     args = view(call).args
     if call.callee.module != "operator":
-        return call.name in _NUMPY_WRITERS and type(args[0]) is Tracer
-    if not _is_concrete_numpy(call) or type(args[2]) is not Tracer:
+        return call.name in _NUMPY_WRITERS and type(args[0]) is TracedValue
+    if not _is_concrete_numpy(call) or type(args[2]) is not TracedValue:
         return False
     index = args[1] if type(args[1]) is tuple else (args[1],)
     is_element = len(index) == len(call.value(call.args[0]).shape or ())
@@ -67,7 +67,7 @@ def _numpy_stores_tracer(call: Call) -> bool:
 
 
 def _assigns_item(call: Call) -> bool:
-    return type(view(call).args[0]) is Tracer or call.library(call.args[0]) == "jax"
+    return type(view(call).args[0]) is TracedValue or call.library(call.args[0]) == "jax"
 
 
 MASK = Rule(

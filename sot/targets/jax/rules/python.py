@@ -12,7 +12,7 @@ from sot.simulator.thrown import own
 from sot.targets import patterns
 from sot.targets.events import Call
 from sot.targets.jax.numbers import parts_of
-from sot.targets.jax.tracers import Tracer, View, tracers_in
+from sot.targets.jax.tracers import TracedValue, View, tracers_in
 from sot.targets.rule import Rule, under
 
 _TRUTH = "operator.truth operator.not_ bool"
@@ -43,16 +43,18 @@ RECOMPILES = "each new value is compiled anew"
 
 
 def _first_is_traced(call: Call) -> bool:
-    return type(view(call).args[0]) is Tracer
+    return type(view(call).args[0]) is TracedValue
 
 
 def _any_is_traced(call: Call) -> bool:
-    return any(type(value) is Tracer for value in (*view(call).args, *view(call).kwargs.values()))
+    return any(
+        type(value) is TracedValue for value in (*view(call).args, *view(call).kwargs.values())
+    )
 
 
 def _is_scalar_argument(call: Call) -> bool:
     first = view(call).args[0]
-    if type(first) is not Tracer:
+    if type(first) is not TracedValue:
         return False
     return first.kind == "number" or getattr(first.value, "example", None) is not None
 
@@ -60,7 +62,7 @@ def _is_scalar_argument(call: Call) -> bool:
 def _compares_tracers(call: Call) -> bool:
     args, name = view(call).args, call.name
     if name in ("any", "all"):
-        return type(args[0]) is not Tracer and holds_tracer(args[0])
+        return type(args[0]) is not TracedValue and holds_tracer(args[0])
     if name in ("min", "max", "sorted", "sort"):
         items = args[0] if len(args) == 1 else args
         is_plain = call.keyword("key") is None and type(items) in (list, tuple)
@@ -72,7 +74,7 @@ def _compares_tracers(call: Call) -> bool:
     if name in _SEARCHES:
         if call.library(call.args[0]) == "jax":  # even the items of a constant are traced
             return name == "contains"
-        if type(left) is Tracer or type(left) is range:
+        if type(left) is TracedValue or type(left) is range:
             return name == "contains" and holds_tracer(args)
         return type(left) in (list, tuple) and _needs_comparing(left, [right] * len(left), name)
     return _sequences_need_comparing(left, right, name)
@@ -96,7 +98,7 @@ def _sequences_need_comparing(left: Any, right: Any, name: str) -> bool:
 
 def _needs_comparing(lefts: Any, rights: Any, name: str) -> bool:
     for left, right in zip(lefts, rights, strict=False):
-        is_same = type(left) is type(right) is Tracer and left.value is right.value
+        is_same = type(left) is type(right) is TracedValue and left.value is right.value
         if is_same and (left.kind != "number" or left.sources == right.sources):
             if name in ("contains", "index", "remove"):
                 return False  # identity decides first
@@ -113,14 +115,14 @@ def _needs_comparing(lefts: Any, rights: Any, name: str) -> bool:
 def _is_used_as_index(call: Call) -> bool:
     args = view(call).args
     if call.callee.module == "operator" and call.name.endswith("item"):
-        is_index = type(args[1]) is Tracer or type(args[1]) is slice
+        is_index = type(args[1]) is TracedValue or type(args[1]) is slice
         return issubclass(type(call.args[0]), _SEQUENCES) and is_index and holds_tracer(args[1])
     if call.name in ("mul", "imul"):
         return any(type(value) in (str, bytes) for value in args) and _any_is_traced(call)
     if call.name in ("enumerate", "round", "pop", "insert"):
-        return type(args[1] if len(args) > 1 else view(call).kwargs.get("start")) is Tracer
+        return type(args[1] if len(args) > 1 else view(call).kwargs.get("start")) is TracedValue
     if call.callee.module == "itertools":
-        return any(type(value) is Tracer for value in args[1:])
+        return any(type(value) is TracedValue for value in args[1:])
     return _any_is_traced(call)
 
 
@@ -141,7 +143,7 @@ def _conversions(call: Call) -> list[str]:
     """The format types, or whole specifications, that are applied to tracers."""
     args, kwargs, _ = view(call)
     if call.callee.name == "format":
-        return [args[1]] if len(args) > 1 and args[1] and type(args[0]) is Tracer else []
+        return [args[1]] if len(args) > 1 and args[1] and type(args[0]) is TracedValue else []
     if type(args[0]) is not str or not view(call).tracers:
         return []
     if call.name == "mod":
@@ -149,7 +151,9 @@ def _conversions(call: Call) -> list[str]:
         fields = args[0].replace("%%", "").split("%")[1:]
         kinds = (field.lstrip("#0123456789-+ .*hlL")[:1] for field in fields)
         pairs = zip(kinds, values, strict=False)
-        return [f"%{kind}" for kind, value in pairs if type(value) is Tracer and kind not in "sra"]
+        return [
+            f"%{kind}" for kind, value in pairs if type(value) is TracedValue and kind not in "sra"
+        ]
     try:
         parts = [part[1:] for part in string.Formatter().parse(args[0]) if part[1] is not None]
     except own(ValueError):  # the call itself will say so
@@ -158,7 +162,7 @@ def _conversions(call: Call) -> list[str]:
     return [
         spec
         for number, (name, spec, conversion) in enumerate(parts)
-        if spec and not conversion and type(given.get(name or str(number))) is Tracer
+        if spec and not conversion and type(given.get(name or str(number))) is TracedValue
     ]
 
 
@@ -345,7 +349,7 @@ RULES = (
         when=lambda call: (
             _repeats_sequence(call)
             if call.callee.module == "operator"
-            else any(type(value) is Tracer for value in view(call).args[1:])
+            else any(type(value) is TracedValue for value in view(call).args[1:])
         ),
         message="`{source}` makes as many items as a tracer says",
         help=MAKE_STATIC,

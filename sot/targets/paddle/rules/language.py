@@ -10,7 +10,7 @@ from sot.errors import reasons
 from sot.libraries.adapter import library_of
 from sot.targets import syntax
 from sot.targets.events import Call
-from sot.targets.paddle.frames import Fallback, Shutdown
+from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 from sot.targets.paddle.values import can_iterate, first_is_not, kind_of, special_method
 from sot.targets.rule import Rule, under
 
@@ -57,7 +57,7 @@ def _given_a_shape(body: str) -> dict[str, str]:
 
 
 def _gives_up(**fields: Any) -> Rule:
-    return Fallback(reason=reasons.UnsupportedOperationBreak, **fields)
+    return FallbackRule(reason=reasons.UnsupportedOperationBreak, **fields)
 
 
 RULES = (
@@ -115,7 +115,7 @@ RULES = (
         "        return 2\n\ndef f(x):\n    return x * scale()",
         after="def scale():\n    return 2\n\ndef f(x):\n    return x * scale()",
     ),
-    Shutdown(
+    ShutdownRule(
         name="caught-error",
         reason=reasons.UnsupportedOperationBreak,
         on="statement.error",
@@ -127,7 +127,7 @@ RULES = (
         after='def scale(options):\n    return options["scale"] if "scale" in options else 2\n\n'
         "def f(x):\n    return x * scale({})",
     ),
-    Shutdown(
+    ShutdownRule(
         name="get-without-default",
         reason=reasons.UnsupportedOperationBreak,
         on="call.dict.get call.collections.OrderedDict.get",
@@ -180,7 +180,7 @@ RULES = (
         "        x = x + x[row, column]\nreturn x",
     ),
     _on_stale(
-        Fallback,
+        FallbackRule,
         name="write-to-outside-shape",
         reason=reasons.UnsupportedOperationBreak,
         on="stale.operator.setitem",

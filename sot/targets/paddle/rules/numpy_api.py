@@ -6,7 +6,7 @@ from sot.errors import reasons
 from sot.simulator.kinds import is_class
 from sot.targets.events import Call
 from sot.targets.identities import is_instance
-from sot.targets.paddle.frames import Fallback
+from sot.targets.paddle.frames import FallbackRule
 from sot.targets.paddle.values import NUMBERS, first_is, kinds
 from sot.targets.rule import Rule, under, words
 
@@ -81,7 +81,7 @@ RULES = (
         before=_TABLE + "return x[:, :2] * paddle.to_tensor(TABLE[:2])",
         after=_TABLE + "return x[:, :2] * paddle.to_tensor(TABLE)[:2]",
     ),
-    Fallback(
+    FallbackRule(
         name="numpy-array-operator",
         reason=reasons.UnsupportedOperationBreak,
         on="call.operator.* call.len",

@@ -7,7 +7,7 @@ import sys
 
 from sot.errors import reasons
 from sot.targets.events import Call
-from sot.targets.paddle.frames import Fallback, Shutdown, has_hooks
+from sot.targets.paddle.frames import FallbackRule, ShutdownRule, has_hooks
 from sot.targets.paddle.values import holds_tensor, kind_of
 from sot.targets.rule import Rule, under
 
@@ -81,7 +81,7 @@ RULES = (
         before="x = x + 1\npsdb.breakgraph()\nreturn x * 2",
         after="x = x + 1\nreturn x * 2",
     ),
-    Shutdown(
+    ShutdownRule(
         name="psdb-recursive-fallback",
         reason=reasons.UnsupportedOperationBreak,
         on="call.paddle.jit.sot.psdb.fallback",
@@ -91,7 +91,7 @@ RULES = (
         before="psdb.fallback(recursive=True)\nreturn x * 2",
         after="return x * 2",
     ),
-    Fallback(
+    FallbackRule(
         name="psdb-fallback",
         reason=reasons.UnsupportedOperationBreak,
         on="call.paddle.jit.sot.psdb.fallback",

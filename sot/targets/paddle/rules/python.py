@@ -11,7 +11,7 @@ from sot.libraries.adapter import module_of
 from sot.simulator.kinds import is_class
 from sot.targets.events import Call
 from sot.targets.paddle.allowed import is_allowed
-from sot.targets.paddle.frames import Fallback, Shutdown
+from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 from sot.targets.paddle.values import holds_tensor, is_record, kind_of
 from sot.targets.rule import Rule, under
 
@@ -85,7 +85,7 @@ RULES = (
         before="return x * random.uniform(0.9, 1.0)",
         after="return x * paddle.uniform([], min=0.9, max=1.0)",
     ),
-    Shutdown(
+    ShutdownRule(
         name="unset-environment-variable",
         reason=reasons.UnsupportedOperationBreak,
         on="call.os.getenv call.collections.abc.Mapping.get",
@@ -96,7 +96,7 @@ RULES = (
         before='return x * 2 if os.getenv("DOUBLE_IT") else x + 1',
         after='DOUBLE = os.getenv("DOUBLE_IT")\n\ndef f(x):\n    return x * 2 if DOUBLE else x + 1',
     ),
-    Shutdown(
+    ShutdownRule(
         name="format-method-on-number",
         reason=reasons.UnsupportedOperationBreak,
         on="call.str.format",
@@ -117,7 +117,7 @@ RULES = (
         after='State = collections.namedtuple("State", "mean steps")\n\n'
         "def f(x):\n    return State(State(x, 0).mean, 1).mean * 2",
     ),
-    Fallback(
+    FallbackRule(
         name="shape-numel",
         reason=reasons.UnsupportedOperationBreak,
         on="call.paddle.base.libpaddle.Size.numel",
@@ -126,7 +126,7 @@ RULES = (
         before="return x.sum() / x.shape.numel()",
         after="return x.sum() / x.size",
     ),
-    Fallback(
+    FallbackRule(
         name="store-in-foreign-container",
         reason=reasons.UnsupportedOperationBreak,
         on="call.operator.setitem",

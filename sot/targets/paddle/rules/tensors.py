@@ -10,7 +10,7 @@ from typing import Any
 from sot.errors import reasons
 from sot.targets import patterns
 from sot.targets.events import Call
-from sot.targets.paddle.frames import Fallback, Shutdown
+from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 from sot.targets.paddle.values import first_is, holds_tensor, kind_of, kinds
 from sot.targets.rule import Rule, under, words
 
@@ -193,7 +193,7 @@ RULES = (
         before="return x * any([x[0].max() > 0, x[1].max() > 0])",
         after="return x * paddle.stack([x[0].max() > 0, x[1].max() > 0]).any().astype(x.dtype)",
     ),
-    Shutdown(
+    ShutdownRule(
         name="search-in-array",
         reason=reasons.UnsupportedOperationBreak,
         on="call.operator.contains",
@@ -250,7 +250,7 @@ RULES = (
         "return total",
         after="return x[x > 0].sum()",
     ),
-    Fallback(
+    FallbackRule(
         name="format-array",
         reason=reasons.UnsupportedOperationBreak,
         on="statement.format",
@@ -272,7 +272,7 @@ RULES = (
         after="def f(x):\n    return x.mean()\n\n"
         'def main(x):\n    loss = f(x)\n    return loss, "%.2f" % loss',
     ),
-    Fallback(
+    FallbackRule(
         name="number-modulo-array",
         reason=reasons.UnsupportedOperationBreak,
         on="call.operator.mod",
@@ -316,7 +316,7 @@ RULES = (
         after="def f(x):\n    y = x * 2\n    return (y + y.detach()) / 2\n\n"
         "def main(x):\n    x.stop_gradient = False\n    return paddle.grad(f(x).sum(), x)[0]",
     ),
-    Fallback(
+    FallbackRule(
         name="getattr-default-on-array",
         reason=reasons.UnsupportedOperationBreak,
         on="call.getattr",

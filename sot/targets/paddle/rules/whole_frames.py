@@ -11,7 +11,7 @@ from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.paddle import frames
-from sot.targets.paddle.frames import Fallback, Shutdown
+from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 
 _ARGUMENTS = Walker((tuple, list, dict), depth=4, max_items=64)
 
@@ -40,7 +40,7 @@ def _returns_from_loop(call: Call) -> bool:
     return any(op == "RETURN_VALUE" and start < at < end for op, _, at in syntax.ahead(call.frame))
 
 
-SKIPPED = Fallback(
+SKIPPED = FallbackRule(
     name="skipped-function",
     reason=UnsupportedOperationBreak,
     on="frame.start",
@@ -54,7 +54,7 @@ SKIPPED = Fallback(
 
 RULES = (
     SKIPPED,
-    Fallback(
+    FallbackRule(
         name="generator-on-its-own",
         reason=UnsupportedOperationBreak,
         on="frame.start",
@@ -66,7 +66,7 @@ RULES = (
         after="def f(x):\n    return [x + 1, x * 2]\n\n"
         "def main(x):\n    return paddle.stack(list(f(x)))",
     ),
-    Fallback(
+    FallbackRule(
         name="comprehension-on-its-own",
         reason=UnsupportedIteratorBreak,
         on="frame.start",
@@ -76,7 +76,7 @@ RULES = (
         before="rows = [x * k for k in (1, 2)]\nreturn rows[0] / rows[1].max().item()",
         after="rows = [x * k for k in (1, 2)]\nreturn rows[0] / rows[1].max()",
     ),
-    Fallback(
+    FallbackRule(
         name="uses-locals",
         reason=UnsupportedOperationBreak,
         on="frame.start",
@@ -91,7 +91,7 @@ RULES = (
         before='y = x * 2\nreturn locals()["y"]',
         after='y = x * 2\nreturn {"y": y}["y"]',
     ),
-    Shutdown(
+    ShutdownRule(
         name="empty-input",
         reason=UnsupportedOperationBreak,
         on="frame.start frame.resume",
@@ -103,7 +103,7 @@ RULES = (
         after="def f(past, x):\n    if past is not False:\n        x = paddle.concat([past, x])\n"
         "    return x * 2\n\ndef main(x):\n    return f(False, x)",
     ),
-    Fallback(
+    FallbackRule(
         name="loop-in-closure",
         reason=UnsupportedOperationBreak,
         on="frame.loop",
@@ -116,7 +116,7 @@ RULES = (
         after="def repeat(scale, x):\n    for _ in range(2):\n        y = scale(x[0])\n"
         "    return y\n\ndef f(x):\n    return repeat(lambda row: row / x.max(), x)",
     ),
-    Fallback(
+    FallbackRule(
         name="return-in-loop",
         reason=UnsupportedOperationBreak,
         on="frame.loop",
