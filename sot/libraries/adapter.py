@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sot.graph.recorder import Metadata
@@ -156,6 +157,8 @@ class ArrayTypes:
     def __init__(self) -> None:
         self.adapters: dict[int, Adapter | None] = {}
         self.describers: dict[int, Callable[[object], Metadata] | None] = {}
+        self.describer_for: Callable[[Adapter], Callable[[Any], Metadata]] = attrgetter("describe")
+        """How the arrays of an adapter are described. A path on stand-ins has its own way."""
         self.constants: set[int] = set()
         self._classes: list[type] = []
 
@@ -183,7 +186,7 @@ class ArrayTypes:
                     break
             self._classes.append(cls)  # keeps its id from being used again
             self.adapters[id(cls)] = found
-            self.describers[id(cls)] = found.describe if found else None
+            self.describers[id(cls)] = self.describer_for(found) if found else None
         return self.describers[id(cls)]
 
     def forget(self) -> None:

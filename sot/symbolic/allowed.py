@@ -77,7 +77,7 @@ _WRITERS = names("""
     _heapq._heappop_max _bisect.insort_left _bisect.insort_right collections._count_elements
 """)
 _NEVER_ON_VALUES = names("__setattr__ __delattr__ __set__ __delete__ __call__ __set_name__")
-# These change their object, which is harmless only if the run made it.
+# These change their object, which is harmless only if the path made it.
 _STATEFUL = names("""
     __next__ __init__ __setstate__ update send throw close with_traceback add_note
     compress decompress flush asend athrow aclose __anext__

@@ -1,12 +1,16 @@
-"""A step before each instruction that may hand its operands to native code.
+"""The steps that a path adds to the user's instructions.
 
-If they are inert, which is nearly always, the instruction runs as it is. If not, it runs under a
-`Sentry`. That covers whatever makes the call: a builtin, a descriptor, CPython or a rule.
+A checkpoint goes before each instruction that may hand its operands to native code. If they are
+inert, which is nearly always, the instruction runs as it is. If not, it runs under a `Sentry`. That
+covers whatever makes the call: a builtin, a descriptor, CPython or a rule.
+
+After an instruction that makes a list, dict, set, cell or function, the overlay adopts that. It can
+then be changed directly, so that native code and the rules see it as it is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -15,20 +19,19 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sot.decode import NULL
-from sot.simulator import Frame
+from sot.simulator import Frame, Thrown
 from sot.simulator.callables import python_method
+from sot.simulator.instrument import Instrument
 from sot.simulator.kinds import is_class
-from sot.simulator.program import HANDLERS, Handler, Stack, Step
+from sot.simulator.program import HANDLERS, Handler, Program, Stack, Step
+from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.sentry import Refused, Sentry, reason_for, unknown_after
 from sot.symbolic.views import behind_proxy
 
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
-
-Test = Callable[["SymbolicExecutor", Frame, list[Any], Any], bool]
+Test = Callable[[SymbolicPath, Frame, list[Any], Any], bool]
 """Whether an instruction with these operands and this argument needs no watch."""
 
 _SAMPLES: tuple[Any, ...] = ([], (), range(0), "", {}, {}.values(), {}.items(), set(), reversed([]))
@@ -39,20 +42,22 @@ _GETTERS = frozenset(map(id, (getattr, hasattr, object.__getattribute__)))
 _KEYED = frozenset(map(id, (dict.get, dict.pop, dict.setdefault)))
 
 
-def _never(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _never(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     return False
 
 
-def _inert(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _inert(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.are_inert(operands)
 
 
-def _ordinary(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _ordinary(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.is_ordinary(operands[-1])
 
 
-def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: object) -> bool:
+def _attribute(path: SymbolicPath, frame: Frame, operands: Stack, name: object) -> bool:
     owner = operands[0]
+    if id(type(owner)) in path.inertness.ordinary:
+        return True
     if type(owner) is ModuleType:
         if name in vars(owner):
             return True
@@ -62,11 +67,11 @@ def _attribute(path: SymbolicExecutor, frame: Frame, operands: list[Any], name: 
     return not is_class(owner) or path.inertness.has_ordinary_instances(owner)
 
 
-def _keys(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _keys(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     return path.inertness.are_inert(operands[::2])
 
 
-def _item(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _item(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     container, key = operands[-2:]
     cls = type(container)
     if cls is dict:
@@ -77,7 +82,7 @@ def _item(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: obj
     return bool(is_entered) or path.inertness.are_inert(operands)
 
 
-def _member(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _member(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     wanted, container = operands
     return bool(
         path.inertness.can_look_up(container, wanted)
@@ -86,32 +91,38 @@ def _member(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: o
     )
 
 
-def _merged(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: Any) -> bool:
-    into, is_plain = frame.stack[-1 - arg], path.inertness.are_inert
-    return type(operands[0]) is dict and is_plain(operands[0]) and is_plain(into)
+def _merged(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
+    source, into = operands[0], frame.stack[-1 - arg]
+    return type(source) is dict and path.inertness.are_inert([*source, *into])
 
 
-def _sequence(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _sequence(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     cls = type(operands[0])
     return cls is tuple or cls is list or id(cls) in path.inertness.atoms
 
 
-def _iterator(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _iterator(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     return id(type(operands[0])) in _PLAIN_ITERATORS
 
 
-def _raisable(path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object) -> bool:
+def _raisable(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     for error in operands:
         path.overlay.will_raise(error)
     return not any(map(is_class, operands))
 
 
-def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: object) -> bool:
-    function, *args = [value for value in operands if value is not NULL]
+def _call(path: SymbolicPath, frame: Frame, operands: Stack, arg: object) -> bool:
+    function, *args = operands
+    if function is NULL:
+        function = args.pop(0)
+    elif args[0] is NULL:
+        del args[0]
     cls, inertness = type(function), path.inertness
     if cls is FunctionType or (cls is MethodType and type(function.__func__) is FunctionType):
         return True  # it is simulated, or it is an op, which has a watch of its own
     key = id(function)
+    if key in _GETTERS and len(args) > 1:
+        return type(args[1]) is str and _attribute(path, frame, args, args[1])
     if key in _SHALLOW and len(args) < 3:
         return all(map(inertness.is_ordinary, args))
     if key in _KEYED and len(args) > 1:
@@ -120,8 +131,6 @@ def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: object
         _shield_namespace(path, frame.stack, args[1:2])
     if function is isinstance and len(args) == 2:
         return inertness.is_ordinary(args[0]) and inertness.are_plain_classes(args[1])
-    if key in _GETTERS and len(args) > 1:
-        return type(args[1]) is str and _attribute(path, frame, args, args[1])
     if cls is BuiltinFunctionType:
         return inertness.are_inert(args if function.__module__ else [function.__self__, *args])
     if cls is MethodDescriptorType:
@@ -131,16 +140,14 @@ def _call(path: SymbolicExecutor, frame: Frame, operands: list[Any], arg: object
     return inertness.are_inert(args if path.arrays.is_library_function(function) else operands)
 
 
-def _shield_namespace(path: SymbolicExecutor, stack: Stack, given: list[Any]) -> None:
+def _shield_namespace(path: SymbolicPath, stack: Stack, given: list[Any]) -> None:
     """`eval` and `exec` add `__builtins__` to the globals that they are given."""
     for space in given:
         if issubclass(type(space), dict) and not dict.__contains__(space, "__builtins__"):
             stack[:] = [path.overlay.writable(space) if v is space else v for v in stack]
 
 
-def _call_with_stars(
-    path: SymbolicExecutor, frame: Frame, operands: list[object], arg: object
-) -> bool:
+def _call_with_stars(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
     args, kwargs = operands[2], operands[3] if arg else NULL
     if type(args) is not tuple or not (kwargs is NULL or type(kwargs) is dict):
         return False
@@ -197,43 +204,35 @@ _CHECKS = {
 _BY_HANDLER = {HANDLERS[op]: check for ops, check in _CHECKS.items() for op in ops.split()}
 
 
-def before(step: Step) -> list[Step]:
-    """The checkpoint that goes before `step`, if it needs one."""
-    handler, arg, at = step
-    check = _BY_HANDLER.get(handler)
-    if check is None:
-        return []
-    count = check.count(arg)
-    first = _QUICK.get(check.test, _checkpoint) if count else _checkpoint
-    return [(first, (check, count, arg, handler), at)]
-
-
 # These only save time, on the commonest operands.
 
 
 def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> object:
-    machine: Any = frame.machine
     cls = type(stack[-1])
-    is_known = id(cls) in machine.world.executor.inertness.ordinary
-    if not (is_known or (cls is ModuleType and given[2] in stack[-1].__dict__)):
-        return _checkpoint(frame, stack, given)
-    return None
+    if cls is ModuleType:
+        if given[2] in stack[-1].__dict__:
+            return None
+    elif cls is bool or id(cls) in path_of(frame).inertness.ordinary:
+        return None
+    return _checkpoint(frame, stack, given)
 
 
 def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> object:
-    machine: Any = frame.machine
-    atoms, count = machine.world.executor.inertness.atoms, given[1]
+    atoms, count = path_of(frame).inertness.atoms, given[1]
     if count > 2 or id(type(stack[-1])) not in atoms or id(type(stack[-count])) not in atoms:
         return _checkpoint(frame, stack, given)
     return None
 
 
 def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> object:
-    machine: Any = frame.machine
     table, key = (stack[-1], stack[-2]) if given[0].test is _member else stack[-2:]
-    if type(key) is not str or id(table) not in machine.world.executor.inertness.plain_tables:
+    if type(key) is not str or id(table) not in path_of(frame).inertness.plain_tables:
         return _checkpoint(frame, stack, given)
     return None
+
+
+def _unless_plain_iterator(frame: Frame, stack: Stack, given: _Given) -> object:
+    return None if id(type(stack[-1])) in _PLAIN_ITERATORS else _checkpoint(frame, stack, given)
 
 
 def _unless_python(frame: Frame, stack: Stack, given: _Given) -> object:
@@ -242,9 +241,9 @@ def _unless_python(frame: Frame, stack: Stack, given: _Given) -> object:
     if function is NULL:
         function = stack[1 - count]
     cls = type(function.__func__ if type(function) is MethodType else function)
-    if not (cls is FunctionType or id(function) in _HOLDERS or (count == 2 and function is super)):
-        return _checkpoint(frame, stack, given)
-    return None
+    if cls is FunctionType or id(function) in _HOLDERS or (count == 2 and function is super):
+        return None
+    return _checkpoint(frame, stack, given)
 
 
 _QUICK: dict[Test, Handler] = {
@@ -253,6 +252,7 @@ _QUICK: dict[Test, Handler] = {
     _inert: _unless_atoms,
     _member: _unless_in_table,
     _item: _unless_in_table,
+    _iterator: _unless_plain_iterator,
     _call: _unless_python,
 }
 
@@ -268,8 +268,7 @@ def _advance_to(frame: Frame, handler: Handler) -> Step:
 
 def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> object:
     check, count, arg, handler = given
-    path: SymbolicExecutor = frame.machine.world.executor  # type: ignore[attr-defined]
-    base = len(stack) - count
+    path, base = path_of(frame), len(stack) - count
     if check.test(path, frame, stack[base:], arg):
         return None
     for operand in stack[base:]:  # it may be about to get a key that is not inert
@@ -287,3 +286,45 @@ def _checkpoint(frame: Frame, stack: Stack, given: _Given) -> object:
             raise path.stop(frame, reason_for(refusal)) from None
         stack[base:] = [unknown_after(path, frame, refusal)]
         return None
+
+
+def _adopt_top(frame: Frame, stack: Stack, _: object) -> None:
+    path_of(frame).overlay.own[id(stack[-1])] = stack[-1]
+
+
+def _adopt_cell(frame: Frame, stack: Stack, slot: int) -> None:
+    path_of(frame).overlay.own[id(frame.locals[slot])] = frame.locals[slot]
+
+
+def _skip_if_real(frame: Frame, stack: Stack, _: object) -> None:
+    """At shutdown a generator is closed for real, which must not run its `finally` blocks."""
+    if frame.machine.is_real:
+        raise Thrown(stack[-1], again=True)
+
+
+_MAKERS = ("BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAKE_FUNCTION")
+_AFTER: dict[Handler, Handler] = {
+    HANDLERS["MAKE_CELL"]: _adopt_cell,
+    HANDLERS["PUSH_EXC_INFO"]: _skip_if_real,
+    **{HANDLERS[op]: _adopt_top for op in _MAKERS},
+}
+_GIVES_ORDINARY = {HANDLERS[op] for op in ("IS_OP", "UNARY_NOT", "TO_BOOL", "BUILD_LIST")}
+
+
+class Checkpoints(Instrument):
+    """The steps of every frame on stand-ins. A check that is sure to pass is left out."""
+
+    @classmethod
+    def weave(cls, program: Program, start: int) -> Iterator[Step]:
+        previous = None
+        for step in program.blocks[start]:
+            handler, arg, at = step
+            if check := _BY_HANDLER.get(handler):
+                count = check.count(arg)
+                is_ordinary = check.test is _ordinary and previous in _GIVES_ORDINARY
+                if check.test is _never or (count and not is_ordinary):
+                    yield _QUICK.get(check.test, _checkpoint), (check, count, arg, handler), at
+            yield step
+            if handler in _AFTER:
+                yield _AFTER[handler], arg, at
+            previous = handler

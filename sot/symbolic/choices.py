@@ -1,17 +1,19 @@
-"""Which arm one path takes at each branch on an unknown."""
+"""Branches on unknowns: which arm one path takes at each, and which paths are still to follow."""
 
 from __future__ import annotations
 
 import random
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sot.decode import flow
 from sot.engine.sites import user_place
+from sot.graph.places import Site
 from sot.records.places import Place
 from sot.simulator import Frame
-from sot.symbolic.unknowns import Site
 
+Forced = dict[Site, int]
 _TURNS = 2
 """How often a `while` loop goes round, and how deep a recursion goes."""
 _MAX_HITS = 1000
@@ -88,8 +90,36 @@ def _comes_back(frame: Frame, start: int, test: int, leaves_first: bool = False)
     return False
 
 
+class Forks:
+    """The paths still to follow, each as the arms forced on it. Iterating takes up to `limit`.
+
+    Each arm of a branch gets one path, when that branch is first met, so the paths grow with the
+    number of branches and not with their combinations.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.pending: deque[Forced] = deque([{}])
+        self.flipped: dict[Site, Decision] = {}
+        self._limit = limit
+
+    def __iter__(self) -> Iterator[Forced]:
+        for _ in range(self._limit):
+            if not self.pending:
+                return
+            yield self.pending.popleft()
+
+    def branch_from(self, choices: Choices) -> None:
+        for site, decision in choices.made.items():
+            if site not in self.flipped:
+                self.flipped[site] = decision
+                others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
+                self.pending += ({**choices.forced, site: arm} for arm in others)
+
+
 class Choices:
-    def __init__(self, forced: dict[Site, int]) -> None:
+    """The decisions of one path. Where no arm is forced it takes the likely one, and ends loops."""
+
+    def __init__(self, forced: Forced) -> None:
         self.forced = forced
         self.made: dict[Site, Decision] = {}
         """In the order in which the path first met each site."""
@@ -97,7 +127,7 @@ class Choices:
         """Whether an AssertionError may be this path's own doing: its message can hold a break."""
         self._hits: Counter[Site] = Counter()
         self._coin = random.Random(0)
-        self._turns: dict[Site, tuple[Frame, int]] = {}
+        self.turns: dict[Site, tuple[Frame, int]] = {}
 
     def test(self, frame: Frame, likely: bool, origin: Site | None, explores: bool) -> bool:
         """The truth of an unknown. With `explores`, another path will take the other arm."""
@@ -109,9 +139,9 @@ class Choices:
             self.fails_assertion |= bool(assertion)
         self._hits[site] += 1
         if shape.leaves_loop is not None:
-            last, turns = self._turns.get(site, (frame, 0))
+            last, turns = self.turns.get(site, (frame, 0))
             turns = turns + 1 if last is frame else 1
-            self._turns[site] = frame, turns % _TURNS
+            self.turns[site] = frame, turns % _TURNS
             if turns >= _TURNS:
                 return bool(shape.leaves_loop)
         return bool(arm) ^ (not shape.only_raises[not arm] and self._is_overdue(frame, site))

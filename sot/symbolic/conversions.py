@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import operator
 import re
-from functools import partialmethod
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import library_of
@@ -16,18 +15,14 @@ from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
 from sot.symbolic.allowed import has_code, names
+from sot.symbolic.path import SymbolicPath
 from sot.symbolic.unknowns import leaves
 from sot.symbolic.views import VIEWS, behind
-
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
 
 _TAKE_INTEGERS = names("range hex oct bin chr")
 _LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")
 _LOOK_UP = _LOOK_UP_ONLY | {"str.format"}
 _NESTED_FIELD = re.compile(r"\{[^{}]*[.\]][^{}]*\[")
-_ORDERINGS = names("lt le gt ge __lt__ __le__ __gt__ __ge__")
-_SORTED_LISTS = ("_heapq", "_bisect")
 
 
 def _users(frame: Frame, value: object, *methods: str) -> object:
@@ -82,7 +77,7 @@ def _is_mapping_to_ask(frame: Frame, value: object) -> bool:
 
 
 def reaches_inside(
-    path: SymbolicExecutor, callee: Callee, args: list[object], kwargs: Keywords
+    path: SymbolicPath, callee: Callee, args: list[object], kwargs: Keywords
 ) -> bool:
     """Whether a template such as `{0.counts[a]}` may look up a key that is made on demand."""
     if callee.name not in ("str.format", "str.format_map") or type(args[0]) is not str:
@@ -91,7 +86,7 @@ def reaches_inside(
     return bool(is_nested) and not path.inertness.are_inert([args, kwargs])
 
 
-def harmless(path: SymbolicExecutor, frame: Frame, callee: Callee, value: object) -> Any:
+def harmless(path: SymbolicPath, frame: Frame, callee: Callee, value: object) -> Any:
     """What to give a function that looks into `value`."""
     if callee.name in _TAKE_INTEGERS:
         return converted(frame, value, "__index__")
@@ -118,16 +113,8 @@ class _Compared:
     def __init__(self, item: object) -> None:
         self.item = item
 
-    def __eq__(self, other: Any) -> Any:
-        return self.item is other.item or self._compare(operator.eq, other)
-
-    def _compare(self, compare: object, other: _Compared) -> object:
-        return reenter(operator.truth, reenter(compare, self.item, other.item))
-
-    __lt__ = partialmethod(_compare, operator.lt)
-    __le__ = partialmethod(_compare, operator.le)
-    __gt__ = partialmethod(_compare, operator.gt)
-    __ge__ = partialmethod(_compare, operator.ge)
+    def __lt__(self, other: _Compared) -> object:
+        return reenter(operator.truth, reenter(operator.lt, self.item, other.item))
 
 
 class _Unordered(_Compared):
@@ -138,25 +125,22 @@ class _Unordered(_Compared):
 
 
 def ordered(
-    path: SymbolicExecutor, frame: Frame, callee: Callee, function: object, args: list[object]
+    path: SymbolicPath, frame: Frame, callee: Callee, function: Any, args: list[Any]
 ) -> Any:
-    """The result of ordering sequences, or a heap, by the items' own methods; otherwise NULL."""
-    keeps_order = callee.module in _SORTED_LISTS
-    if not keeps_order and callee.name.rpartition(".")[2] not in _ORDERINGS:
+    """The result of a function of `heapq` or `bisect`, by the items' own `<`; otherwise NULL."""
+    if callee.module not in ("_heapq", "_bisect"):
         return NULL
-    count = 1 if keeps_order else 2
     given = [path.overlay.shadows.get(id(value), value) for value in args]
-    if not all(type(value) in (list, tuple) for value in given[:count]):
+    if not given or type(given[0]) not in (list, tuple):
         return NULL
-    changes_order = keeps_order and ".bisect" not in callee.name
+    changes_order = ".bisect" not in callee.name
     if changes_order and any(map(path.arrays.adapter_of, leaves(given))):
         wrap: type[_Compared] = _Unordered
     elif any(_users(frame, item, "__lt__", "__gt__") for item in leaves(given)):
         wrap = _Compared
     else:
         return NULL
-    given[count:2] = map(wrap, given[count:2])
-    given[:count] = [type(value)(map(wrap, value)) for value in given[:count]]
+    given[:2] = [type(given[0])(map(wrap, given[0])), *map(wrap, given[1:2])]
     result = run_plain(frame, function, given)
     if changes_order:
         path.overlay.writable(args[0])[:] = [compared.item for compared in given[0]]

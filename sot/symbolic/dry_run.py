@@ -7,7 +7,6 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Callable, Container, Hashable
 from functools import partial
 from types import FunctionType
@@ -21,14 +20,17 @@ from sot.engine.run import Run
 from sot.engine.sites import site_of, user_place
 from sot.records.coverage import Fallback
 from sot.records.effects import Effect
-from sot.simulator import Frame, Keywords, Machine, Route, enter, this_thread
+from sot.simulator import Frame, Keywords, Machine, Reader, Route, enter, this_thread
 from sot.simulator.frame import RETURN
 from sot.simulator.instrument import OP_OF
 from sot.simulator.marks import watch
 from sot.simulator.program import Program, Stack, Step
-from sot.symbolic.executor import SymbolicExecutor, closing_run, ends_only_the_path
-from sot.symbolic.overlay import DELETED, AllBut, Tracked
-from sot.symbolic.unknowns import Site, is_unknown
+from sot.symbolic.choices import Forced, Forks
+from sot.symbolic.executor import SymbolicExecutor, closing_run
+from sot.symbolic.overlay import DELETED
+from sot.symbolic.path import SymbolicPath, ends_only_the_path
+from sot.symbolic.symbols import Memo
+from sot.symbolic.unknowns import is_unknown
 from sot.targets.events import Call
 from sot.targets.rule import Rule
 from sot.targets.syntax import instructions
@@ -37,18 +39,18 @@ _BUDGET = 20_000
 _EXAMINING_BUDGET = 500_000
 _MAX_PATHS = 64
 _NOT_THE_PROGRAMS = ("InnerError", "RecursionError")
-_SUBJECT = "code that only {0.target.compiler} runs here was not examined to its end"
+_SUBJECT = "code that {0.target.compiler} traces here was not examined to its end"
 
 
 class _DryRun(SymbolicExecutor):
     """One symbolic path beside a run, in which it leaves no trace. It takes its own notes."""
 
-    def __init__(self, real: Run, forced: dict[Site, int], memo: dict[Hashable, Any]) -> None:
+    def __init__(self, real: Run, make_path: Callable[[Run], SymbolicPath]) -> None:
         run = Run(real.options, real.scope.collector, real.dry_runs, beside=real)
-        super().__init__(run, forced, memo)
+        super().__init__(make_path(run))
         run.assemble(self, (), partial(closing_run, real.options, real.dry_runs))
         run.notes, self._real = self, real
-        self.symbols.light = self.is_ahead = True
+        self.path.symbols.light = self.path.is_ahead = True
         self.gap: Fallback | None = None
         """Where the path first went blind, or was cut short."""
 
@@ -62,13 +64,13 @@ class _DryRun(SymbolicExecutor):
     def fall_back(self, frame: Frame | None, function: FunctionType | None, why: Exception) -> None:
         machine = this_thread.machine
         assert machine is not None and machine.top is not None
-        raise self.stop(frame or machine.top, str(why))
+        raise self.path.stop(frame or machine.top, str(why))
 
     def follow(self, frame: Frame, action: Callable[[Frame], object], budget: int) -> str | None:
         """Do `action` from a frame of its own. Returns the class of what it raised, if it did."""
         machine = Machine(self.run, budget)
         machine.top = machine.blank_frame(frame)
-        self.overlay.will_raise(sys.exception())  # which is put back when this is released
+        self.path.overlay.will_raise(sys.exception())  # which is put back when this is released
         try:
             machine.run(action, machine.top)
         except BaseException as error:
@@ -77,37 +79,52 @@ class _DryRun(SymbolicExecutor):
             return type(error).__name__
         return None
 
-    def release(self) -> None:
-        """Its parts refer to each other, and would hold the user's arrays until a collection."""
-        for part in vars(self.overlay), vars(self.symbols), vars(self):
-            part.clear()
 
+class _AlsoGuarded(dict[int, Container[object]]):
+    """A live view of the objects that a path has written, and those that the guards track."""
 
-class _AlsoGuarded(Tracked):
-    """The objects that a path has written, and those whose reads the guards must hear of."""
-
-    def __init__(self, written: Tracked, guarded: dict[int, Container[object]]) -> None:
+    def __init__(self, written: Container[int], guarded: Container[int]) -> None:
         self._written, self._guarded = written, guarded
-        self.names: Container[Any] | None = None
-        """For any other object, the names that cannot have been written."""
 
-    def get(self, key: int) -> Container[Any] | None:  # type: ignore[override]
-        found = () if key in self._guarded else self._written.get(key)
-        return self.names if found is None else found
+    def get(self, key: int, default: Any = None) -> Any:
+        return () if key in self._guarded or key in self._written else default
 
     def __contains__(self, key: object) -> bool:
         return key in self._guarded or key in self._written
 
 
+class _GuardedPath(SymbolicPath):
+    """A path whose reads the real run's `guards` hear of, because its breaks depend on them."""
+
+    def __init__(self, guards: Reader, forced: Forced, memo: Memo, run: Run) -> None:
+        super().__init__(run, forced, memo)
+        self._guards, self.tracked = guards, _AlsoGuarded(self.overlay.tracked, guards.tracked)
+
+    def read_attribute(self, frame: Frame, owner: object, name: str) -> object:
+        if name not in self._guards.tracked.get(id(owner), (name,)):
+            self._guards.read_attribute(frame, owner, name)
+        namespace = frame.machine.kind(type(owner)).instance_dict(owner)
+        is_written = id(owner) in self.overlay.tracked or self.overlay.class_names
+        if not is_written and id(namespace) not in self.overlay.shadows:
+            return NULL
+        return super().read_attribute(frame, owner, name)
+
+    def read_global(self, frame: Frame, name: str) -> dict[str, object]:
+        if name not in self._guards.tracked.get(id(frame.globals), (name,)):
+            self._guards.read_global(frame, name)
+        return super().read_global(frame, name)
+
+    def imported(self, frame: Frame, module: object) -> None:
+        self._guards.imported(frame, module)
+
+
 class _Examiner(_DryRun):
     """A dry run that tells the real run of its breaks, and of what it reads."""
 
-    def __init__(
-        self, real: Run, forced: dict[Site, int], light: bool, told: set[Hashable]
-    ) -> None:
-        super().__init__(real, forced, real.inferences.setdefault(light, {}))
-        self.symbols.light = light
-        self.tracked = self._guarded = _AlsoGuarded(self.overlay.tracked, real.reader.tracked)
+    def __init__(self, real: Run, forced: Forced, light: bool, told: set[Hashable]) -> None:
+        memo = real.inferences.setdefault(light, {})
+        super().__init__(real, partial(_GuardedPath, real.reader, forced, memo))
+        self.path.symbols.light = light
         self.found: set[Hashable] = set()
         self.lines_that_break: set[tuple[str, int]] = set()
         self._told = told
@@ -133,23 +150,6 @@ class _Examiner(_DryRun):
             self.found.add(record.key)
             self._real.notes.add(frame, table, record)
 
-    def read_attribute(self, frame: Frame, owner: object, name: str) -> object:
-        if name not in self._real.reader.tracked.get(id(owner), (name,)):
-            self._real.reader.read_attribute(frame, owner, name)
-        namespace = frame.machine.kind(type(owner)).instance_dict(owner)
-        is_written = self.overlay.tracked.get(id(owner)) is not None
-        if not is_written and id(namespace) not in self.overlay.shadows:
-            return NULL
-        return super().read_attribute(frame, owner, name)
-
-    def read_global(self, frame: Frame, name: str) -> dict[str, object]:
-        if name not in self._real.reader.tracked.get(id(frame.globals), (name,)):
-            self._real.reader.read_global(frame, name)
-        return super().read_global(frame, name)
-
-    def imported(self, frame: Frame, module: object) -> None:
-        self._real.reader.imported(frame, module)
-
     def around_route(self, function: object, route: Route | None) -> Route | None:
         route = super().around_route(function, route)
         for around in self._real.hooks("around_dry_route"):
@@ -158,21 +158,21 @@ class _Examiner(_DryRun):
 
     def take_differences(self, frame: Frame) -> None:
         """Begin with the writes that the compiler's arms have made so far."""
-        differences, overlay = self._real.differences, self.overlay
+        differences, overlay = self._real.differences, self.path.overlay
         for real, compiled in differences.containers.values():
             _fill(overlay.writable(real), compiled)
         for name, holders in differences.named.items():
             for holder, value in holders.values():
                 if issubclass(type(holder), dict):
                     overlay.writable(holder)[name] = value
-                    self._guarded.names = AllBut(set(differences.named))  # its owner is not known
+                    overlay.track_everywhere(frame, name)  # its owner is not known
                 else:
                     overlay.write(frame, holder, name, value)
 
     def leave_differences(self) -> None:
         differences = self._real.differences
         holders = {key for by_id in differences.named.values() for key in by_id}
-        for real, now, is_named in self.overlay.changes():
+        for real, now, is_named in self.path.overlay.changes():
             if is_named or id(real) in holders:
                 before = real if issubclass(type(real), dict) else {}
                 for name, value in now.items():
@@ -190,56 +190,51 @@ def _fill(container: Any, contents: Any) -> None:
     (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
 
-def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], object], keeps: bool) -> Any:
-    """Follow `path` down both arms of each branch on data. Returns its first result, if any.
+def _search(run: Run, frame: Frame, walk: Callable[[_Examiner, Frame], object], keeps: bool) -> Any:
+    """Do `walk` down both arms of each branch on data. Returns its first result, if any.
 
     With `keeps`, the compiler goes on from where the path ends, and with what it has written.
     """
     run.differences.is_unknown = is_unknown
     # An instrument would log a light try that fails, and take its sizes to decide the path.
-    pending: deque[tuple[dict[Site, int], bool]] = deque([({}, not run.instruments)])
-    flipped: set[Site] = set()
+    forks, light = Forks(_MAX_PATHS), not run.instruments
     told: set[Hashable] = set()
     first: _Examiner | None = None
     results: list[object] = []
-    failure, paths = None, 0
+    failure = None
 
     def action(top: Frame) -> None:
         dry.take_differences(top)
-        results.append(path(dry, top))
+        results.append(walk(dry, top))
 
-    while pending and (paths := paths + 1) <= _MAX_PATHS:
-        forced, light = pending.popleft()
+    for forced in forks:
         dry = _Examiner(run, forced, light, told)
         before = len(results)
         try:
             error = dry.follow(frame, action, min(_EXAMINING_BUDGET, run.options.max_instructions))
             told |= dry.found
             gap = dry.gap
-            if light and (dry.ops.failed or (gap and "` could not be " in gap.message)):
+            if light and (dry.path.ops.failed or (gap and "` could not be " in gap.message)):
                 del results[before:]
-                pending.appendleft((forced, False))  # the meta kernels are slow to load
+                forks.pending.appendleft(forced)
+                light = False  # only now, because the meta kernels are slow to load
                 continue
             if gap and (keeps or (gap.file, gap.line) not in dry.lines_that_break):
                 run.left_unexamined(frame, gap, f"{_SUBJECT.format(run)}: {gap.message}")
             elif not gap:
                 failure = failure or error
-            for site, decision in dry.choices.made.items():
-                if site not in flipped:
-                    flipped.add(site)
-                    others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
-                    pending += (({**forced, site: arm}, light) for arm in others)
+            forks.branch_from(dry.path.choices)
             if len(results) > before and first is None:
                 first = dry
         finally:
             if dry is not first:
-                dry.release()
+                dry.path.release()
     if first is not None:
         if keeps:
             first.leave_differences()
-        first.release()
-    if pending or (failure and (keeps or failure in _NOT_THE_PROGRAMS) and not results):
-        why = f"it has more than {_MAX_PATHS} paths" if pending else f"it raises {failure}"
+        first.path.release()
+    if forks.pending or (failure and (keeps or failure in _NOT_THE_PROGRAMS) and not results):
+        why = f"it has more than {_MAX_PATHS} paths" if forks.pending else f"it raises {failure}"
         run.left_unexamined(frame, user_place(frame), f"{_SUBJECT.format(run)}: {why}")
     return results[0] if results else None
 
@@ -247,11 +242,11 @@ def _search(run: Run, frame: Frame, path: Callable[[_Examiner, Frame], object], 
 def examine(run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
     """Report to `run` the breaks of a call that `frame` could make, without making it."""
 
-    def path(dry: _Examiner, top: Frame) -> None:
+    def walk(dry: _Examiner, top: Frame) -> None:
         top.machine.invoke(top, function, list(args), kwargs and dict(kwargs))
 
     if run.recording and not frame.context.eager_only and frame.context.is_judged:
-        _search(run, frame, path, keeps=False)
+        _search(run, frame, walk, keeps=False)
 
 
 class _Stopping:
@@ -309,7 +304,7 @@ class _Stopping:
 def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None:
     """Report the breaks on the ghost's way to `stop`. Returns it there, unless it gets lost."""
 
-    def path(dry: _Examiner, top: Frame) -> Ghost | None:
+    def walk(dry: _Examiner, top: Frame) -> Ghost | None:
         start, blocks = ghost.copy(), _Stopping(dry, run, frame, stop)
         with haunting(frame, start):
             frame.machine, frame.blocks = top.machine, blocks
@@ -319,7 +314,7 @@ def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None
             top.machine.execute(frame)
         return blocks.arrived
 
-    arrived: Ghost | None = _search(run, frame, path, keeps=True)
+    arrived: Ghost | None = _search(run, frame, walk, keeps=True)
     return arrived
 
 
@@ -334,9 +329,9 @@ def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., object]]
         top.context = top.context.with_eager_only(True)
         action(call)
 
-    dry = _DryRun(run, {}, {})
+    dry = _DryRun(run, partial(SymbolicPath, forced={}, memo={}))
     try:
         dry.follow(frame, act, _BUDGET)
-        return dry.skipped > 0 or dry.is_silenced or dry.overlay.has_writes()
+        return dry.path.skipped > 0 or dry.path.is_silenced or dry.path.overlay.has_writes()
     finally:
-        dry.release()
+        dry.path.release()

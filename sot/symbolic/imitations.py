@@ -5,7 +5,7 @@ from __future__ import annotations
 import copyreg
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import library_of
@@ -20,24 +20,14 @@ from sot.simulator.thrown import own, raised
 from sot.symbolic import iterators
 from sot.symbolic.allowed import native_base
 from sot.symbolic.overlay import DELETED
+from sot.symbolic.path import SymbolicPath
 from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
 from sot.symbolic.views import behind_proxy
 
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
-
-Imitation = Callable[["SymbolicExecutor", Frame, Any, list[Any], Keywords], Any]
+Imitation = Callable[[SymbolicPath, Frame, Any, list[Any], Keywords], Any]
 _IMITATIONS: dict[str, Imitation] = {}
 _CALLABLES = ("function", "method", "builtin_function_or_method", "staticmethod")
 _NOTHING = ("print", "warnings.warn", "time.sleep", "breakpoint", "_abc._abc_register")
-_EXAMPLES: dict[str, tuple[object, ...]] = {
-    "random": (0.5, 0.25),
-    "getrandbits": (0, 1),
-    "urandom": (bytes(16), bytes(16)),
-    **dict.fromkeys(["time", "perf_counter", "monotonic", "process_time"], (1.0, 2.0)),
-    **dict.fromkeys(["time_ns", "perf_counter_ns", "getpid", "cpu_count", "write"], (1, 2)),
-    **dict.fromkeys(["getcwd", "input", "getvalue"], ("1", "2")),
-}
 
 
 def find(callee: Callee, function: Any) -> Imitation | None:
@@ -58,43 +48,27 @@ def _imitates(names: str) -> Callable[[Imitation], Imitation]:
     return register
 
 
-def skip(
-    path: SymbolicExecutor, frame: Frame, function: object, args: list[object], kwargs: Keywords
-) -> Any:
-    """The call is not made. If it is handed arrays, it may well give one back."""
-    path.skipped += 1
-    found = path.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
-    if not found.sot_examples and not path.is_quiet(frame):
-        given = leaves(path.overlay.contents((args, kwargs)))
-        found.sot_may_be_array = any(map(path.arrays.adapter_of, given))
-    return found
-
-
 @_imitates(" ".join(_NOTHING))
 def _nothing(
-    path: SymbolicExecutor, frame: Frame, function: object, args: object, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: object, kwargs: Keywords
 ) -> None:
     path.is_silenced = True
 
 
 def _call(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     return frame.machine.invoke(frame, args[0], args[1:], kwargs)
 
 
 @_imitates("property.__get__ property.__set__")
-def _property(
-    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords
-) -> object:
+def _property(path: SymbolicPath, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> object:
     if method.__name__ == "__set__":
         return frame.machine.invoke(frame, args[0].fset, args[1:])
     return args[0] if args[1] is None else frame.machine.invoke(frame, args[0].fget, args[1:2])
 
 
-def on_foreign(
-    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords
-) -> Any:
+def on_foreign(path: SymbolicPath, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
     """A method that would change an object of the caller's."""
     if method.__name__ in ("__next__", "send"):
         return _next(path, frame, next, args[:1], None)
@@ -106,7 +80,7 @@ def on_foreign(
 
 @_imitates("iter")
 def _iter(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     if len(args) == 1 and type(args[0]) is not Returning:
         args = [iterators.safe_to_consume(path, frame, args[0])]
@@ -115,7 +89,7 @@ def _iter(
 
 @_imitates("next")
 def _next(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     if args and is_unknown(args[0]):
         return unknown(args[0].sot_origin, (), args[0].sot_may_be_array)
@@ -129,7 +103,7 @@ def _next(
 
 @_imitates("setattr delattr")
 def _change_attribute(
-    path: SymbolicExecutor, frame: Frame, writer: object, args: Any, _: Keywords
+    path: SymbolicPath, frame: Frame, writer: object, args: Any, _: Keywords
 ) -> None:
     if len(args) < 2 or type(args[1]) is not str or is_unknown(args[0]):
         return
@@ -159,7 +133,7 @@ def _change_attribute(
 
 @_imitates("member_descriptor.__set__ member_descriptor.__delete__")
 def _set_slot(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> None:
     writer = object.__setattr__ if len(args) == 3 else object.__delattr__
     _change_attribute(path, frame, writer, [args[1], args[0].__name__, *args[2:]], None)
@@ -167,7 +141,7 @@ def _set_slot(
 
 @_imitates("getattr hasattr")
 def _getattr(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     """The simulator leaves only odd cases to these."""
     if len(args) >= 2 and is_unknown(args[1]):
@@ -180,7 +154,7 @@ def _getattr(
 
 @_imitates("module.__getattribute__")
 def _of_module(
-    path: SymbolicExecutor, frame: Frame, getter: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, getter: object, args: Any, kwargs: Keywords
 ) -> object:
     """For a name that the module lacks. An array library's hook only imports."""
     hook = (frame.machine.kind(type(args[0])).instance_dict(args[0]) or {}).get("__getattr__")
@@ -191,14 +165,14 @@ def _of_module(
 
 @_imitates("getset_descriptor.__get__")
 def _computed(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
-    return path.ops.computed(frame, args[0], args[1])
+    return path.run.executor.native_route(args[0].__get__)(frame, args[0].__get__, args[1:2], None)
 
 
 @_imitates("mappingproxy")
 def _view(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     given = [path.overlay.writable(value) if type(value) is dict else value for value in args]
     return run_plain(frame, function, given, kwargs)
@@ -206,7 +180,7 @@ def _view(
 
 @_imitates("vars")
 def _vars(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     namespace = run_plain(frame, vars, args, kwargs)
     return path.overlay.opened(args[0], namespace)
@@ -214,7 +188,7 @@ def _vars(
 
 @_imitates("isinstance")
 def _isinstance(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
+    path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords
 ) -> object:
     if len(args) == 2 and is_unknown(args[0]):
         examples = args[0].sot_examples
@@ -242,7 +216,7 @@ def _isinstance(
 
 
 @_imitates("type type.__new__ type.__call__")
-def _type(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
+def _type(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     if function is type and len(args) == 1:
         value = args[0]
         return type(value.sot_examples[0] if is_unknown(value) and value.sot_examples else value)
@@ -258,9 +232,7 @@ def _type(path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs
 
 
 @_imitates("weakref.ReferenceType weakref.ReferenceType.__new__ _weakref.proxy")
-def _weak(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> object:
+def _weak(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> object:
     """Without its callback, which would be called for real."""
     count = 2 if function.__name__ == "__new__" else 1
     made = run_plain(frame, function, args[:count])
@@ -268,9 +240,7 @@ def _weak(
 
 
 @_imitates("functools._lru_cache_wrapper.__call__")
-def _cached(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: Keywords
-) -> Any:
+def _cached(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     """The real cache is neither read nor filled. This path has one of its own."""
     parts = (*args, *(kwargs or {}).items())
     values = (p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
@@ -286,9 +256,7 @@ def _cached(
 
 
 @_imitates("object.__reduce_ex__")
-def _reduce(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
-) -> Any:
+def _reduce(path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
     """The real one reads past the overlay, calls the user's methods, and writes to the class."""
     value, invoke = args[0], frame.machine.invoke
     kind = frame.machine.kind(type(value))
@@ -306,9 +274,7 @@ def _reduce(
 
 
 @_imitates("object.__getstate__")
-def _state(
-    path: SymbolicExecutor, frame: Frame, function: object, args: Any, kwargs: Keywords
-) -> Any:
+def _state(path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords) -> Any:
     namespace = frame.machine.kind(type(args[0])).instance_dict(args[0])
     state = dict(path.overlay.shadows.get(id(namespace), namespace) or {}) or None
     names = path.enter_quietly(frame, copyreg._slotnames, [type(args[0])], None)  # type: ignore[attr-defined]
@@ -324,7 +290,7 @@ class _Token:
 
 @_imitates("_contextvars.ContextVar.get _contextvars.ContextVar.set _contextvars.ContextVar.reset")
 def _context_variable(
-    path: SymbolicExecutor, frame: Frame, method: Any, args: Any, _: Keywords
+    path: SymbolicPath, frame: Frame, method: Any, args: Any, _: Keywords
 ) -> object:
     variable, *rest = args
     value = path.settings.get(variable, NULL)
@@ -346,7 +312,7 @@ def _context_variable(
         for name in ("acquire", "__enter__", "release", "__exit__", "_is_owned")
     )
 )
-def _lock(path: SymbolicExecutor, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
+def _lock(path: SymbolicPath, frame: Frame, method: Any, args: Any, kwargs: Keywords) -> Any:
     lock, name = args[0], method.__name__
     held = path.settings.get(lock, 0)
     if name == "_is_owned":

@@ -39,6 +39,12 @@ _OWN_CLASS = vars(object)["__class__"]
 
 
 class Inertness:
+    """Tells which values need no sentry, and remembers that by class, since each step asks.
+
+    An *inert* value holds no code of the user's at any depth. An *ordinary* one may, but the
+    simulator itself enters all that reading an attribute, a truth test or a loop would run.
+    """
+
     def __init__(self, arrays: ArrayTypes, overlay: Overlay) -> None:
         self._arrays, self._shadows = arrays, overlay.shadows
         self.atoms = set(_ATOMS)

@@ -2,18 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-
 from attrs import evolve
 
-from sot.engine.sites import user_place
 from sot.errors import reasons
-from sot.errors.exceptions import ConditionalFallbackError
 from sot.errors.texts import is_hidden, safe_message
-from sot.libraries.adapter import module_of
-from sot.records.coverage import Fallback
-from sot.records.places import at
-from sot.simulator import Frame
 from sot.targets.rule import Rule
 
 _MAX_CAUSE = 200
@@ -42,18 +34,11 @@ ONLY_ON_SYMBOLS = Rule(
 
 
 def because_of(rule: Rule, error: Exception | None) -> Rule:
-    cause = _cause(error) if error is not None else ""
-    return evolve(rule, message=rule.message + cause.replace("{", "{{").replace("}", "}}"))
+    text = cause(error) if error is not None else ""
+    return evolve(rule, message=rule.message + text.replace("{", "{{").replace("}", "}}"))
 
 
-def _cause(error: BaseException) -> str:
+def cause(error: BaseException) -> str:
     """A library's error can quote the op's arguments, so only a constant is passed on."""
     text = safe_message(error).partition("\n")[0][:_MAX_CAUSE]
     return f": {text}" if text and not is_hidden(text) else ""
-
-
-def fallback(frame: Frame, why: str) -> Fallback:
-    error = sys.exception()
-    if error is not None and module_of(type(error)).startswith("sot."):  # which `why` may quote
-        why = why.replace(f": {error}", _cause(error)) if error.args else why
-    return Fallback(**at(user_place(frame)), error=ConditionalFallbackError.__name__, message=why)

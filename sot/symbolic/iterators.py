@@ -1,4 +1,4 @@
-"""The caller's iterators are not advanced: the run takes its items from a copy."""
+"""The caller's iterators are not advanced: the path takes its items from a copy."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import module_of
@@ -17,11 +17,9 @@ from sot.simulator import Frame, Thrown, this_thread
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
 from sot.simulator.thrown import ignoring
+from sot.symbolic.path import SymbolicPath
 from sot.symbolic.unknowns import is_unknown, some_items
 from sot.symbolic.views import behind, behind_proxy
-
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
 
 _GROUP = type(next(itertools.groupby("a"))[1])
 _FRAME_NAMES = {
@@ -32,8 +30,8 @@ _FRAME_NAMES = {
 _CALLING = type(iter(int, 0))
 
 
-def is_own(path: SymbolicExecutor, value: object) -> bool:
-    """Whether the run made `value`."""
+def is_own(path: SymbolicPath, value: object) -> bool:
+    """Whether the path made `value`."""
     if id(value) in path.overlay.own:
         return True
     if type(value) is _GROUP:
@@ -53,8 +51,8 @@ def is_native_iterator(frame: Frame, value: object) -> bool:
     return method is not NULL and type(method) is not FunctionType
 
 
-def protected(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
-    """`value`; or if it is an iterator of the caller's, the one copy that this run advances."""
+def protected(path: SymbolicPath, frame: Frame, value: object) -> Any:
+    """`value`; or if it is an iterator of the caller's, the one copy that this path advances."""
     value = behind_proxy(value)
     if id(type(value)) in SCALARS or not is_native_iterator(frame, value) or is_own(path, value):
         return value
@@ -63,7 +61,7 @@ def protected(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
     return path.iterators[id(value)][1]
 
 
-def _copy(path: SymbolicExecutor, frame: Frame, iterator: Any) -> Any:
+def _copy(path: SymbolicPath, frame: Frame, iterator: Any) -> Any:
     cls = type(iterator)
     if cls is itertools.count or cls is itertools.repeat:
         with ignoring(ValueError):  # only its text shows its state in every version
@@ -89,7 +87,7 @@ def _is_python(function: object) -> bool:
     return type(function) is FunctionType or type(function) is MethodType
 
 
-def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
+def safe_to_consume(path: SymbolicPath, frame: Frame, value: object) -> Any:
     """What native code may iterate over in place of `value`."""
     value = behind(behind(value))
     cls = type(value)
@@ -114,7 +112,7 @@ def safe_to_consume(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
     return protected(path, frame, path.overlay.shadows.get(id(value), value))
 
 
-def stepping(path: SymbolicExecutor, method: object, iterator: object) -> Iterator[object]:
+def stepping(path: SymbolicPath, method: object, iterator: object) -> Iterator[object]:
     """For an iterator whose `__next__` is `method`, which native code must not call itself."""
 
     def step(_: None) -> Any:
@@ -128,7 +126,7 @@ def stepping(path: SymbolicExecutor, method: object, iterator: object) -> Iterat
     return map(step, itertools.repeat(None))
 
 
-def as_argument(path: SymbolicExecutor, frame: Frame, value: object) -> Any:
+def as_argument(path: SymbolicPath, frame: Frame, value: object) -> Any:
     """An op is tried more than once: an iterator becomes a list, and memory is copied."""
     value = behind(value)
     if issubclass(type(value), defaultdict):

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from functools import partial
 from types import FunctionType, MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.callees import Callee, identify
@@ -22,11 +22,9 @@ from sot.simulator.operators import Returning
 from sot.symbolic import allowed, conversions, imitations, iterators
 from sot.symbolic.allowed import names
 from sot.symbolic.overlay import CONTAINERS
+from sot.symbolic.path import SymbolicPath
 from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
 from sot.symbolic.views import VIEWS, behind
-
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
 
 # These take the items out of an iterable, and do not look at them.
 _COLLECTS_FIRST = names("""
@@ -71,21 +69,21 @@ _FORWARDED = names(_ASKED), names(_ASKED + "setitem delitem int float index abs 
 _MAKERS = names("__new__ copy __copy__ fromkeys sorted allocate_lock")
 
 
-def route_for(path: SymbolicExecutor, function: object) -> Route:
+def route_for(path: SymbolicPath, function: object) -> Route:
     callee = identify(function)
     imitation = imitations.find(callee, function)
     if imitation is not None:
         return partial(imitation, path)
     access = allowed.access_of(callee, function)
     if access == "skipped":
-        return partial(imitations.skip, path)
+        return path.skip
     return _Native(path, callee, access, function).call
 
 
 class _Native:
-    """One native function that is known to be safe."""
+    """The route of a native function that is safe to call, on shadows and copies."""
 
-    def __init__(self, path: SymbolicExecutor, callee: Callee, access: str, function: Any) -> None:
+    def __init__(self, path: SymbolicPath, callee: Callee, access: str, function: Any) -> None:
         self.path, self.callee, self.access = path, callee, access
         name = callee.name
         if is_class(function):
@@ -103,10 +101,15 @@ class _Native:
             else slice(1, 2) if self.method in _COLLECTING_METHODS and access != "holds"
             else None
         )  # fmt: skip
+        self.is_lookup = name == "dict.get"
         self.is_shallow = self.method in _SHALLOW and name != "operator.add"
 
     def call(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
         path, overlay = self.path, self.path.overlay
+        if self.is_lookup and len(args) > 1 and type(args[0]) is dict and not is_unknown(args[1]):
+            table = overlay.shadows.get(id(args[0]), args[0])  # the commonest call of all
+            found = run_plain(frame, function, [table, *args[1:]], kwargs)
+            return args[0] if found is table else found
         if self.needs_own and args and not iterators.is_own(path, args[0]):
             if self.method != "__init__":
                 return imitations.on_foreign(path, frame, function, args, kwargs)
@@ -151,7 +154,7 @@ class _Native:
             if target is not None:
                 args[0] = target
             elif self.method.endswith("item") and cls is not tuple and id(cls) not in SCALARS:
-                return imitations.skip(path, frame, function, args, kwargs)
+                return path.skip(frame, function, args, kwargs)
         elif args:
             args[0] = overlay.shadows.get(id(args[0]), args[0])
         kwargs = self._protect(frame, args, kwargs)
@@ -228,7 +231,7 @@ class _Native:
                 return path.enter_quietly(frame, method, list(args), kwargs)
             is_foreign = method is not NULL and self.special in _IN_PLACE
             if is_foreign and path.overlay.writable(first) is None:
-                return imitations.skip(path, frame, function, args, kwargs)
+                return path.skip(frame, function, args, kwargs)
         if issubclass(type(first), defaultdict) and self.method.strip("_") in _LOOKUPS:
             key, now = args[-1], path.overlay.shadows.get(id(first), first)
             if first.default_factory is not None and not run_plain(frame, now.__contains__, [key]):

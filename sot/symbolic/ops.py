@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.engine.sites import site_of, user_frame
 from sot.errors.exceptions import SotExtraInfo
@@ -14,27 +14,25 @@ from sot.libraries.standins import NoInference, Sketch, Treatment, map_leaves, s
 from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
-from sot.symbolic import allowed, imitations, inference_rules, iterators
+from sot.symbolic import allowed, inference_rules, iterators
+from sot.symbolic.inference_rules import cause
+from sot.symbolic.path import Line, SymbolicPath, line_of
 from sot.symbolic.sentry import watched
 from sot.symbolic.symbols import NoMetadata, OpFailed, Undecided
 from sot.symbolic.unknowns import derive, is_unknown, leaves
 from sot.symbolic.views import behind_proxy
 from sot.targets.rule import Rule
 
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
-
-Line = tuple[str, int]
 _LIST = identify(list)
 
 
-def line_of(frame: Frame) -> Line:
-    site = user_frame(frame) or frame
-    return site.code.co_filename, site.line
+class OpInference:
+    """The routes of an array library's functions on one path.
 
+    Each call is imitated, inferred, entered or skipped, because a real op would need data.
+    """
 
-class Ops:
-    def __init__(self, path: SymbolicExecutor) -> None:
+    def __init__(self, path: SymbolicPath) -> None:
         self.failed: dict[Line, list[Sketch]] = {}
         """The operands of each op that would raise."""
         self.last_judged: tuple[Frame, int] | None = None
@@ -95,7 +93,7 @@ class Ops:
         if treatment == "enter":
             return path.enter_quietly(frame, function, args, kwargs)
         if treatment == "skip":
-            return imitations.skip(path, frame, function, args, kwargs)
+            return path.skip(frame, function, args, kwargs)
         if others and is_class(function) and issubclass(function, tuple | list):  # a shape
             if any(map(allowed.has_code, others)):
                 return path.blind(frame, f"`{callee.name}` would run the code of an argument")
@@ -126,22 +124,25 @@ class Ops:
                     others.append(leaf)
         return on_arrays, others
 
-    def computed(self, frame: Frame, descriptor: Any, owner: object) -> Any:
-        """An attribute that native code computes."""
-        if descriptor.__name__ == "__dict__":
-            return self._path.overlay.opened(owner, run_plain(frame, descriptor.__get__, [owner]))
+    def namespace(self, frame: Frame, get: object, args: list[Any], _: Keywords) -> object:
+        """The route of `__dict__`."""
+        return self._path.overlay.opened(args[0], run_plain(frame, get, args[:1]))
+
+    def get(self, frame: Frame, get: Any, args: list[Any], _: Keywords) -> object:
+        """The route of any other attribute that native code computes."""
+        descriptor, owner = get.__self__, args[0]
         known = self._path.symbols.known(owner)
         if known is None or known.sketch is None:
             callee = identify(descriptor)
             imitation = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
             if imitation and known is None:
-                return imitation(self._path, frame, descriptor.__get__, [owner], None)
-            return run_native(frame, descriptor.__get__, [owner])
+                return imitation(self._path, frame, get, [owner], None)
+            return run_native(frame, get, [owner])
         sketch, name = known.sketch, descriptor.__name__
         found = standins_for(sketch.library).attribute(owner, sketch, name)
         if found is not NotImplemented:
             return found
-        return self.infer(identify(descriptor), frame, descriptor.__get__, [owner], None)
+        return self.infer(identify(descriptor), frame, get, [owner], None)
 
     def rows(self, frame: Frame, array: object) -> object:
         """The items of an array."""
@@ -166,7 +167,9 @@ class Ops:
                 self.find(inference_rules.NO_METADATA, callee, frame, args, None)
                 return path.blind(frame, f"`{callee.name}` is given an array that has no shape")
             self.find(inference_rules.NO_INFERENCE, callee, frame, args, why)
-            return path.blind(frame, f"the result of `{callee.name}` could not be inferred: {why}")
+            return path.blind(
+                frame, f"the result of `{callee.name}` could not be inferred{cause(why)}"
+            )
         error = path.symbols.symbolic_error
         if error is not None:
             SotExtraInfo(need_breakgraph=True).attach(error)

@@ -40,30 +40,44 @@ _COPIERS: dict[type, Callable[[Any], Any]] = {
 CONTAINERS = tuple(_COPIERS)
 
 
-class AllBut:
+class _AllBut:
     def __init__(self, names: set[str]) -> None:
-        self.names = names
+        self._names = names
 
     def __contains__(self, name: object) -> bool:
-        return name not in self.names
+        return name not in self._names
 
 
-class Tracked(dict[int, Container[Any]]):
-    """A class of its own, so that an instance can be given another `get`."""
+class _Widened(dict[int, Container[object]]):
+    """A live view of `tracked`, in which any other object is tracked for `names` alone."""
+
+    def __init__(self, tracked: dict[int, Container[object]], names: set[str]) -> None:
+        self._tracked, self._others = tracked, _AllBut(names)
+
+    def get(self, key: int, _: object = None) -> Container[object]:
+        return self._tracked.get(key, self._others)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._tracked
 
 
 class Overlay:
-    """A container gets a shadow, a copy that takes its place in every native call."""
+    """The writes of one path, kept apart from the objects that they are meant for.
+
+    A container gets a shadow, a copy that takes its place in every native call.
+    """
 
     def __init__(self) -> None:
-        self.tracked = Tracked()
+        self.tracked: dict[int, Container[object]] = {}
         self.shadows: dict[int, Any] = {}
         self.own: dict[int, Any] = {}
-        """What this run made, and so may change."""
+        """What this path made, and so may change."""
         self._attributes: dict[int, dict[str, object]] = {}
         """Those that are not in an instance's dictionary: of classes, cells, slots."""
         self._owners: dict[int, object] = {}
-        self._class_names: set[str] = set()
+        self.class_names: set[str] = set()
+        """The attributes written to any class."""
+        self._anywhere: set[str] = set()
         self._kept: list[object] = []
         self._raised: dict[int, _Raised] = {}
         decimal = sys.modules.get("decimal")  # whose arithmetic notes each rounding in the context
@@ -74,7 +88,7 @@ class Overlay:
         return made
 
     def close(self) -> None:
-        """What only this run made must not be found as a subclass, or run its `__del__`."""
+        """What only this path made must not be found as a subclass, or run its `__del__`."""
         if self._rounding:
             self._rounding[0].flags = self._rounding[1]
         for made in self.own.values():
@@ -86,8 +100,13 @@ class Overlay:
                 except own(TypeError):  # its layout differs, so it is never freed, even at exit
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
 
+    def release(self) -> None:
+        for held in self._raised, self.shadows, self._attributes, self._owners, self.own:
+            held.clear()
+        self._kept.clear()
+
     def has_leftovers(self) -> bool:
-        """Whether the run has done something that needs undoing."""
+        """Whether the path has done something that needs undoing."""
         made = self.own.values()
         return bool(self._raised) or any(is_class(m) or _has_finalizer(type(m)) for m in made)
 
@@ -106,7 +125,7 @@ class Overlay:
         self._raised.clear()
 
     def has_writes(self) -> bool:
-        """Whether an object that this run did not make has been changed."""
+        """Whether an object that this path did not make has been changed."""
         for real in self._kept:
             shadow = self.shadows.get(id(real))
             if id(real) in self._attributes and id(real) not in self.own:
@@ -191,23 +210,24 @@ class Overlay:
         if is_class(owner):
             if flags_of(owner) & _IMMUTABLE_CLASS:
                 raise raised(TypeError(f"cannot set {name!r} attribute of immutable type"))
-            self._class_names.add(name)
-            self._watch_every_object()
+            self.class_names.add(name)
+            self.track_everywhere(frame, name)  # any instance or subclass may have to see it
         elif not is_field and kind.lookup("__setattr__") is object.__setattr__:
             raise raised(_missing(owner, name))
         self._attributes.setdefault(id(owner), {})[name] = value
         self._track(owner)
 
-    def _watch_every_object(self) -> None:
-        """Any instance or subclass may now have to see a class attribute that was written."""
-        tracked, others = self.tracked, AllBut(self._class_names)
-        vars(tracked)["get"] = lambda key: dict.get(tracked, key, others)
+    def track_everywhere(self, frame: Frame, name: str) -> None:
+        """Have the simulator ask about this attribute of any object at all."""
+        if not self._anywhere:
+            frame.machine.tracked = _Widened(frame.machine.tracked, self._anywhere)
+        self._anywhere.add(name)
 
     def read(self, frame: Frame, owner: Any, name: str) -> Any:
         """The attribute, if a write has changed it; otherwise NULL."""
         value = self.written(owner, name)
         if is_class(owner):
-            return self._inherited(frame, None, owner, name) if name in self._class_names else NULL
+            return self._inherited(frame, None, owner, name) if name in self.class_names else NULL
         if value is DELETED:
             is_cell = type(owner) is CellType
             raise raised(NameError("cannot access variable") if is_cell else _missing(owner, name))
@@ -220,7 +240,7 @@ class Overlay:
             found = frame.machine.kind(type(owner)).lookup(name)
             is_overridden = found is not NULL and hasattr(type(found), "__set__")
             return NULL if is_same or is_overridden else now[name]
-        if name in self._class_names or name in (real or ()):
+        if name in self.class_names or name in (real or ()):
             return self._inherited(frame, owner, type(owner), name, name in (real or ()))
         return NULL
 
@@ -249,7 +269,7 @@ class _Inert:
 
 
 class _Raised:
-    """Puts an exception back as it was, when the run lets go of this."""
+    """Puts an exception back as it was, when the path lets go of this."""
 
     def __init__(self, error: BaseException) -> None:
         self._error = error

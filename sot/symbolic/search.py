@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,24 +12,26 @@ from attrs import evolve
 from sot.engine.run import Run
 from sot.errors.exceptions import ConditionalFallbackError
 from sot.errors.texts import holds_field_names
-from sot.graph.places import place_at, quote
+from sot.graph.places import Site, place_at, quote
 from sot.libraries.adapter import ArrayTypes, library_of
 from sot.libraries.standins import Sketch, standins_for
 from sot.records.breaks import Break
 from sot.records.coverage import Fallback
 from sot.records.places import Place, at
 from sot.reporting.report import Report
-from sot.symbolic.choices import Decision
-from sot.symbolic.executor import SymbolicExecutor, ends_only_the_path
-from sot.symbolic.ops import Line
+from sot.symbolic.choices import Decision, Forced, Forks
+from sot.symbolic.executor import SymbolicExecutor
+from sot.symbolic.path import Line, SymbolicPath, ends_only_the_path
 from sot.symbolic.symbols import Memo
-from sot.symbolic.unknowns import Site, leaves
+from sot.symbolic.unknowns import leaves
 
 MAX_PATHS = 500
 _CONDITIONAL = ("breaks", "effects", "exceptions", "fallbacks")
 
 
-class Path(NamedTuple):
+class _Followed(NamedTuple):
+    """What is kept of a path that has ended."""
+
     report: Report
     decisions: dict[Site, Decision]
     decisions_before: dict[Hashable, int]
@@ -47,27 +48,23 @@ def explore(
     """The report of all paths. `assemble` puts the executor of each into a run."""
     memo: Memo = {}
     home = _home((args, kwargs))
-    pending: deque[dict[Site, int]] = deque([{}])
-    flipped: dict[Site, Decision] = {}
-    paths: list[Path] = []
-    while pending and len(paths) < MAX_PATHS:
-        forced = pending.popleft()
-        executor = assemble(partial(SymbolicExecutor, forced=forced, memo=memo, home=home))
-        path = _follow(executor, function, args, kwargs)
-        paths.append(path)
-        for site, decision in path.decisions.items():
-            if site not in flipped:
-                flipped[site] = decision
-                others = (arm for arm in range(len(decision.arms)) if arm != decision.arm)
-                pending += ({**forced, site: arm} for arm in others)
+    forks, paths = Forks(MAX_PATHS), []
+    for forced in forks:
+        path = assemble(partial(_executor, forced, memo, home)).path
+        paths.append(_follow(path, function, args, kwargs))
+        forks.branch_from(path.choices)
     report = _join(paths)
-    if pending:
-        place = flipped[next(reversed(pending[0]))].place
+    if forks.pending:
+        place = forks.flipped[next(reversed(forks.pending[0]))].place
         return _incomplete(report, place, f"the search stopped after {MAX_PATHS} paths")
     failures = [error for error in report.exceptions if not error.handled]
-    if failures and report.complete and not any(path.returned for path in paths):
+    if failures and report.complete and not any(each.returned for each in paths):
         return _incomplete(report, failures[0], "no path gets past an exception, such as this one")
     return report
+
+
+def _executor(forced: Forced, memo: Memo, home: object, run: Run) -> SymbolicExecutor:
+    return SymbolicExecutor(SymbolicPath(run, forced, memo, home))
 
 
 def _home(arguments: object) -> object:
@@ -82,25 +79,27 @@ def _home(arguments: object) -> object:
 
 
 def _follow(
-    executor: SymbolicExecutor, function: object, args: Sequence[object], kwargs: dict[str, object]
-) -> Path:
-    run, returned = executor.run, False
+    path: SymbolicPath, function: object, args: Sequence[object], kwargs: dict[str, object]
+) -> _Followed:
+    run, returned = path.run, False
     try:
         run.call(function, args, dict(kwargs))
         returned = True
     except BaseException as error:  # the report has it, a fault in `sot` included
         if run.interrupted or not ends_only_the_path(error):
             raise
-    decisions = executor.choices.made, executor.decisions_before
-    return Path(run.report, *decisions, executor.ops.failed, returned)
+    finally:
+        path.release()
+    decisions = path.choices.made, path.decisions_before
+    return _Followed(run.report, *decisions, path.ops.failed, returned)
 
 
-def _join(paths: list[Path]) -> Report:
+def _join(paths: list[_Followed]) -> Report:
     """The longest path's totals, and all paths' findings, each with its highest count."""
     longest = max(paths, key=lambda path: (path.returned, path.report.ops))
     tables: dict[str, Any] = {}
     for table in _CONDITIONAL:
-        found: dict[Hashable, list[tuple[Path, Any]]] = {}
+        found: dict[Hashable, list[tuple[_Followed, Any]]] = {}
         for path in paths:
             for record in getattr(path.report, table):
                 found.setdefault(record.key, []).append((path, record))
@@ -117,7 +116,7 @@ def _is_check(error: Any) -> bool:
     return is_installed and not error.handled and error.source.lstrip().startswith("raise ")
 
 
-def _with_notes(paths: list[Path], hits: list[tuple[Path, Any]]) -> object:
+def _with_notes(paths: list[_Followed], hits: list[tuple[_Followed, Any]]) -> object:
     def weight(record: Any) -> tuple[bool, int]:
         return not getattr(record, "hidden", getattr(record, "handled", False)), record.count
 

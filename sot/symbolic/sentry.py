@@ -13,20 +13,18 @@ import sys
 from collections.abc import Callable
 from functools import cached_property
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sot.libraries.adapter import STANDARD_LIBRARY, library_of
-from sot.simulator import Frame, Thrown, this_thread
+from sot.simulator import Frame, Keywords, Thrown, this_thread
 from sot.simulator.native import run_plain
 from sot.simulator.real_frames import RESUMABLE, arguments_of, comes_unasked, function_like
 from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, variables_of
 from sot.simulator.thrown import is_asynchronous
 from sot.symbolic.allowed import names, native_base
 from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
+from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.unknowns import derive
-
-if TYPE_CHECKING:
-    from sot.symbolic.executor import SymbolicExecutor
 
 # Those that do the simulating and the inferring. Code that they generate has no file of theirs.
 _OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy opt_einsum ml_dtypes")
@@ -45,7 +43,7 @@ class Refused(BaseException):
 class Sentry:
     """The watch over one native call. As the machine's clock, it rests while that calls back."""
 
-    def __init__(self, path: SymbolicExecutor, frame: Frame) -> None:
+    def __init__(self, path: SymbolicPath, frame: Frame) -> None:
         self._path, self._frame = path, frame
         self._refused: str | None = None
         self._frames: dict[FrameType, bool] = {}
@@ -117,9 +115,7 @@ class _OnRelease:
         self._action()
 
 
-def watched(
-    path: SymbolicExecutor, frame: Frame, action: Callable[..., object], *args: object
-) -> Any:
+def watched(path: SymbolicPath, frame: Frame, action: Callable[..., object], *args: object) -> Any:
     """The result of `action` under a sentry, or an unknown."""
     if type(frame.machine.clock) is Sentry:
         return action(*args)
@@ -129,7 +125,7 @@ def watched(
         return unknown_after(path, frame, refusal)
 
 
-def unknown_after(path: SymbolicExecutor, frame: Frame, refusal: Refused) -> object:
+def unknown_after(path: SymbolicPath, frame: Frame, refusal: Refused) -> object:
     """What to go on with, in place of the result of a native call that was cut short."""
     if frame.context.eager_only:
         return path.unknown(frame)
@@ -172,21 +168,21 @@ def _interrupts(real: FrameType) -> bool:
     return comes_unasked(real)
 
 
-def _is_pure(
-    path: SymbolicExecutor, frame: Frame, function: Any, args: Any, kwargs: object
-) -> bool:
+def _is_pure(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> bool:
     """Whether the call would end having only read, with nothing imitated or left unknown."""
     verdict = []
 
     def rehearse(_: object) -> None:
-        machine: Any = this_thread.machine
+        machine = this_thread.machine
+        assert machine is not None and machine.top is not None
+        top = machine.top
         try:
             if function.__name__ == "__init__" and args and native_base(type(args[0])) is object:
-                args[0] = machine.invoke(machine.top, object.__new__, [type(args[0])])  # also new
-            machine.finish(machine.inline(machine.top, function, args, kwargs))
+                args[0] = machine.invoke(top, object.__new__, [type(args[0])])  # also new
+            machine.finish(machine.inline(top, function, args, kwargs))
         except Thrown:
             if machine.fatal is not None:
                 raise
-        verdict.append(not machine.world.executor.has_pretended())
+        verdict.append(not path_of(top).has_pretended())
 
-    return not path.has_effects(frame, rehearse) and verdict == [True]
+    return not path.run.dry_runs().has_effects(path.run, frame, rehearse) and verdict == [True]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from types import EllipsisType
 from typing import Any, NamedTuple
 
+from sot.graph.places import Site
 from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee, identify
 from sot.libraries.standins import (
@@ -31,8 +32,9 @@ from sot.simulator import Keywords
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.thrown import own
 from sot.simulator.trees import rebuild
+from sot.symbolic.inference_rules import cause
 from sot.symbolic.overlay import Overlay
-from sot.symbolic.unknowns import Site, example_of, is_unknown, unknown
+from sot.symbolic.unknowns import example_of, is_unknown, unknown
 
 Memo = dict[Hashable, Answer | NoInference]
 _MAX_GUESSES = 24
@@ -61,7 +63,7 @@ class _Known(NamedTuple):
     """A second example of a shape that depends on data."""
 
 
-class _Operands:
+class _Inputs:
     """What a look through the arguments of an op has found."""
 
     def __init__(self) -> None:
@@ -71,6 +73,11 @@ class _Operands:
 
 
 class Symbols:
+    """The sketch of each array that a path has met, and the inference of ops from those.
+
+    Answers go in `memo`, which paths share, because a model repeats the same few ops.
+    """
+
     def __init__(self, host: Host, arrays: ArrayTypes, overlay: Overlay, memo: Memo) -> None:
         self.light = False
         self.symbolic_error: Exception | None = None
@@ -79,6 +86,11 @@ class Symbols:
         self._known: dict[int, _Known] = {}
         self._made: set[int] = set()
         self._with_values: list[int] = []
+
+    def release(self) -> None:
+        self.symbolic_error = None
+        self._known.clear()
+        self._with_values.clear()
 
     def known(self, array: object) -> _Known | None:
         found = self._known.get(id(array))
@@ -99,7 +111,7 @@ class Symbols:
         return array
 
     def become(self, array: object, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
-        """An array has been changed in place; the caller's only as far as this run knows."""
+        """An array has been changed in place; the caller's only as far as this path knows."""
         if id(array) in self._made:
             standins_for(sketch.library).update(array, sketch)
         self._remember(array, sketch, other_shape)
@@ -116,7 +128,7 @@ class Symbols:
             array, sketch, other = self._known[self._with_values.pop()]
             self._known[id(array)] = _Known(array, _without_values(sketch), other)
 
-    def _key(self, value: Any, found: _Operands) -> object:
+    def _key(self, value: Any, found: _Inputs) -> object:
         cls = type(value)
         if cls is int or value is None or cls is Sketch or cls is EllipsisType:
             return value
@@ -147,7 +159,7 @@ class Symbols:
         self, callee: Callee, function: object, args: Any, kwargs: Keywords, site: Site
     ) -> Any:
         """The result of an op. Raises this module's exceptions, or `NoInference`."""
-        found = _Operands()
+        found = _Inputs()
         key = self._key((*args, kwargs) if kwargs else tuple(args), found)
         sketches = [known.sketch for known in found.arrays if known.sketch is not None]
         if len(sketches) < len(found.arrays):
@@ -189,7 +201,7 @@ class Symbols:
         return self.call(_INDEX, operator.index, [array], None, site)
 
     def _two_answers(
-        self, library: StandIns, question: Question, found: _Operands, guesses: bool
+        self, library: StandIns, question: Question, found: _Inputs, guesses: bool
     ) -> tuple[Answer, Answer]:
         try:
             first = self._ask(library, question, self._example(0))
@@ -234,7 +246,7 @@ class Symbols:
         self, library: StandIns, question: Question, example: Callable[[object], object]
     ) -> Answer:
         args, kwargs = map_leaves(example, (question.args, question.kwargs))
-        found = _Operands()
+        found = _Inputs()
         key = question.function, question.modes, question.variant, self._key((args, kwargs), found)
         answer = self._memo.get(key) if found.is_plain else None
         if answer is None:
@@ -249,7 +261,7 @@ class Symbols:
         return answer
 
     def _with_other_guesses(
-        self, library: StandIns, question: Question, found: _Operands, error: Exception
+        self, library: StandIns, question: Question, found: _Inputs, error: Exception
     ) -> tuple[Answer, Answer]:
         """Unknown sizes often have to match or divide known ones. Look for some that do."""
         numbers = list({id(u): u for u in found.unknowns if _is_size(u)}.values())
@@ -271,8 +283,7 @@ class Symbols:
             number.sot_examples = examples
         if question.callee.is_python:
             raise NoInference("its parts are inferred one by one instead")
-        cause = str(error).partition("\n")[0]
-        raise Undecided(f"it depends on array data, and failed for each example tried: {cause}")
+        raise Undecided(f"it depends on array data, and failed for each example{cause(error)}")
 
     def _result(
         self,
@@ -334,7 +345,7 @@ def _parts(total: int, count: int) -> list[int]:
     return [total // count + (turn < total % count) for turn in range(count)]
 
 
-def _certain_sizes(question: Question, found: _Operands) -> list[int]:
+def _certain_sizes(question: Question, found: _Inputs) -> list[int]:
     sizes = []
     for _, sketch, other in found.arrays:
         shape = sketch.shape if sketch else ()
@@ -344,7 +355,7 @@ def _certain_sizes(question: Question, found: _Operands) -> list[int]:
 
 
 def _guesses(
-    question: Question, found: _Operands, count: int, certain: list[int]
+    question: Question, found: _Inputs, count: int, certain: list[int]
 ) -> Iterator[tuple[list[int], int | None]]:
     """Values for the unknown integers, and one for the unknown sizes of arrays."""
     given = [n for n in leaves_of((question.args, question.kwargs)) if type(n) is int and n > 0]

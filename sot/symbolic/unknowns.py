@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
+from sot.graph.places import Site
 from sot.libraries.standins import map_leaves
 from sot.simulator import Keywords
 from sot.simulator.iteration import reenter
@@ -14,12 +14,11 @@ from sot.simulator.kinds import SCALARS
 from sot.simulator.thrown import own
 from sot.simulator.trees import Walker
 
-Site = tuple[CodeType, int]
 leaves = Walker((slice, set, frozenset), (tuple, list, dict), depth=6, scalars=False).leaves
 
 
 class Unknown:
-    """The run gets every operation on one as a routed call.
+    """A value that depends on data, or on a call that was not made. Each use of one is routed.
 
     It may have two examples of what it could be. They give it a type, and let ops be inferred.
     """
