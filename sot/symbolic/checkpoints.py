@@ -91,7 +91,7 @@ def _member(path: SymbolicPath, frame: Frame, operands: list[object], arg: objec
     )
 
 
-def _merged(path: SymbolicPath, frame: Frame, operands: list[object], arg: object) -> bool:
+def _merged(path: SymbolicPath, frame: Frame, operands: list[object], arg: int) -> bool:
     source, into = operands[0], frame.stack[-1 - arg]
     return type(source) is dict and path.inertness.are_inert([*source, *into])
 

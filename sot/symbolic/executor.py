@@ -124,10 +124,9 @@ class SymbolicExecutor(Executor):
         self.path.reach(frame)
         if isinstance(error, Exception) and SotExtraInfo.from_exception(error).need_breakgraph:
             self._ops.find(inference_rules.ONLY_ON_SYMBOLS, identify(type(error)), frame, [], error)
-        is_forced = self.path.choices.fails_assertion and type(error) is AssertionError
-        return not (
-            self.path.is_blind or is_forced or self.path.is_ahead
-        )  # when blind, a guess may be why
+        path = self.path
+        is_forced = path.choices.fails_assertion and type(error) is AssertionError
+        return not (path.is_blind or is_forced or path.is_ahead)  # when blind, a guess may be why
 
     def judge(self, judge: Judge, rules: Sequence[Rule], call: Call) -> Rule | None:
         shadows = self._overlay.shadows
@@ -178,11 +177,8 @@ class SymbolicExecutor(Executor):
         if type(function) is FunctionType:
             return self.path.enter_quietly
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
-            return (
-                self._ops.namespace
-                if getattr(function.__self__, "__name__", "") == "__dict__"
-                else self._ops.get
-            )
+            is_namespace = getattr(function.__self__, "__name__", "") == "__dict__"
+            return self._ops.namespace if is_namespace else self._ops.get
         callee = allowed.callee_of(function)
         if callee.adapter is not None:
             return self._ops.route(callee)
@@ -221,9 +217,8 @@ class SymbolicExecutor(Executor):
         takes_arrays = any(map(self.path.arrays.adapter_of, leaves((given, kwargs))))
         if not self.path.is_quiet(frame) and (takes_arrays or not function.sot_is_attribute):
             if function.sot_may_be_array or not function.sot_is_attribute:
-                return self.path.blind(
-                    frame, "the function called here is unknown, and was not examined"
-                )
+                why = "the function called here is unknown, and was not examined"
+                return self.path.blind(frame, why)
             return unknown(function.sot_origin, (), may_be_array=True)
         self.path.depends_on(frame, function)
         return derive(operator.call, self._overlay.contents(args), kwargs)
@@ -232,7 +227,6 @@ class SymbolicExecutor(Executor):
 def closing_run(options: Options, dry_runs: Callable[[], DryRuns]) -> Run:
     """The run that closes a generator which a path has left unfinished. Nobody reads its report."""
     run = Run(options, Collector(), dry_runs)
-    run.assemble(
-        SymbolicExecutor(SymbolicPath(run, {}, {})), (), partial(closing_run, options, dry_runs)
-    )
+    executor = SymbolicExecutor(SymbolicPath(run, {}, {}))
+    run.assemble(executor, (), partial(closing_run, options, dry_runs))
     return run

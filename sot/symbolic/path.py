@@ -233,7 +233,7 @@ class SymbolicPath(Reader):
         return frame.machine.abort(PathStopped())
 
     def skip(self, frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> Unknown:
-        """The route of a call that is not made. If it is handed arrays, it may well give one back."""
+        """The route of a call that is not made. Handed arrays, it may well give one back."""
         self.skipped += 1
         found = self.unknown(frame, *_EXAMPLES.get(getattr(function, "__name__", ""), ()))
         if not found.sot_examples and not self.is_quiet(frame):

@@ -36,7 +36,8 @@ from sot.symbolic.inference_rules import cause
 from sot.symbolic.overlay import Overlay
 from sot.symbolic.unknowns import example_of, is_unknown, unknown
 
-Memo = dict[Hashable, Answer | NoInference]
+Memo = dict[Hashable, object]
+"""By question, its `Answer` or its `NoInference`."""
 _MAX_GUESSES = 24
 _INDEX = identify(operator.index)
 
@@ -249,7 +250,7 @@ class Symbols:
         found = _Inputs()
         key = question.function, question.modes, question.variant, self._key((args, kwargs), found)
         answer = self._memo.get(key) if found.is_plain else None
-        if answer is None:
+        if not isinstance(answer, Answer | NoInference):
             try:
                 answer = library.infer(question._replace(args=args, kwargs=kwargs))
             except NoInference as failure:

@@ -7,6 +7,7 @@ from types import FunctionType, GeneratorType
 from typing import Any
 
 from sot.libraries.adapter import module_of
+from sot.simulator import this_thread
 from sot.simulator.kinds import Kind, mro_of
 
 class_name = vars(type)["__name__"].__get__
@@ -28,7 +29,8 @@ def is_exactly(value: object, *classes: type) -> bool:
 
 def own_attributes(value: object) -> dict[str, Any]:
     """Like `vars`, but empty for an object that has no `__dict__`."""
-    return Kind(type(value)).instance_dict(value) or {}
+    machine = this_thread.machine  # which keeps each `Kind`, and they are slow to make
+    return (machine.kind if machine else Kind)(type(value)).instance_dict(value) or {}
 
 
 def field_names(value: object) -> tuple[str, ...]:
