@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from sot.libraries.adapter import adapters_in_use
 from sot.targets import target_named
+from sot.targets.options import OPTIONS_OF, TargetOptions, is_flag, is_limit
 
 
 class TraceOptions(TypedDict, total=False):
@@ -31,16 +32,6 @@ class TraceOptions(TypedDict, total=False):
     max_findings: int
     save_arrays: str | os.PathLike[str] | None
     profile: bool
-
-
-def _flag(options: object, option: Any, value: Any) -> None:
-    if type(value) is not bool:
-        raise TypeError(f"{option.name} must be True or False, not {value!r}")
-
-
-def _limit(options: object, option: Any, value: Any) -> None:
-    if type(value) is not int or value < 1:
-        raise ValueError(f"{option.name} must be a positive integer, not {value!r}")
 
 
 def _target(options: object, option: object, value: Any) -> None:
@@ -69,45 +60,25 @@ def _saves(options: Any, option: object, folder: str | None) -> None:
         raise ValueError(f"save_arrays must be a folder, but {folder} is a file")
 
 
-def _several(value: object) -> tuple[Any, ...] | None:
-    if value is None:
-        return None
-    return tuple(value) if isinstance(value, list | tuple | set | frozenset | range) else (value,)
-
-
-def _all_of(cls: type) -> Any:
-    def check(options: object, option: Any, values: Any) -> None:
-        for value in values or ():
-            if type(value) is not cls:
-                raise TypeError(f"{option.name} takes one {cls.__name__} or several, not {value!r}")
-
-    return check
-
-
 @frozen(kw_only=True)
-class Options:
+class Options(TargetOptions):
+    """All the options of one `sot.trace` or `sot.explain`, checked."""
+
     target: str | None = field(default=None, validator=_target)
-    fullgraph: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
-    dynamic: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
-    recompile_limit: int | None = field(default=None, validator=attrs.validators.optional(_limit))
-    """These three are by default as the function was compiled, if it was."""
-    static_argnums: tuple[int, ...] | None = field(
-        default=None, converter=_several, validator=_all_of(int)
-    )
-    static_argnames: tuple[str, ...] | None = field(
-        default=None, converter=_several, validator=_all_of(str)
-    )
-    """As for `jax.jit`: the arguments that stay Python values."""
-    arrays_only: bool | None = field(default=None, validator=attrs.validators.optional(_flag))
-    """As for `equinox.filter_jit`: whether all that is no array stays a Python value."""
-    strict: bool = field(default=False, validator=_flag)
-    every_call: bool = field(default=False, validator=_flag)
-    max_instructions: int = field(default=100_000_000, validator=_limit)
-    max_ops: int = field(default=50_000, validator=_limit)
+    strict: bool = field(default=False, validator=is_flag)
+    every_call: bool = field(default=False, validator=is_flag)
+    max_instructions: int = field(default=100_000_000, validator=is_limit)
+    max_ops: int = field(default=50_000, validator=is_limit)
     numerics: bool | str = field(default=False, validator=_numerics)
-    max_findings: int = field(default=10, validator=_limit)
+    max_findings: int = field(default=10, validator=is_limit)
     save_arrays: str | None = field(default=None, converter=_folder, validator=_saves)
-    profile: bool = field(default=False, validator=_flag)
+    profile: bool = field(default=False, validator=is_flag)
+
+    def __attrs_post_init__(self) -> None:
+        if self.target is None:
+            self.fitting_targets()
+        else:
+            self.check_against(self.target)
 
     @property
     def is_probed(self) -> bool:
@@ -127,7 +98,10 @@ def parse_options(given: dict[str, Any]) -> Options:
 def as_compiled(options: Options, function: object) -> Options:
     """`options`, with those left open taken from a `function` that is already compiled."""
     for adapter in adapters_in_use():
-        for name, value in adapter.compile_options(function).items():
-            if getattr(options, name) is None:
-                options = attrs.evolve(options, **{name: value})
+        compiled = adapter.compile_options(function)
+        target = options.target or compiled.get("target")
+        names = ("target", *OPTIONS_OF[target]) if target else compiled
+        unset = compiled.keys() & {name for name in names if getattr(options, name) is None}
+        if unset:
+            options = attrs.evolve(options, **{name: compiled[name] for name in unset})
     return options

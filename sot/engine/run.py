@@ -81,7 +81,7 @@ class Run(World):
             beside.target if beside else target_named(options.target or DEFAULT_TARGET)
         )
         self.instruments = beside.instruments if beside else {}
-        self.model: CompilerModel = beside.model if beside else self._new_model()
+        self.model: CompilerModel = beside.model if beside else self.target.model(self)
         self._is_aimed = options.target is not None or beside is not None
         """Whether the target is settled. Until then, the first array library in use decides."""
         self.notes: Notes = Notebook(self)
@@ -96,7 +96,7 @@ class Run(World):
         self.always_simulate = False
         """Whether the code did what it does only when simulated, like `psdb.in_sot()`."""
         self.interrupted = False
-        """Whether its exception is not the program's, but that of an action or the debugger."""
+        """Whether its exception is not the program's, but of an action, the debugger or options."""
         self.report = Report()
         """What the run found, once it has finished."""
         self._library_routes: dict[int, tuple[object, Route | None]] = {}
@@ -128,11 +128,19 @@ class Run(World):
 
     def call(self, function: object, args: Sequence[object], kwargs: Keywords) -> Any:
         if not self._is_aimed:
-            self.aim(target_for(self.arrays, function, args, kwargs))
+            self.aim(self._first_target(target_for(self.arrays, function, args, kwargs)))
         for on_call in self.hooks("on_call"):
             on_call(function, args, kwargs)
         machine = Machine(self, self.options.max_instructions)
         return self.executor.call(machine, function, list(args), kwargs)
+
+    def _first_target(self, in_sight: str | None) -> str | None:
+        """That of the arrays in sight, or else the only one that has the options given."""
+        fitting = self.options.fitting_targets()
+        if in_sight is not None and in_sight not in fitting:
+            self.interrupted = True
+            self.options.check_against(in_sight)
+        return in_sight or (fitting[0] if len(fitting) == 1 else None)
 
     def aim(self, name: str | None) -> None:
         """Settle on this target, unless there is one already."""
@@ -141,15 +149,16 @@ class Run(World):
         self._is_aimed = True
         if name != self.target.name:
             self.target = target_named(name)
-            self.model = self._new_model()
+            self.model = self.target.model(self)
             self._getters.clear()
             self._library_routes.clear()
             machine = this_thread.machine
             if machine is not None and machine.world is self:
                 machine.forget()
-
-    def _new_model(self) -> CompilerModel:
-        return self.target.model(self, bool(self.options.fullgraph))
+                try:
+                    self.options.check_against(name)
+                except TypeError as misfit:  # too late to raise: the user's code is running
+                    self.note_fallback(machine.top, None, ConditionalFallbackError(str(misfit)))
 
     # Routes and programs, each planned once.
 

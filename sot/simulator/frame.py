@@ -53,7 +53,7 @@ class Frame:
     suspended = False
     delegate_exit: int | None = None
     """While suspended in `yield from` or `await`: where to go on when that is over."""
-    ledger: Any = None
+    ledger: object = None
     """For the world to keep its notes on this frame."""
     watch: Any = None
     """The marks on this frame's values, if it has any."""

@@ -15,7 +15,7 @@ from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.simulator.trees import Walker
-from sot.targets.syntax import is_plain_assertion, operations_at
+from sot.targets.syntax import is_call, is_plain_assertion
 
 _OPERANDS = Walker((tuple, list, slice), scalars=False)
 
@@ -90,4 +90,4 @@ class Call:
     @property
     def is_written_call(self) -> bool:
         """Whether the frame is at a call, and not at an operator, a branch or the like."""
-        return any(op.startswith("CALL") for op in operations_at(self.frame))
+        return is_call(self.frame)

@@ -17,6 +17,7 @@ from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.program import Program
 from sot.targets.events import Call
+from sot.targets.options import TargetOptions
 from sot.targets.recompiling import Recompiling
 
 if TYPE_CHECKING:
@@ -30,20 +31,21 @@ RecordOp = Callable[[Callee, bool, Frame, list[Any], Keywords, object], None]
 
 
 class ModelHost(Protocol):
-    """The run, as a target knows it."""
+    """The run, as a `CompilerModel` knows it. A protocol, because the engine imports targets."""
 
     target: Target
     arrays: ArrayTypes
     graph: Recorder
-    options: Any
     instruments: dict[type, object]
     record_op: RecordOp
 
+    @property
+    def options(self) -> TargetOptions: ...
     def op_route(self, callee: Callee) -> Route: ...
     def contents(self, value: object) -> Any: ...
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
     def examine(
-        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+        self, frame: Frame, function: object, args: list[Any], kwargs: Keywords
     ) -> None: ...
     def safely(
         self, frame: Frame | None, action: Callable[..., _T], *args: object
@@ -74,16 +76,26 @@ class Outcome:
 
 
 class CompilerModel:
-    """As it stands, a compiler that runs into every break and carries on."""
+    """What one compiler does during one call: the state that its rules read, and their effects.
 
-    marks_arguments = False
-    """Whether to call `entered`."""
+    Rules say where a compiler breaks. What it has given up on by then, and so what a break hides
+    and costs, depends on all that came before. The run tells the model through these hooks:
+
+    - planning, once for each callee or code: `own_route`, `is_opaque`, `around_route`,
+      `is_in_force` and `instrumented`;
+    - running: `begin`, `on_op`, `on_raise`, `on_refcount` and `on_finish`;
+    - when a rule applies: `never_sees`, `site_of` and `on_break`.
+
+    This base class stands for a compiler that runs into every break and carries on.
+    """
+
     hashes_keys = False
     """Whether it traces the `__hash__` of each key of a dict or a set that it is given."""
 
-    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
+    def __init__(self, host: ModelHost) -> None:
         self.host = host
-        self.fullgraph = fullgraph
+        self.fullgraph = bool(host.options.fullgraph)
+        self.first_break: Cost | None = None
         self.release: Release | None = None
         """Of the installed compiler."""
         self.enabled: set[str] = set()
@@ -109,12 +121,9 @@ class CompilerModel:
         """When the compiler starts again, given this call's options."""
         return self.host.target.recompiling
 
-    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
+    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
         """Begin the traced call itself."""
-        begun = frame.machine.call(frame, function, args, kwargs)
-        if type(begun) is Frame and self.marks_arguments:
-            self.host.safely(frame, self.entered, begun)
-        return begun
+        return frame.machine.call(frame, function, args, kwargs)
 
     def on_finish(self) -> None:
         """The call is over: the time to let go of the user's objects."""
@@ -133,9 +142,6 @@ class CompilerModel:
     def site_of(self, call: Call) -> Site | None:
         """Where to report a finding, if not at the innermost frame outside the array libraries."""
         return None
-
-    def entered(self, entry: Frame) -> None:
-        """The traced function's own frame is about to run: the time to mark its arguments."""
 
     def is_opaque(self, function: object) -> bool:
         """Whether the compiler takes this Python function as one op, and does not look inside."""

@@ -25,10 +25,7 @@ def reads_contents(call: Call) -> bool:
 
 def guards_an_error(call: Call) -> bool:
     """For a branch: one arm does nothing but raise."""
-    return any(
-        arm[-1][0] == "RAISE" and not any(op.startswith("STORE") for op, _, _ in arm)
-        for arm in syntax.arms(call.frame)
-    )
+    return syntax.has_arm_that_only_raises(call.frame)
 
 
 def decides_a_loop(call: Call) -> bool:

@@ -71,6 +71,8 @@ class Rule:
     """The first and last release of the compiler for which it holds."""
     enters: bool = False
     """Whether a Python callee is still simulated after the rule has applied."""
+    skips_callee: bool = False
+    """Whether the break is the compiler's refusal to enter the callee."""
     calls_back: Callable[[list[Any]], bool] | None = None
     """Given the arguments: whether the functions among them are compiled, unlike the callee."""
     culprit: Callable[[Call], Any] | None = None

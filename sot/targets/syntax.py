@@ -1,14 +1,16 @@
-"""What the code around a frame's current instruction looks like. Asked only at breaks."""
+"""Questions about the code around a frame's current instruction.
+
+Rules and models ask these by name, so that none of them has to know an opcode.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from types import BuiltinFunctionType, MethodType
-from typing import Any
 
-from sot.decode import NULL, flow
-from sot.decode.outline import Outline
+from sot.decode import NULL, Listing, flow
+from sot.decode.outline import Outline, jump_targets
 from sot.decode.translate import Instruction
 from sot.simulator import Frame
 
@@ -29,6 +31,46 @@ def operations_at(frame: Frame) -> list[str]:
     """The neutral ops of the current instruction."""
     here = takewhile(lambda step: step[2] == frame.at, outline(frame).starting(frame.at))
     return [op for op, _, _ in here]
+
+
+def _is_at(*ops: str) -> Callable[[Frame], bool]:
+    return lambda frame: any(op in ops for op in operations_at(frame))
+
+
+_CALLS = ("CALL", "CALL_KW", "CALL_EX")
+is_call = _is_at(*_CALLS, "CALL_SUPER")
+is_call_subscript_or_store = _is_at(*_CALLS, "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
+is_attribute_read = _is_at("LOAD_ATTR", "LOAD_METHOD")
+is_import = _is_at("IMPORT_NAME")
+is_raise = _is_at("RAISE", "RERAISE")
+enters_with = _is_at("BEFORE_WITH", "LOAD_SPECIAL")
+
+
+def is_field_of_f_string(frame: Frame) -> bool:
+    return operations_at(frame) == ["FORMAT"]
+
+
+def is_comparison(frame: Frame) -> bool:
+    return frame.program.listing.opname(frame.at) == "COMPARE_OP"
+
+
+def membership_test(frame: Frame) -> str:
+    """`in` or `not in`, if the current instruction is one of them."""
+    op, negated, _ = next(outline(frame).starting(frame.at))
+    return "" if op != "CONTAINS_OP" else "not in" if negated else "in"
+
+
+def is_kept_as_a_value(frame: Frame) -> bool:
+    """Whether the result is next stored, returned, dropped or computed with, and not tested."""
+    _, (following, _, _) = islice(outline(frame).starting(frame.at), 2)
+    return following.startswith(
+        ("STORE_FAST", "LOAD_", "BINARY", "BUILD_TUPLE", "POP_TOP", "RETURN_VALUE")
+    )
+
+
+def first_read_of_global(frame: Frame, name: str) -> int | None:
+    code = instructions(frame)
+    return next((at for op, arg, at in code if op == "LOAD_GLOBAL" and arg == name), None)
 
 
 def ahead(frame: Frame) -> Iterator[Instruction]:
@@ -54,6 +96,13 @@ def arms(frame: Frame) -> list[list[Instruction]]:
     """The first block of the arm for true, and of that for false."""
     found = branch(frame)
     return [frame.program.listing.block(start) for start in found[1][:2]] if found else []
+
+
+def has_arm_that_only_raises(frame: Frame) -> bool:
+    return any(
+        arm[-1][0] == "RAISE" and not any(op.startswith("STORE") for op, _, _ in arm)
+        for arm in arms(frame)
+    )
 
 
 def raise_after(frame: Frame, answer: bool) -> int | None:
@@ -90,7 +139,82 @@ def decides_a_loop(frame: Frame) -> bool:
     return False
 
 
-def blocks_around(frame: Frame) -> Iterator[Any]:
+def loop_ahead(frame: Frame) -> tuple[int, int] | None:
+    """The start and end of the `for` whose iterable the current instruction takes."""
+    _, (op, end, start) = islice(outline(frame).starting(frame.at), 2)
+    return (start, end) if op == "FOR_ITER" else None
+
+
+def is_in_loop(frame: Frame) -> bool:
+    """Whether it is in the body of a loop, or begins a `for`. The test of a `while` is not."""
+    here, code, listing = frame.at, instructions(frame), frame.program.listing
+    if not outline(frame).loops and not outline(frame).has_for:
+        return False
+    # CPython compiles the test of a `while` twice, and the first copy is before the loop.
+    test = branch(frame)
+    if test is not None:
+        copies = (at for op, _, at in code if op == test[0])
+        here = next(at for at in copies if listing.span(at) == listing.span(test[2]))
+    for op, arg, at in code:
+        if op == "FOR_ITER" and at <= here < arg:
+            return True
+        if here <= at and any(target <= here for target in jump_targets(op, arg)):
+            return True
+    return "GET_ITER" in operations_at(frame) and loop_ahead(frame) is not None
+
+
+def loops_before_returning(frame: Frame) -> bool:
+    code, here = outline(frame), frame.at
+    end = code.next_return(here)
+    return any(target < here < at < end for target, at in code.loops)
+
+
+def returns_from_loop(frame: Frame) -> bool:
+    start, end = loop_ahead(frame) or (0, 0)
+    return any(op == "RETURN_VALUE" and start < at < end for op, _, at in ahead(frame))
+
+
+def first_try_or_with(frame: Frame) -> int | None:
+    listing = frame.program.listing
+    for entry in listing.exception_table if frame.code.co_exceptiontable else ():
+        if listing.block(entry.target)[0][0] == "PUSH_EXC_INFO":
+            return max(0, entry.start_offset - 1)
+    return None
+
+
+def catcher(frame: Frame, errors: tuple[str, ...]) -> Frame | None:
+    """The frame that catches an error of a class with one of these names, and carries on."""
+    for caller in frame.callers():
+        listing = caller.program.listing
+        entry = listing.handler_at(caller.at)
+        while entry is not None:
+            if _swallows(listing, entry.target, errors):
+                return caller
+            entry = listing.handler_at(entry.target)
+    return None
+
+
+def _swallows(listing: Listing, start: int, errors: tuple[str, ...]) -> bool:
+    block = listing.block(start)
+    if block[0][0] != "PUSH_EXC_INFO":
+        return False
+    block = block[1:]
+    while any(op == "CHECK_EXC_MATCH" for op, _, _ in block):
+        matches, differs = block[-1][1][:2]
+        if any(
+            op.startswith("LOAD") and type(arg) is str and arg in errors for op, arg, _ in block
+        ):
+            return listing.block(matches)[-1][0] != "RAISE"
+        block = listing.block(differs)
+    return bool(errors) and block[0][0] == "POP_TOP" and block[-1][0] != "RAISE"
+
+
+def is_in_try(frame: Frame) -> bool:
+    """Whether the innermost block around the instruction is a `try`."""
+    return next(blocks_around(frame), None) is NULL
+
+
+def blocks_around(frame: Frame) -> Iterator[object]:
     """From the inside out: the manager of each `with` around the instruction; NULL for a `try`."""
     listing = frame.program.listing
     entry = listing.handler_at(frame.at)

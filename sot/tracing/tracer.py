@@ -122,7 +122,8 @@ class Tracer:
         try:
             result = run.call(function, args, kwargs)
         except BaseException:
-            variants.traces += 1  # it saw only part of the function, and vouches for no call
+            if not run.interrupted:  # it saw only part of the function, and vouches for no call
+                variants.traces += 1
             raise
         refusal = self.refusal(run.report)
         # The body of a generator or coroutine has yet to run, so its reads are not known.

@@ -16,22 +16,20 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import attrs
-
 from sot.cli.runner.imports import after_import
-from sot.engine.options import Options, TraceOptions
+from sot.engine.options import TraceOptions
 from sot.engine.run import Run
 from sot.engine.special import when_simulated
 from sot.simulator import Frame, Keywords
 from sot.simulator.callables import then
 from sot.simulator.mirror import run_mirrored, strip_scaffolding
 from sot.simulator.native import run_native
+from sot.targets.options import OPTIONS_OF
 from sot.tracing.api import trace
 from sot.tracing.wrappers import as_function
 
 _Function = Callable[..., object]
 Trace = Callable[..., _Function]
-_SHARED_OPTIONS = ("fullgraph", "dynamic", "recompile_limit", "static_argnums", "static_argnames")
 # Elsewhere in torch (`cond`, `flex_attention`) compiling is how an op works.
 _COMPILES_FOR_USERS = ("torch.compiler", "torch.nn.modules.module")
 
@@ -40,8 +38,7 @@ def replace_compilers(options: TraceOptions) -> None:
     """From now on, compiling means tracing with `options`."""
 
     def traced(target: str, function: _Function, /, **given: object) -> _Function:
-        known = attrs.fields_dict(Options).keys() & _SHARED_OPTIONS
-        shared = {name: given[name] for name in known if given.get(name) is not None}
+        shared = {name: given[name] for name in OPTIONS_OF[target] if name in given}
         merged: Any = {**options, **shared, "target": target}  # `trace` checks the values
         return trace(function, **merged)
 

@@ -17,30 +17,23 @@ from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.trees import Walker
 from sot.targets import syntax
+from sot.targets.frames import Ledger
 from sot.targets.identities import is_instance, manager_name, own_attributes
 from sot.targets.model import Cost
 
-_RESUMABLE = frozenset(
-    ("CALL", "CALL_KW", "CALL_EX", "BINARY_SUBSCR", "STORE_SUBSCR", "STORE_ATTR")
-)
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
 _NATIVE_MANAGERS = (("contextlib", "nullcontext"), ("torch.nn.attention", "sdpa_kernel"))
 _VALUES = Walker((list, dict), (tuple,), depth=5, max_items=64, scalars=False)
 
 
-class DynamoLedger:
-    """What is known of one frame. It refers to none of the frame's values."""
+class DynamoLedger(Ledger):
+    """Dynamo's account of one frame: whether it is inlined, and what its breaks left behind."""
 
-    ops = 0
     callees = 0
-    """Since the frame began or last resumed: its own ops, and its callees that had any."""
+    """Since the frame began or last resumed: its callees that had any op."""
     is_own = False
     """Whether a break has made it a frame of its own, no longer inlined in its caller."""
-    lost_to: Cost | None = None
-    """The break since which it runs uncompiled."""
-    sealed_by: Cost | None = None
-    """The break since which its callees do too."""
     has_tensor: bool | None = None
     """Whether the part after its last break has a tensor; None if there was no break."""
     latest: Cost | None = None
@@ -128,12 +121,6 @@ def resumes_with_tensor(arrays: ArrayTypes, frame: Frame) -> bool:
     return names_a_library(frame) or holds_tensor(arrays, values)
 
 
-def _loop_is_ahead(frame: Frame) -> bool:
-    outline, here = syntax.outline(frame), frame.at
-    end = outline.next_return(here)
-    return any(target < here < at < end for target, at in outline.loops)
-
-
 def _is_native_manager(manager: object) -> bool:
     home, name = manager_name(manager)
     if module_of(type(manager)) == "contextlib":
@@ -143,12 +130,11 @@ def _is_native_manager(manager: object) -> bool:
 
 def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:
     """Why Dynamo cannot resume `frame` after its current instruction; None if it can."""
-    ops = syntax.operations_at(frame)
-    if in_generator and "BEFORE_WITH" not in ops:
+    if in_generator and not syntax.enters_with(frame):
         return Loss("inside a generator", True)
     if not resumable or not (
-        _RESUMABLE.intersection(ops)
-        or frame.program.listing.opname(frame.at) == "COMPARE_OP"
+        syntax.is_call_subscript_or_store(frame)
+        or syntax.is_comparison(frame)
         or (callee is None and syntax.branch(frame))
     ):
         return Loss("not at a point where a graph can resume", False)
@@ -158,6 +144,7 @@ def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool
         if not _is_native_manager(manager):
             return Loss("inside a `with` whose manager is written in Python", True)
     iterated = callee.stack if callee and is_comprehension(callee) else ()
-    if _loop_is_ahead(frame) or any(type(v) in _UNRESTORABLE for v in (*frame.stack, *iterated)):
+    is_stuck = any(type(value) in _UNRESTORABLE for value in (*frame.stack, *iterated))
+    if is_stuck or syntax.loops_before_returning(frame):
         return Loss("inside a loop", True)
     return None

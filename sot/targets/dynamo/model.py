@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import os
 import sys
 from collections.abc import Hashable
 from functools import partial
-from itertools import islice, pairwise, takewhile
+from itertools import islice, takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType
 
 from sot.errors import reasons
@@ -27,6 +26,7 @@ from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import models, python, training
 from sot.targets.events import Call
+from sot.targets.frames import hide, name_of_break, stop_at_first, tell_callers
 from sot.targets.identities import is_instance, own_attributes
 from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
@@ -65,7 +65,7 @@ def _is_logging(frame: Frame) -> bool:
 
 def _runs_eagerly(frame: Frame) -> bool:
     """A logging call does, and so does a field of an f-string, once the graph has run."""
-    return _is_logging(frame) or syntax.operations_at(frame) == ["FORMAT"]
+    return _is_logging(frame) or syntax.is_field_of_f_string(frame)
 
 
 def _is_modelled_deprecation(frame: Frame) -> bool:
@@ -88,13 +88,18 @@ def _ask_natively(frame: Frame, question: object, args: list[object], kwargs: Ke
 
 
 class Dynamo(CompilerModel):
+    """The model of `torch.compile`: it resumes a frame after a break, or runs it uncompiled.
+
+    A break in a frame that runs uncompiled is hidden, so each frame has a ledger.
+    """
+
     hashes_keys = True
 
-    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
-        super().__init__(host, fullgraph)
+    def __init__(self, host: ModelHost) -> None:
+        super().__init__(host)
         self.release = settings.release()
         self.enabled = settings.switched_on()
-        if fullgraph:
+        if self.fullgraph:
             self.enabled |= {settings.SCALARS, settings.SHAPES}
         self.made: dict[int, int] = {}
         """By id, the iterators and context managers made so far, and after how many breaks."""
@@ -112,7 +117,6 @@ class Dynamo(CompilerModel):
         self.examined: dict[Hashable, object] = {}
         """By their code and arguments, the functions examined without being run."""
         self._abandoned: dict[int, Cost] = {}
-        self._first: Cost | None = None
 
     @classmethod
     def settings(cls) -> Hashable:
@@ -192,8 +196,8 @@ class Dynamo(CompilerModel):
         )
 
     def ledger(self, frame: Frame) -> DynamoLedger:
-        found: DynamoLedger | None = frame.ledger
-        if found is None or found.owner is not self:  # a generator's frame can outlive the run
+        found = frame.ledger  # a generator's frame can outlive the run
+        if type(found) is not DynamoLedger or found.owner is not self:
             found = frame.ledger = DynamoLedger(self)
         return found
 
@@ -232,7 +236,7 @@ class Dynamo(CompilerModel):
             caller = caller.parent
 
     def on_raise(self, frame: Frame, error: BaseException) -> None:
-        if issubclass(type(error), ImportError) and "IMPORT_NAME" in syntax.operations_at(frame):
+        if issubclass(type(error), ImportError) and syntax.is_import(frame):
             call = self.event(identify(__import__), __import__, [], None, frame)
             self.host.judge([python.FAILED_IMPORT], call)
 
@@ -240,12 +244,8 @@ class Dynamo(CompilerModel):
         outcome = Outcome()
         self.deferred_texts.clear()
         if self.fullgraph:
-            self._first = self._first or cost
-            if self._first is cost:
+            if stop_at_first(self, cost, outcome).hidden_by is None:
                 outcome.notes.append("with `fullgraph=True`, torch.compile raises an error here")
-            else:
-                outcome.hidden_by = self._first
-                outcome.notes.append(f"torch.compile stops earlier, at {self._first.label}")
             return outcome
         self._split(rule, call, cost, outcome)
         if rule.lifted_by:
@@ -277,17 +277,17 @@ class Dynamo(CompilerModel):
                 break
         for number in range(start, len(stack)):
             ledgers[number].is_own, ledgers[number].latest = True, cost
-        hider = sealed or hider or self._first
-        self._first = self._first or cost
+        hider = sealed or hider or self.first_break
+        self.first_break = self.first_break or cost
         if not compiled and hider is not None and rule is not training.OPTIMIZER_STEP:
-            outcome.hidden_by = hider
-            if hider is not cost:
-                outcome.notes.append(f"torch.compile shows this once {hider.label} is fixed")
+            hide(self, hider, cost, outcome)
             return
         cost.graphs += self.host.graph.is_open
         for number in compiled:
             self._decide(rule, call, cost, outcome, stack[number:], ledgers[number])
-        self._tell_callers(rule, outcome, stack, ledgers)
+        own = [(f, self.ledger(f)) for f in stack if library_of(f.code.co_filename) is None]
+        is_shut_out = rule.reason is reasons.InlineCallBreak or rule.name.startswith("disabled")
+        tell_callers(self, own, is_shut_out, outcome)
 
     def _compiles(self, frame: Frame, ledger: DynamoLedger, is_entry: bool) -> bool:
         """Whether the frame, or what is left of it, is compiled in its own right."""
@@ -348,10 +348,9 @@ class Dynamo(CompilerModel):
             cost.uncompiled_ops += ledger.ops
             cost.graphs += ledger.callees
         if not frames.is_comprehension(frame):
-            where = f"the call at {os.path.basename(frame.code.co_filename)}:{frame.line}"
             name = short_name(frame.code)
             part = f"`{name}` itself" if loss.whole else f"the rest of `{name}`"
-            subject = "this" if innermost else where
+            subject = name_of_break(frame, innermost)
             outcome.notes.append(
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
             )
@@ -362,19 +361,3 @@ class Dynamo(CompilerModel):
         """The result of a call that broke is one of the inputs of the caller's next graph."""
         ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
         return result
-
-    def _tell_callers(
-        self, rule: Rule, outcome: Outcome, stack: list[Frame], ledgers: list[DynamoLedger]
-    ) -> None:
-        own = [n for n, frame in enumerate(stack) if library_of(frame.code.co_filename) is None]
-        for caller, callee in pairwise(own):
-            name = short_name(stack[callee].code)
-            if ledgers[callee].lost_to is not None:
-                effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
-                outcome.callers.append((stack[caller], *effect))
-            else:
-                broke = reasons.BreakGraphInlineCallBreak, f"`{name}` breaks the graph"
-                outcome.callers.append((stack[caller], *broke))
-        if own and (rule.reason is reasons.InlineCallBreak or rule.name.startswith("disabled")):
-            closed = reasons.OtherInlineCallBreak, "torch.compile does not enter the callee"
-            outcome.callers.append((stack[own[-1]], *closed))

@@ -236,11 +236,9 @@ def _search(
         rules = numbers.CAPTURED
     answer = route(frame, function, args, kwargs)
     if rules and not frame.context.eager_only:  # `in` puts the answer in its operand's place
-        op, negated, _ = next(syntax.outline(frame).starting(frame.at))
-        is_in, mark = op == "CONTAINS_OP", Traced(dynamo, rules, (frame.code, frame.at))
-        watch(frame).put(
-            len(frame.stack) - is_in, not answer if is_in and negated else answer, mark
-        )
+        test, mark = syntax.membership_test(frame), Traced(dynamo, rules, (frame.code, frame.at))
+        result = not answer if test == "not in" else answer
+        watch(frame).put(len(frame.stack) - bool(test), result, mark)
     return answer
 
 

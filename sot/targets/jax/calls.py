@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 from jax import lax
@@ -23,6 +23,7 @@ from sot.targets.jax.numbers import TREES, Marked, Operand, Sources, begin_marke
 from sot.targets.jax.pytrees import Pytrees
 from sot.targets.jax.rules import arrays as rules
 from sot.targets.jax.tracers import tracers_in
+from sot.targets.jax.world import world_of
 
 if TYPE_CHECKING:
     from sot.targets.jax.model import Jit
@@ -88,7 +89,7 @@ class Calls:
 
     def for_jax(self, frame: Frame, tree: object) -> Any:
         """`tree` as the simulated code sees it, for JAX to flatten."""
-        tree = cast(Any, frame.machine.world).contents(tree)
+        tree = world_of(frame).contents(tree)
         if not frame.machine.is_real:
             self._pytrees.vet(frame, tree)
         return tree
@@ -124,7 +125,7 @@ class Calls:
         return self._library(frame, function, args, kwargs)
 
     def _op(self, frame: Frame, name: str, function: object, args: Any, kwargs: Keywords) -> object:
-        world: Any = frame.machine.world
+        world = world_of(frame)
         key = id(world), name
         if key not in self._ops:
             self._ops[key] = world, world.op_route(_named(name))
@@ -192,11 +193,10 @@ class Calls:
         self, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> Any:
         """For what only moves values about, and so may really run under `explain` too."""
-        world: Any = frame.machine.world
         if not frame.machine.is_real:
             names = functions.parameter_names(function) if type(function) is FunctionType else []
             test = {names.index("is_leaf") if "is_leaf" in names else -1: "is_leaf"}
-            args = [world.executor.protected(frame, value) for value in args]
+            args = [world_of(frame).executor.protected(frame, value) for value in args]
             args, kwargs = functions.changed(test, self.body, args, kwargs)
         numbers = self._hand_over(frame, args, kwargs, traces=False)
         try:
@@ -210,7 +210,6 @@ class Calls:
     def _with_bodies(
         self, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
-        world: Any = frame.machine.world
         if function is lax.scan:
             args, kwargs = self._static(frame, function, _SCAN_STATICS, args, kwargs)
         is_open_ended = function is lax.while_loop
@@ -221,7 +220,7 @@ class Calls:
             is_open_ended = any(True for _ in tracers_in(bounds))
 
         def bodies(value: object) -> object:
-            value = world.contents(value)
+            value = world_of(frame).contents(value)
             is_one = type(value) is not list and type(value) is not tuple
             return self.traced_body(value) if is_one else list(map(self.traced_body, value))
 
@@ -257,14 +256,13 @@ class Calls:
         self, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
         """Call what `jit`, `grad`, `vmap` or the like has made of the user's function."""
-        world: Any = frame.machine.world
         if type(function) is Jitted:
             return self._jitted(frame, function, args, kwargs)
         twin = functions.rebound(function, self.body)
         if twin is None:
             why = FallbackError("JAX calls this function in a way that cannot be followed")
             *_, core = functions.layers(function)
-            world.fell_back(frame, core if type(core) is FunctionType else None, why)
+            world_of(frame).fell_back(frame, core if type(core) is FunctionType else None, why)
             twin = function
         elif self._needs_its_rule_called(frame, function):
             self._in_rules.append(id(function))
@@ -282,7 +280,6 @@ class Calls:
         return is_custom and bool(self._reversing) and not frame.machine.is_real
 
     def _jitted(self, frame: Frame, function: Any, args: list[object], kwargs: Keywords) -> object:
-        world: Any = frame.machine.world
         numbers, names = static_arguments(function)
         static = dict.fromkeys((n % len(args) for n in numbers if n < len(args) > 0), "")
         static |= {-index: name for index, name in enumerate(names, 1)}
@@ -295,13 +292,13 @@ class Calls:
         except Thrown as thrown:
             # One that was jitted before this call runs as it is. If that fails, look inside.
             if isinstance(thrown.error, _TRACING_ERRORS) and not _is_body(inner):
-                world.examine(frame, function, args, kwargs)
+                world_of(frame).examine(frame, function, args, kwargs)
             raise
 
     def _transform(
         self, frame: Frame, name: str, function: object, args: list[object], kwargs: Keywords
     ) -> Any:
-        world: Any = frame.machine.world
+        world = world_of(frame)
         reverses = functions.differentiates_in_reverse(function)
         self._hand_over(frame, args, kwargs, traces=True)
         self._reversing += [frame] * reverses
@@ -412,4 +409,4 @@ def _in_place_of_context(frame: Frame, name: str) -> object:
         yield
 
     nothing.__name__ = name
-    return cast(Any, frame.machine.world).executor.adopt(nothing())
+    return world_of(frame).executor.adopt(nothing())

@@ -7,6 +7,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from sot.errors import reasons
 from sot.errors.texts import TracedSource
 from sot.graph.places import Site
 from sot.libraries.adapter import library_of
@@ -15,13 +16,15 @@ from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
 from sot.simulator.program import Program
+from sot.targets import syntax
 from sot.targets.events import Call
-from sot.targets.jax import handlers
+from sot.targets.frames import stop_at_first
 from sot.targets.jax.number_flow import Steps
 from sot.targets.jax.numbers import ANY, Marked, Operand, begin_marked, joined
 from sot.targets.jax.recompiles import policy
 from sot.targets.jax.rules import arrays, effects, python
 from sot.targets.jax.tracers import TracedValue, Tracers, View, tracers_in
+from sot.targets.jax.world import world_of
 from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
@@ -32,17 +35,34 @@ if TYPE_CHECKING:
 _CHECKED = "0.10"
 # An error inside one of these is the fault of the line that calls it.
 _FRAMEWORKS = ("equinox", "flax", "optax", "haiku", "chex", "jaxtyping", "diffrax", "einops")
+_ANY = ("BaseException", "Exception", "TypeError")
+_OF_DATA = (*_ANY, "JAXTypeError", "ConcretizationTypeError")
+_ERRORS: dict[type, tuple[str, ...]] = {
+    reasons.DataDependencyControlFlowBreak: (*_OF_DATA, "TracerBoolConversionError"),
+    reasons.DataDependencyOperationBreak: (
+        *_OF_DATA, "TracerArrayConversionError", "TracerIntegerConversionError",
+    ),
+    reasons.DataDependencyDynamicShapeBreak: (
+        *_OF_DATA, "IndexError", "NonConcreteBooleanIndexError",
+    ),
+    reasons.UnsupportedOperationBreak: (*_ANY, "AttributeError"),
+    reasons.SideEffectBreak: _ANY,
+}  # fmt: skip
+"""For each reason, the names of the classes that catch the error which JAX raises."""
 
 
 class Jit(CompilerModel):
-    marks_arguments = True
+    """The model of `jax.jit`: which values are tracers, and the first error, at which it stops.
 
-    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
+    The call runs on real values, so `tracers` and `steps` follow what would have no contents.
+    """
+
+    def __init__(self, host: ModelHost) -> None:
         # Only now, because the rules can be listed where JAX is not installed.
         from sot.targets.jax.calls import Calls
         from sot.targets.jax.ops import OpWatcher
 
-        super().__init__(host, fullgraph)
+        super().__init__(host)
         self._jax = importlib.import_module("jax")
         self.steps, self.calls, self.ops = Steps(self), Calls(self), OpWatcher(self)
         self.tracers = Tracers(host.arrays, self.steps.heap, map(id, self._jax.live_arrays()))
@@ -51,7 +71,6 @@ class Jit(CompilerModel):
         """Whether the code has used `ensure_compile_time_eval`."""
         self.entry_numbers: list[Marked] = []
         self._static: frozenset[str] = frozenset()
-        self._first: Cost | None = None
         self._viewed: tuple[Call, View] | None = None
 
     def describe(self) -> Compiler:
@@ -85,7 +104,7 @@ class Jit(CompilerModel):
 
     # The call's beginning and end.
 
-    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
+    def begin(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
         taken = self.host.safely(frame, self._take, frame, function, args, kwargs or {})
         if taken is None:
             return frame.machine.call(frame, function, args, kwargs)
@@ -138,8 +157,7 @@ class Jit(CompilerModel):
 
     def view_of(self, frame: Frame, args: list[object], kwargs: Keywords) -> View:
         if not frame.machine.is_real:
-            world: Any = frame.machine.world
-            args, kwargs = world.contents((args, kwargs))
+            args, kwargs = world_of(frame).contents((args, kwargs))
         doing, seen = self.steps.doing(frame), self.tracers.seen
         given, named = (doing.given, doing.named) if doing else ([], {})
         if given and type(given[-1][0]) in (map, filter):  # it calls a builtin on its items
@@ -158,7 +176,7 @@ class Jit(CompilerModel):
     def lacks(self, name: str) -> bool:
         return self.ops.lacks(name)
 
-    def judge(self, frame: Frame, function: Any, args: list[object]) -> None:
+    def judge(self, frame: Frame, function: object, args: list[object]) -> None:
         """For an operation that takes no route."""
         callee = identify(function)
         call = self.event(callee, function, args, None, frame)
@@ -177,7 +195,7 @@ class Jit(CompilerModel):
         call = self.event(callee, None, [tracer.value for tracer in tracers], None, frame)
         call.site = site
         self._viewed = call, View([*tracers], {}, tracers)
-        world: Any = frame.machine.world
+        world = world_of(frame)
         world.safely(frame, world.judge, [rule], call)
         self._viewed = None
 
@@ -202,7 +220,7 @@ class Jit(CompilerModel):
         if doing is not None and doing.broke:
             return True
         if rule.on != "" or rule in arrays.RULES:
-            catcher = handlers.catcher(call.frame, rule.reason)
+            catcher = syntax.catcher(call.frame, _ERRORS.get(rule.reason, ()))
             if catcher is not None:
                 if doing is not None:
                     doing.broke = True
@@ -217,11 +235,7 @@ class Jit(CompilerModel):
             doing.broke = True
         outcome = Outcome(notes=_origin(call.frame, self.view(call).tracers))
         self._viewed = None
-        self._first = self._first or cost
-        if self._first is not cost:
-            outcome.hidden_by = self._first
-            outcome.notes.append(f"jax.jit stops earlier, at {self._first.label}")
-        return outcome
+        return stop_at_first(self, cost, outcome)
 
 
 def _is_framework(frame: Frame) -> bool:

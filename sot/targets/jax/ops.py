@@ -19,6 +19,7 @@ from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
 from sot.targets.jax.rules import arrays, python
 from sot.targets.jax.tracers import TracedValue, View, tracers_in
+from sot.targets.jax.world import world_of
 
 if TYPE_CHECKING:
     from sot.targets.jax.model import Jit
@@ -62,7 +63,7 @@ class OpWatcher:
         self, route: Route, frame: Frame, function: object, args: Any, kwargs: Any
     ) -> object:
         """Code can tell that it is being traced. What it then skips holds no break."""
-        world: Any = frame.machine.world
+        world = world_of(frame)
         if len(args) == 2:
             view = world.safely(frame, self.jit.view_of, frame, args[:], None)
             classes = args[1] if type(args[1]) is tuple else (args[1],)

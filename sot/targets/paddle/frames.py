@@ -10,16 +10,15 @@ from __future__ import annotations
 import os
 import sys
 from inspect import CO_OPTIMIZED
-from itertools import islice
 from types import CodeType
 from typing import Any
 
-from sot.decode.outline import jump_targets
 from sot.graph.places import Site
 from sot.libraries.adapter import library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.kinds import Kind, is_class
 from sot.targets import syntax
+from sot.targets.frames import Ledger
 from sot.targets.identities import own_attributes
 from sot.targets.model import Cost
 from sot.targets.rule import Rule
@@ -41,17 +40,13 @@ class ShutdownRule(FallbackRule):
     __slots__ = ()
 
 
-class PaddleLedger:
-    """What is known of one frame. It refers to none of the frame's values."""
+class PaddleLedger(Ledger):
+    """SOT's account of one frame: whether it is inlined, and what its breaks left behind."""
 
     is_root = False
     is_unseen = False
     """Whether SOT runs it without simulating it, as part of an op or of a property."""
     made_root_by: Cost | None = None
-    lost_to: Cost | None = None
-    """The break since which it runs uncompiled."""
-    sealed_by: Cost | None = None
-    """The break since which its callees do too."""
     latent: tuple[Rule, Site] | None = None
     """The first rule that holds for it only as a root."""
     latest: tuple[int, Cost] | None = None
@@ -60,7 +55,6 @@ class PaddleLedger:
     """If the call in progress gives an iterator that SOT can follow, the breaks before it."""
     compares: str = ""
     """The `any`, `all`, `min` or `max` in progress, if its items have not been seen yet."""
-    ops = 0
 
     def __init__(self) -> None:
         self.callees: dict[int, PaddleLedger] = {}
@@ -125,35 +119,11 @@ def is_property(frame: Frame, caller: Frame) -> bool:
     """Or a `__getattr__`: SOT reads an attribute for real, and does not simulate what runs."""
     if frame.program.positional != 1 and frame.code.co_name != "__getattr__":
         return False
-    return any(op in ("LOAD_ATTR", "LOAD_METHOD") for op in syntax.operations_at(caller))
+    return syntax.is_attribute_read(caller)
 
 
 def has_cells(code: CodeType) -> bool:
     return bool(code.co_freevars or code.co_cellvars)
-
-
-def loop_ahead(frame: Frame) -> tuple[int, int] | None:
-    """The start and end of the `for` whose iterable the current instruction takes."""
-    _, (op, end, start) = islice(syntax.outline(frame).starting(frame.at), 2)
-    return (start, end) if op == "FOR_ITER" else None
-
-
-def is_in_loop(frame: Frame) -> bool:
-    """The test of a `while` that decides on array data is not in it: there SOT resumes."""
-    here, code, listing = frame.at, syntax.instructions(frame), frame.program.listing
-    if not syntax.outline(frame).loops and not syntax.outline(frame).has_for:
-        return False
-    # CPython compiles the test of a `while` twice, and the first copy is before the loop.
-    branch = syntax.branch(frame)
-    if branch is not None:
-        copies = (at for op, _, at in code if op == branch[0])
-        here = next(at for at in copies if listing.span(at) == listing.span(branch[2]))
-    for op, arg, at in code:
-        if op == "FOR_ITER" and at <= here < arg:
-            return True
-        if here <= at and any(target <= here for target in jump_targets(op, arg)):
-            return True
-    return "GET_ITER" in syntax.operations_at(frame) and loop_ahead(frame) is not None
 
 
 def why_abandoned(frame: Frame) -> str | None:
@@ -161,7 +131,7 @@ def why_abandoned(frame: Frame) -> str | None:
     key = why_abandoned, frame.at
     if key not in frame.program.derived:
         code, why = frame.code, None
-        if is_in_loop(frame):
+        if syntax.is_in_loop(frame):
             why = "inside a loop"
         elif "__class__" in code.co_freevars:
             why = "in a function that calls `super()`"

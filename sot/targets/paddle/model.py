@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from functools import partial
 from inspect import CO_GENERATOR
-from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
 from attrs import evolve
 
-from sot.errors import reasons
 from sot.graph import Op
 from sot.graph.places import Site, short_name
 from sot.libraries.adapter import library_of
@@ -24,6 +21,7 @@ from sot.simulator.weak import WeakKeys
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.extending import is_declared
+from sot.targets.frames import hide, name_of_break, tell_callers
 from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
 from sot.targets.paddle import frames, statements, values
 from sot.targets.paddle.frames import FallbackRule, PaddleLedger, ShutdownRule
@@ -50,8 +48,13 @@ def _line_of(site: Site) -> tuple[str, int]:
 
 
 class PaddleSot(CompilerModel):
-    def __init__(self, host: ModelHost, fullgraph: bool) -> None:
-        super().__init__(host, fullgraph)
+    """The model of Paddle SOT: it resumes a root frame after a break, or abandons it.
+
+    SOT judges instructions and not callees, so `statements.py` tells the model of each one.
+    """
+
+    def __init__(self, host: ModelHost) -> None:
+        super().__init__(host)
         host.instruments |= {statements.Starts: self, statements.Statements: self}
         self.sizes = UnknownSizes(self, SIZE_RULES)
         self._ledgers: WeakKeys[Frame, PaddleLedger] = WeakKeys()
@@ -180,7 +183,7 @@ class PaddleSot(CompilerModel):
         return self.tell(frame, f"stale.{use}", args) is not None
 
     def iterates(self, frame: Frame, iterable: object) -> None:
-        if frames.loop_ahead(frame) is not None:
+        if syntax.loop_ahead(frame) is not None:
             self._judge_as_root(frame, "frame.loop", [], (frame.code, frame.at))
         self.statement(frame, "iterate", [iterable])
 
@@ -226,7 +229,7 @@ class PaddleSot(CompilerModel):
             self._examined.add(id(function.__code__))
             self.host.examine(frame, function, args, kwargs)
 
-    def returned(self, frame: Frame, result: Any) -> None:
+    def returned(self, frame: Frame, result: object) -> None:
         ledger = self._ledger(frame)
         if ledger is None:
             return
@@ -256,7 +259,7 @@ class PaddleSot(CompilerModel):
 
     def on_raise(self, frame: Frame, error: BaseException) -> None:
         is_simulated = issubclass(type(error), _FROM_BUILTINS) and frame in self._ledgers
-        if is_simulated and {"RAISE", "RERAISE"}.isdisjoint(syntax.operations_at(frame)):
+        if is_simulated and not syntax.is_raise(frame):
             self.statement(frame, "error", [])
 
     def on_op(self, frame: Frame, op: Op) -> None:
@@ -292,10 +295,7 @@ class PaddleSot(CompilerModel):
         root = max((n for n, ledger in enumerate(ledgers) if ledger.is_root), default=0)
         hider = ledgers[-1].sealed_by or (ledgers[root].lost_to if root == len(stack) - 1 else None)
         if hider is not None:
-            outcome.hidden_by = hider
-            if hider is not cost:
-                outcome.notes.append(f"Paddle SOT shows this once {hider.label} is fixed")
-            return outcome
+            return hide(self, hider, cost, outcome)
         cost.graphs += self.host.graph.is_open
         if call.site is not None:
             self._blame(rule, ledgers[-1], outcome)
@@ -307,7 +307,8 @@ class PaddleSot(CompilerModel):
             if ledger.lost_to is None:
                 self._decide(rule, frame, frame is call.frame, cost, outcome, promoted)
         self._follow_up(promoted, call.site or (stack[-1].code, stack[-1].at), call, outcome)
-        self._tell_callers(rule, stack, outcome)
+        own = [(f, self._ledgers[f]) for f in stack if not frames.is_sequential(f.code)]
+        tell_callers(self, own, rule.skips_callee, outcome)
         return outcome
 
     def _decide(
@@ -353,8 +354,7 @@ class PaddleSot(CompilerModel):
         elif why is None:
             outcome.notes.append(f"Paddle SOT runs {part} uncompiled")
         else:
-            where = f"the call at {os.path.basename(frame.code.co_filename)}:{frame.line}"
-            subject = "this" if innermost else where
+            subject = name_of_break(frame, innermost)
             outcome.notes.append(f"{subject} is {why}, so Paddle SOT runs {part} uncompiled")
 
     def _promote(self, ledger: PaddleLedger, cause: Cost, promoted: list[PaddleLedger]) -> None:
@@ -394,17 +394,3 @@ class PaddleSot(CompilerModel):
             )
             if rule is whole_frames.SKIPPED:  # it says nothing of such a frame
                 outcome.hidden_by = cause
-
-    def _tell_callers(self, rule: Rule, stack: list[Frame], outcome: Outcome) -> None:
-        own = [frame for frame in stack if not frames.is_sequential(frame.code)]
-        for caller, callee in pairwise(own):
-            name = short_name(callee.code)
-            if self._ledgers[callee].lost_to is not None:
-                effect = reasons.FallbackInlineCallBreak, f"`{name}` runs uncompiled"
-                outcome.callers.append((caller, *effect))
-            else:
-                broke = reasons.BreakGraphInlineCallBreak, f"`{name}` breaks the graph"
-                outcome.callers.append((caller, *broke))
-        if own and rule is paddle_api.FORCED:
-            closed = reasons.OtherInlineCallBreak, "Paddle SOT does not enter the callee"
-            outcome.callers.append((own[-1], *closed))

@@ -86,10 +86,8 @@ def blank_module_site(frame: Frame) -> Site | None:
     """If Dynamo starts afresh on this `__init__` of a module, where it first touches `self`."""
     if frame.code.co_name != "__init__" or not is_module(next(iter(frame.variables().values()), 0)):
         return None
-    calls = (
-        at for op, arg, at in syntax.instructions(frame) if op == "LOAD_GLOBAL" and arg == "super"
-    )
-    return next(((frame.code, at) for at in calls), None)
+    at = syntax.first_read_of_global(frame, "super")
+    return None if at is None else (frame.code, at)
 
 
 _BUILD_ONCE = "layer = nn.Linear(4, 4)\n\ndef f(x):\n    return layer(x)"

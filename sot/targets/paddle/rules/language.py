@@ -5,7 +5,6 @@ from __future__ import annotations
 from types import GeneratorType
 from typing import Any
 
-from sot.decode import NULL
 from sot.errors import reasons
 from sot.libraries.adapter import library_of
 from sot.targets import syntax
@@ -20,7 +19,7 @@ _SAFE_TO_TEST = ("list", "tuple", "dict", "range", "scalar", "unknown")
 def _is_caught(call: Call) -> bool:
     """An error that nothing catches ends the call, compiled or not."""
     return any(
-        frame.program.listing.handler_at(frame.at) and next(syntax.blocks_around(frame), 0) is NULL
+        syntax.is_in_try(frame)
         for frame in call.frame.callers()
         if library_of(frame.code.co_filename) is None
     )

@@ -60,6 +60,7 @@ def _is_traced_anyway(call: Call) -> bool:
 
 FORCED = Rule(
     name="force-dynamic",
+    skips_callee=True,
     reason=reasons.ForceBreak,
     on="call.*",
     when=lambda call: is_forced(call.function),

@@ -16,18 +16,9 @@ from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 _ARGUMENTS = Walker((tuple, list, dict), depth=4, max_items=64)
 
 
-def _first_guarded(frame: Frame) -> int | None:
-    """The offset of the first `try` or `with`."""
-    listing = frame.program.listing
-    for entry in listing.exception_table if frame.code.co_exceptiontable else ():
-        if listing.block(entry.target)[0][0] == "PUSH_EXC_INFO":
-            return max(0, entry.start_offset - 1)
-    return None
-
-
 def start_of(frame: Frame) -> Site:
     """Where to report what holds for a whole frame: its first `try` or `with`, or its header."""
-    return frame.code, _first_guarded(frame) or 0
+    return frame.code, syntax.first_try_or_with(frame) or 0
 
 
 def _has_empty_tensor(call: Call) -> bool:
@@ -35,16 +26,11 @@ def _has_empty_tensor(call: Call) -> bool:
     return any(0 in (call.value(tensor).shape or ()) for tensor in tensors)
 
 
-def _returns_from_loop(call: Call) -> bool:
-    start, end = frames.loop_ahead(call.frame) or (0, 0)
-    return any(op == "RETURN_VALUE" and start < at < end for op, _, at in syntax.ahead(call.frame))
-
-
 SKIPPED = FallbackRule(
     name="skipped-function",
     reason=UnsupportedOperationBreak,
     on="frame.start",
-    when=lambda call: _first_guarded(call.frame) is not None,
+    when=lambda call: syntax.first_try_or_with(call.frame) is not None,
     message="Paddle SOT silently skips a function that has a `try` or a `with`, reached or not",
     help="move the block into the caller, or replace it: `detach()` or a function decorated with "
     "`paddle.no_grad()` for `with paddle.no_grad()`, a test for a `try`",
@@ -82,9 +68,7 @@ RULES = (
         on="frame.start",
         when=lambda call: (
             "locals" in call.frame.code.co_names
-            and any(
-                step[:2] == ("LOAD_GLOBAL", "locals") for step in syntax.instructions(call.frame)
-            )
+            and syntax.first_read_of_global(call.frame, "locals") is not None
         ),
         message="Paddle SOT gives up on a function that uses `locals`",
         help="put the values in a dict by name",
@@ -120,7 +104,7 @@ RULES = (
         name="return-in-loop",
         reason=UnsupportedOperationBreak,
         on="frame.loop",
-        when=_returns_from_loop,
+        when=lambda call: syntax.returns_from_loop(call.frame),
         message="Paddle SOT gives up on a `for` whose body has a `return`",
         help="leave the loop with `break`, and return after it",
         before="for size in (2, 4, 8):\n    if len(x) <= size:\n        return x / size\nreturn x",

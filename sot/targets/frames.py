@@ -1,0 +1,62 @@
+"""What a break does to the frames on the stack, in the ways that compilers share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from itertools import pairwise
+
+from sot.errors import reasons
+from sot.graph.places import short_name
+from sot.simulator import Frame
+from sot.targets.model import CompilerModel, Cost, Outcome
+
+
+class Ledger:
+    """A compiler's account of one frame. It refers to none of the frame's values."""
+
+    ops = 0
+    """Its own, since it began or last resumed."""
+    lost_to: Cost | None = None
+    """The break since which it runs uncompiled."""
+    sealed_by: Cost | None = None
+    """The break since which its callees do too."""
+
+
+def stop_at_first(model: CompilerModel, cost: Cost, outcome: Outcome) -> Outcome:
+    """For a compiler that raises an error at its first break, and so never gets to the others."""
+    first = model.first_break = model.first_break or cost
+    if first is not cost:
+        outcome.hidden_by = first
+        outcome.notes.append(f"{model.host.target.compiler} stops earlier, at {first.label}")
+    return outcome
+
+
+def hide(model: CompilerModel, hider: Cost, cost: Cost, outcome: Outcome) -> Outcome:
+    """For a break in code that runs uncompiled because of `hider`, perhaps its own first hit."""
+    outcome.hidden_by = hider
+    if hider is not cost:
+        outcome.notes.append(f"{model.host.target.compiler} shows this once {hider.label} is fixed")
+    return outcome
+
+
+def name_of_break(frame: Frame, is_innermost: bool) -> str:
+    """How a note refers to the instruction at which `frame` meets the break."""
+    file = os.path.basename(frame.code.co_filename)
+    return "this" if is_innermost else f"the call at {file}:{frame.line}"
+
+
+def tell_callers(
+    model: CompilerModel, stack: Sequence[tuple[Frame, Ledger]], is_shut_out: bool, outcome: Outcome
+) -> None:
+    """Note what becomes of the call that each of the user's frames, outermost first, is making."""
+    for (caller, _), (callee, ledger) in pairwise(stack):
+        reason, what = (
+            (reasons.FallbackInlineCallBreak, "runs uncompiled")
+            if ledger.lost_to
+            else (reasons.BreakGraphInlineCallBreak, "breaks the graph")
+        )
+        outcome.callers.append((caller, reason, f"`{short_name(callee.code)}` {what}"))
+    if stack and is_shut_out:
+        why = f"{model.host.target.compiler} does not enter the callee"
+        outcome.callers.append((stack[-1][0], reasons.OtherInlineCallBreak, why))
