@@ -21,7 +21,6 @@ from sot.libraries.callees import identify
 from sot.reporting.report import Report
 from sot.simulator import Frame, Keywords
 from sot.simulator.native import run_native
-from sot.targets.events import Call
 from sot.targets.rule import Rule
 from sot.tracing.wrappers import parts_of, wrap
 
@@ -52,7 +51,7 @@ _RULE = Rule(
 
 
 def _break(run: Run, frame: Frame) -> None:
-    call = Call(identify(breakgraph), breakgraph, [], None, frame, run.arrays, run.graph)
+    call = run.model.event(identify(breakgraph), breakgraph, [], None, frame)
     run.safely(frame, run.judge, [_RULE], call)
 
 

@@ -1,11 +1,12 @@
-"""What a rule gets to see. Everything is a call: a branch is a call of `operator.truth`."""
+"""`Call`, the one event that rules see. Even a branch is a call, of `operator.truth`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from attrs import define
+from typing_extensions import TypeVar
 
 from sot.decode import flow
 from sot.graph import Value
@@ -19,10 +20,19 @@ from sot.targets.syntax import is_call, is_plain_assertion
 
 _OPERANDS = Walker((tuple, list, slice), scalars=False)
 
+if TYPE_CHECKING:
+    from sot.targets.model import CompilerModel
+    from sot.targets.scalars import Traced
+
+_Model = TypeVar("_Model", bound="CompilerModel", default="CompilerModel", covariant=True)
+
 
 @define
-class Call:
-    """A call that is about to be made."""
+class Call(Generic[_Model]):
+    """A call that is about to be made, as a rule's condition sees it.
+
+    A condition that reads the state of one target's model takes, say, a `Call[Dynamo]`.
+    """
 
     callee: Callee
     function: Any
@@ -31,9 +41,9 @@ class Call:
     frame: Frame
     arrays: ArrayTypes
     graph: Recorder
-    model: Any = None
+    model: _Model
     """The target's `CompilerModel` for this run."""
-    scalar: Any = None
+    scalar: Traced | None = None
     """If a Python number among the arguments is one that the compiler traces, its `Traced`."""
     site: Site | None = None
     """Where the break is, if not at the user's frame's current instruction."""

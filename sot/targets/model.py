@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from attrs import define, field
 
@@ -21,7 +21,7 @@ from sot.targets.options import TargetOptions
 from sot.targets.recompiling import Recompiling
 
 if TYPE_CHECKING:
-    from sot.targets.rule import Release, Rule, Target
+    from sot.targets.rule import Rule, Target
 
 _T = TypeVar("_T")
 
@@ -64,7 +64,7 @@ class Cost:
 
 @define
 class Outcome:
-    """What the compiler makes of one hit of a rule."""
+    """What the compiler makes of one hit of a rule: whether it gets there, and what follows."""
 
     hidden_by: Cost | None = None
     """The earlier break because of which the compiler does not get this far."""
@@ -96,8 +96,6 @@ class CompilerModel:
         self.host = host
         self.fullgraph = bool(host.options.fullgraph)
         self.first_break: Cost | None = None
-        self.release: Release | None = None
-        """Of the installed compiler."""
         self.enabled: set[str] = set()
         """The names of its settings that are on."""
 
@@ -110,12 +108,9 @@ class CompilerModel:
         return Compiler(target=self.host.target.name, name=self.host.target.compiler)
 
     def is_in_force(self, rule: Rule) -> bool:
-        """Whether the rule is in force for this release and these settings."""
-        return (
-            rule.lifted_by not in self.enabled
-            and (not rule.needs or rule.needs in self.enabled)
-            and (self.release is None or rule.since <= self.release <= rule.until)
-        )
+        """Whether the rule holds for the installed release and its settings."""
+        enabled = self.enabled
+        return rule.lifted_by not in enabled and (not rule.needs or rule.needs in enabled)
 
     def recompiling(self) -> Recompiling:
         """When the compiler starts again, given this call's options."""
@@ -129,7 +124,7 @@ class CompilerModel:
         """The call is over: the time to let go of the user's objects."""
 
     def on_refcount(self, frame: Frame, value: object) -> None:
-        """The references to `value` are about to be counted, so none may be ours."""
+        """The program is about to count the references to `value`: drop any that the model has."""
 
     def instrumented(self, program: Program) -> Program:
         """The steps to run for a code object. A copy may have steps that watch the others."""
@@ -168,6 +163,6 @@ class CompilerModel:
 
     def event(
         self, callee: Callee, function: object, args: list[object], kwargs: Keywords, frame: Frame
-    ) -> Call:
+    ) -> Call[Self]:
         host = self.host
         return Call(callee, function, args, kwargs, frame, host.arrays, host.graph, self)

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from sot.targets.model import CompilerModel
 
 Screen = Callable[[Any, list[Any], Keywords], object]
-"""Given the `CompilerModel` and a call's arguments, says cheaply whether to look closer."""
-Release = tuple[int, int]
+"""A cheap first test of a call, given the target's model and the arguments."""
 
 
 def words(text: str, prefix: str = "") -> list[str]:
@@ -38,13 +37,18 @@ def _as_module(example: str) -> str:
 
 @frozen(kw_only=True, eq=False)
 class Rule:
+    """One thing that a compiler cannot trace: how to spot it, what to say, and how to fix it.
+
+    It is data, so that the reference page and the tests under the real compiler come from it.
+    """
+
     name: str
     reason: type[BreakGraphReasonBase]
     breaks: bool = True
     """False for what compiles but then behaves differently. The report lists it under `effects`."""
     on: str | Callable[[Callee], object]
     """The names of the callees to look at, between spaces; `math.*` is all that is in `math`."""
-    when: Callable[[Any], object] | None = None
+    when: Callable[[Call[Any]], object] | None = None
     """Given the `Call`. It may read metadata, never an array's contents, and runs no user code."""
     screen: Screen | None = None
     """For rules on common callees: `when` is not asked about a call that fails this."""
@@ -66,16 +70,17 @@ class Rule:
     """The compiler's setting under which the rule does not hold."""
     needs: str = ""
     """The compiler's setting without which it does not."""
-    since: Release = (0, 0)
-    until: Release = (1000, 0)
-    """The first and last release of the compiler for which it holds."""
     enters: bool = False
     """Whether a Python callee is still simulated after the rule has applied."""
     skips_callee: bool = False
     """Whether the break is the compiler's refusal to enter the callee."""
+    resumes: bool = True
+    """False if the compiler can never go on with the frame after this break."""
+    holds_in_library: bool = False
+    """Whether it also holds inside the layers of the array library, which the compiler traces."""
     calls_back: Callable[[list[Any]], bool] | None = None
     """Given the arguments: whether the functions among them are compiled, unlike the callee."""
-    culprit: Callable[[Call], Any] | None = None
+    culprit: Callable[[Call[Any]], object] | None = None
     """The array whose origin explains the break, if that is not the first among the arguments."""
     on_numpy: Rule | None = None
     """The rule with other advice and examples, for a call whose arrays are all NumPy's."""
@@ -91,6 +96,8 @@ class Rule:
 
 @frozen(kw_only=True, eq=False)
 class Target:
+    """One compiler: its rules, its model, and when it compiles again. All runs share it."""
+
     name: str
     compiler: str
     """What its users call it."""

@@ -12,10 +12,11 @@ from benchmarks.corpus import cases
 from benchmarks.corpus.oracles import oracle_torch
 from benchmarks.corpus.scorers import score
 from sot.targets import target_named
-from sot.targets.dynamo import settings
+from sot.targets.dynamo import releases, settings
 
 TARGET = target_named("dynamo")
-RULES = [rule for rule in TARGET.rules if rule.since <= settings.release() <= rule.until]
+RULES_OFF = releases.row_for(settings.release()).rules_off
+RULES = [rule for rule in TARGET.rules if rule.name not in RULES_OFF]
 ON_NUMPY = [rule.on_numpy for rule in RULES if rule.on_numpy]
 each_rule = pytest.mark.parametrize(
     "rule", RULES + ON_NUMPY, ids=lambda rule: rule.name + "-numpy" * (rule in ON_NUMPY)

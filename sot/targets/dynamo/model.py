@@ -21,7 +21,7 @@ from sot.simulator.callables import then
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import frames, result_tracking, settings, watching
+from sot.targets.dynamo import frames, releases, result_tracking, settings
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import models, python, training
@@ -41,11 +41,8 @@ _MODELLED = frozenset(
 )
 _TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
 _PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
-_SHOW_IN_TORCH = ("new-parameter", "rnn-module", "module-backward-hook", "opaque-module")
 _DEPRECATED = "deprecated.__call__.<locals>.wrapper"
 _LOGGING = ("logging", "warnings", "_py_warnings")
-_NEVER = (1000, 0)
-_NEVER_RESUMED = ("class-statement", "rnn-module", "sparse-input", "array-as-slice-bound")
 
 
 def _is_in_logger(frame: Frame) -> bool:
@@ -97,7 +94,7 @@ class Dynamo(CompilerModel):
 
     def __init__(self, host: ModelHost) -> None:
         super().__init__(host)
-        self.release = settings.release()
+        self.release = releases.row_for(settings.release())
         self.enabled = settings.switched_on()
         if self.fullgraph:
             self.enabled |= {settings.SCALARS, settings.SHAPES}
@@ -120,7 +117,7 @@ class Dynamo(CompilerModel):
 
     @classmethod
     def settings(cls) -> Hashable:
-        return watching.current()
+        return settings.current()
 
     def recompiling(self) -> Recompiling:
         return policy(self.host.options.dynamic, self.host.options.recompile_limit)
@@ -141,9 +138,8 @@ class Dynamo(CompilerModel):
     def around_route(self, callee: Callee, route: Route) -> Route:
         return result_tracking.around_route(self, callee, route)
 
-    def traces(self, name: str) -> bool:
-        """Whether this release traces a callee on which earlier ones break."""
-        return settings.TRACED_SINCE.get(name, _NEVER) <= (self.release or settings.CHECKED[0])
+    def is_in_force(self, rule: Rule) -> bool:
+        return rule.name not in self.release.rules_off and super().is_in_force(rule)
 
     def site_of(self, call: Call) -> Site | None:
         """The warning of a deprecated function belongs to the line that calls it."""
@@ -153,7 +149,7 @@ class Dynamo(CompilerModel):
         return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
 
     def never_sees(self, rule: Rule, call: Call) -> bool:
-        if self.traces(call.callee.name) or self._is_beneath_eager_code(call.frame):
+        if call.callee.name in self.release.traced or self._is_beneath_eager_code(call.frame):
             return True
         for frame in call.frame.callers():
             library = library_of(frame.code.co_filename)
@@ -164,8 +160,7 @@ class Dynamo(CompilerModel):
                 if module.startswith(_PASSES_THROUGH):
                     continue
                 if not module.startswith(_TRACED_TORCH) or not (
-                    issubclass(rule.reason, reasons.DataDependencyBreak)
-                    or rule.name in _SHOW_IN_TORCH
+                    issubclass(rule.reason, reasons.DataDependencyBreak) or rule.holds_in_library
                 ):
                     return True
             elif library == "numpy" or module.partition(".")[0] in _MODELLED:
@@ -286,7 +281,7 @@ class Dynamo(CompilerModel):
         for number in compiled:
             self._decide(rule, call, cost, outcome, stack[number:], ledgers[number])
         own = [(f, self.ledger(f)) for f in stack if library_of(f.code.co_filename) is None]
-        is_shut_out = rule.reason is reasons.InlineCallBreak or rule.name.startswith("disabled")
+        is_shut_out = rule.reason is reasons.InlineCallBreak or rule.skips_callee
         tell_callers(self, own, is_shut_out, outcome)
 
     def _compiles(self, frame: Frame, ledger: DynamoLedger, is_entry: bool) -> bool:
@@ -323,7 +318,7 @@ class Dynamo(CompilerModel):
             or (not callees and call.name == "truth" and syntax.is_given_a_generator(frame)),
             resumable=not innermost
             or any(f.code.co_name == "forward" for f in callees)
-            or not (rule.name in _NEVER_RESUMED or call.site),
+            or (rule.resumes and not call.site),
         )
         if loss is None:
             arrays = self.host.arrays

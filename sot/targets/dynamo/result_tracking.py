@@ -1,4 +1,4 @@
-"""Calls that do not break, but whose results decide what breaks later."""
+"""Routes that note or mark the result of a call, because it decides whether a later one breaks."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_order, dynamo, callee, route)
     if name in containers.SEARCHES:
         return partial(_search, dynamo, callee, route)
-    if name in _DRAWS or (name == "_random.Random.random" and dynamo.traces(name)):
+    if name in _DRAWS or (name == "_random.Random.random" and name in dynamo.release.traced):
         return partial(_trace_result, dynamo, numbers.DRAWN, route)
     if name == "torch.Tensor.data_ptr":
         return partial(_trace_result, dynamo, numbers.ADDRESSES, route)
@@ -200,7 +200,7 @@ def _order(
 
         def noting_key(item: object) -> object:
             result = key(item)
-            judged = item if picks and (dynamo.release or (0, 0)) < (2, 14) else ordered_by(result)
+            judged = item if picks and not dynamo.release.picks_by_key else ordered_by(result)
             given = [] if call.is_array(judged) else [judged]
             unordered.append(bool(host.safely(frame, objects.objects_in, call, given)))
             return result

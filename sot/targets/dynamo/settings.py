@@ -4,29 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Hashable
+from contextvars import ContextVar
+from copy import copy
+from functools import cache
 from typing import Any
 
 from sot.records.breaks import Compiler
-from sot.targets.rule import Release, words
-
-CHECKED: tuple[Release, ...] = ((2, 13), (2, 14))
-"""The releases against which the rules were checked."""
-
-TRACED_SINCE: dict[str, Release] = dict.fromkeys(
-    words("""
-        _contextvars.ContextVar.get collections.Counter.most_common collections.deque.rotate
-        itertools.combinations_with_replacement object random.Random.sample random.Random.shuffle
-        _random.Random.random torch.combinations
-    """),
-    (2, 14),
-)
-"""Callees that the rules are on, but that later releases trace."""
+from sot.targets.dynamo.releases import RELEASES
 
 SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 RNNS, AUTOGRAD = "allow_rnn", "trace_autograd_ops"
 IGNORED, REORDERED = "ignore_logging_functions", "reorderable_logging_functions"
 SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD)
 _VARIABLES = {name: f"TORCHDYNAMO_{name.upper()}" for name in (SCALARS, SHAPES)}
+_LOGGING = (IGNORED, REORDERED)
+_latest: tuple[list[object] | None, Hashable] = None, None
 
 
 def setting(name: str) -> Any:
@@ -41,23 +34,54 @@ def switched_on() -> set[str]:
     return set(filter(setting, SWITCHES))
 
 
+def _read() -> Hashable:
+    logging = (setting(name) or () for name in _LOGGING)
+    return frozenset(switched_on()), *map(frozenset, logging)
+
+
+_from_the_environment = cache(_read)  # Dynamo reads it only once, too
+
+
+@cache
+def _overrides(config: object) -> list[ContextVar[object]]:
+    """Where PyTorch keeps what the user has set; empty in a release that does it otherwise."""
+    entries = vars(config).get("_config", {})
+    found = [getattr(entries.get(name), "user_override", None) for name in SWITCHES + _LOGGING]
+    return [v for v in found if v] if all(type(v) is ContextVar for v in found) else []
+
+
+def current() -> Hashable:
+    """The settings that verdicts depend on, read quickly enough for a guard to ask on each call."""
+    global _latest
+    config = sys.modules.get("torch._dynamo.config")
+    if config is None:
+        return _from_the_environment()
+    variables = _overrides(config)
+    if not variables:
+        return _read()
+    values, latest = [*map(ContextVar.get, variables)], _latest
+    if values != latest[0]:
+        latest = _latest = [copy(v) if isinstance(v, set | list) else v for v in values], _read()
+    return latest[1]
+
+
 def version() -> str:
     return str(getattr(sys.modules.get("torch"), "__version__", "")).partition("+")[0]
 
 
-def release() -> Release:
+def release() -> tuple[int, int]:
     """With no PyTorch in use, the oldest release that was checked."""
     major, minor, *_ = [*version().split("."), ""]
-    return (int(major), int(minor)) if major.isdigit() and minor.isdigit() else CHECKED[0]
+    return (int(major), int(minor)) if major.isdigit() and minor.isdigit() else min(RELEASES)
 
 
 def compiler(fullgraph: bool, enabled: set[str]) -> Compiler:
     shown = ["fullgraph", *enabled - {SCALARS, SHAPES}] if fullgraph else enabled
-    checked = " and ".join(f"{major}.{minor}" for major, minor in CHECKED)
+    checked = " and ".join(f"{major}.{minor}" for major, minor in RELEASES)
     return Compiler(
         target="dynamo",
         name="torch.compile",
         version=version(),
         mode=", ".join(f"{name}=True" for name in sorted(shown)) or "default mode",
-        checked="" if release() in CHECKED else checked,
+        checked="" if release() in RELEASES else checked,
     )

@@ -6,7 +6,7 @@ import math
 import sys
 from functools import cache
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.graph import Op, Value
 from sot.libraries.adapter import module_of
@@ -17,6 +17,9 @@ from sot.targets.identities import is_instance
 from sot.targets.model import CompilerModel
 from sot.targets.patterns import has_dtype
 from sot.targets.rule import words
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _MAX_DEPTH = 12
 _CONVERSIONS = frozenset(words("to long cpu contiguous type", "torch.Tensor."))
@@ -42,7 +45,7 @@ def is_op(callee: Callee) -> bool:
     return adapter is not None and (not callee.is_python or adapter.is_primitive(callee.module))
 
 
-def unusual(model: Any, args: list[object], kwargs: Keywords) -> bool:
+def unusual(model: Dynamo, args: list[object], kwargs: Keywords) -> bool:
     """The screen of the rules that are on every op."""
     if model.is_wary:
         return True
@@ -77,7 +80,7 @@ def _unconverted(value: Value) -> Value:
     return value
 
 
-def is_input(call: Call, value: Value) -> bool:
+def is_input(call: Call[Dynamo], value: Value) -> bool:
     """Whether the value exists before the current graph starts."""
     op = value.op
     if op is None:
@@ -93,7 +96,7 @@ def _is_single(argument: Any) -> bool:
     return True
 
 
-def is_constant(call: Call, value: Value, depth: int = _MAX_DEPTH) -> bool:
+def is_constant(call: Call[Dynamo], value: Value, depth: int = _MAX_DEPTH) -> bool:
     """Whether it has one element, and was computed in this graph from Python numbers alone."""
     op = value.op
     if op is None or not depth or is_input(call, value) or math.prod(value.shape or ()) != 1:
@@ -109,7 +112,7 @@ def _makes_constant(op: Op) -> bool:
     return op.name in _FROM_NUMBERS
 
 
-def is_known(call: Call, array: object) -> bool:
+def is_known(call: Call[Dynamo], array: object) -> bool:
     """Whether Dynamo can use this array as a Python number without a break."""
     value = _unconverted(call.value(array))
     if is_constant(call, value):
@@ -122,7 +125,7 @@ def is_known(call: Call, array: object) -> bool:
     return has_dtype(value, "int64") and str(value.device) == "cpu" and not is_weight
 
 
-def is_unknown_scalar(call: Call, argument: object) -> bool:
+def is_unknown_scalar(call: Call[Dynamo], argument: object) -> bool:
     if not call.is_array(argument):
         return False
     return call.value(argument).shape == () and not is_known(call, argument)
@@ -142,7 +145,7 @@ def _overloads(name: str) -> list[list[tuple[str, str, bool]]]:
 _SCRIPTED = frozenset(words("add sub mul div pow eq ne lt le gt ge max min"))
 
 
-def _takes_as_tensors(call: Call, parameters: list[tuple[str, str, bool]]) -> bool:
+def _takes_as_tensors(call: Call[Dynamo], parameters: list[tuple[str, str, bool]]) -> bool:
     positional = [kind for _, kind, keyword_only in parameters if not keyword_only]
     named = {"input" if name == "self" else name: kind for name, kind, _ in parameters}
     given = [(a, positional[n] if n < len(positional) else "") for n, a in enumerate(call.args)]
@@ -157,7 +160,7 @@ def _takes_as_tensors(call: Call, parameters: list[tuple[str, str, bool]]) -> bo
     return True
 
 
-def number_argument(call: Call) -> object:
+def number_argument(call: Call[Dynamo]) -> object:
     """An array of unknown value that the op is given where it needs a Python number."""
     given: list[object] = call.operands[".Tensor." in call.callee.name :]
     unknown = [part for part in call.arrays_in(given) if is_unknown_scalar(call, part)]

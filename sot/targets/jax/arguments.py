@@ -42,6 +42,8 @@ def untraceable_leaves(tree: object) -> Iterator[tuple[str, object]]:
 
 
 class Arguments:
+    """The arguments of the traced call: which are static, traced or refused."""
+
     def __init__(self, jit: Jit, function: object, count: int) -> None:
         options = jit.host.options
         self._jit, self._arrays_only = jit, bool(options.arrays_only)

@@ -71,6 +71,8 @@ def _is_native_method(function: object) -> bool:
 
 
 class Calls:
+    """The routes of calls into JAX, which bring the bodies that it calls back into the run."""
+
     def __init__(self, jit: Jit) -> None:
         self.jit = jit
         self._bodies: dict[int, object] = {}
@@ -178,9 +180,9 @@ class Calls:
         self, frame: Frame, args: list[object], kwargs: Keywords, traces: bool
     ) -> list[Marked]:
         jit = self.jit
-        doing = jit.steps.doing(frame)
-        given = doing.given if doing else []
-        operands = [*given, *doing.named.values()] if doing else []
+        pending = jit.steps.pending(frame)
+        given = pending.given if pending else []
+        operands = [*given, *pending.named.values()] if pending else []
         numbers = [(value, mark) for value, mark in operands if mark]
         numbers += jit.steps.heap.below([args, kwargs])
         numbers += jit.entry_numbers if frame.parent is None else ()
@@ -350,9 +352,9 @@ class Calls:
         if len(outer) == len(args):  # a number that is passed on in its place keeps its own mark
             operands = [a if a[0] is b[0] else b for a, b in zip(outer, operands, strict=True)]
         named = {name: (value, marks.get(id(value))) for name, value in kwargs.items()}
-        with self.jit.steps.calling(frame, function, operands, named) as doing:
+        with self.jit.steps.calling(frame, function, operands, named) as pending:
             result = machine.finish(begin_marked(frame, function, operands, named))
-        numbers += doing.returned
+        numbers += pending.returned
         return standins.as_tracers(self.for_jax(frame, result)) if converts else result
 
 

@@ -158,8 +158,8 @@ class Jit(CompilerModel):
     def view_of(self, frame: Frame, args: list[object], kwargs: Keywords) -> View:
         if not frame.machine.is_real:
             args, kwargs = world_of(frame).contents((args, kwargs))
-        doing, seen = self.steps.doing(frame), self.tracers.seen
-        given, named = (doing.given, doing.named) if doing else ([], {})
+        pending, seen = self.steps.pending(frame), self.tracers.seen
+        given, named = (pending.given, pending.named) if pending else ([], {})
         if given and type(given[-1][0]) in (map, filter):  # it calls a builtin on its items
             heap, items = self.steps.heap, given[-1][0]
             given = [(value, heap.get(items, ANY, value)) for value in args]
@@ -216,23 +216,23 @@ class Jit(CompilerModel):
         if not rule.breaks:
             is_routine = effects.is_routine(call.frame) or _is_framework(call.frame)
             return is_routine and rule is not effects.SWALLOWED_ERROR
-        doing = self.steps.doing(call.frame)
-        if doing is not None and doing.broke:
+        pending = self.steps.pending(call.frame)
+        if pending is not None and pending.broke:
             return True
         if rule.on != "" or rule in arrays.RULES:
             catcher = syntax.catcher(call.frame, _ERRORS.get(rule.reason, ()))
             if catcher is not None:
-                if doing is not None:
-                    doing.broke = True
+                if pending is not None:
+                    pending.broke = True
                 if library_of(catcher.code.co_filename) is None and not _is_framework(catcher):
                     self.host.judge([effects.SWALLOWED_ERROR], call)
                 return True
         return False
 
     def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
-        doing = self.steps.doing(call.frame)
-        if doing is not None:
-            doing.broke = True
+        pending = self.steps.pending(call.frame)
+        if pending is not None:
+            pending.broke = True
         outcome = Outcome(notes=_origin(call.frame, self.view(call).tracers))
         self._viewed = None
         return stop_at_first(self, cost, outcome)

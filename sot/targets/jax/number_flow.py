@@ -63,20 +63,20 @@ class Steps(Tracker, Instrument):
         """What an operator, a builtin or a partial function passes on comes without marks."""
         if frame.code.co_name == "__init__" and frame.locals:
             self._own.add(id(frame.locals[0]))
-        doing = frame.parent and self.doing(frame.parent)
-        if not doing:
+        pending = frame.parent and self.pending(frame.parent)
+        if not pending:
             return
-        if id(doing.function) in self._made_from:
-            return self._pass_through_partial(frame, doing)
-        if frame.is_entry and (doing.given or doing.named):
-            pass_marks(frame, doing.given, dict(doing.named))
-        if issubclass(type(doing.function), partial):
-            holders = [doing.function]
-        elif doing.function is None or _is_builtin(doing.function):
-            holders = [value for value, _ in doing.given]
+        if id(pending.function) in self._made_from:
+            return self._pass_through_partial(frame, pending)
+        if frame.is_entry and (pending.given or pending.named):
+            pass_marks(frame, pending.given, dict(pending.named))
+        if issubclass(type(pending.function), partial):
+            holders = [pending.function]
+        elif pending.function is None or _is_builtin(pending.function):
+            holders = [value for value, _ in pending.given]
         else:
             return
-        program, latest = frame.program, doing.returned[-1:]
+        program, latest = frame.program, pending.returned[-1:]
         count = program.named + program.has_varargs + program.has_varkeywords
         for slot, value in enumerate(frame.locals[:count]):
             marks = [mark for returned, mark in latest if returned is value]
@@ -87,24 +87,24 @@ class Steps(Tracker, Instrument):
             if marks:
                 watch(frame).put(~slot, value, marks[0])
 
-    def _pass_through_partial(self, frame: Frame, doing: PendingInstruction) -> None:
+    def _pass_through_partial(self, frame: Frame, pending: PendingInstruction) -> None:
         """By position and name, since a traced number may equal a constant one beside it."""
-        _, making = self._made_from[id(doing.function)]
+        _, making = self._made_from[id(pending.function)]
         if frame.watch is not None:
             frame.watch.marks.clear()
-        pass_marks(frame, [*making.given[1:], *doing.given], {**making.named, **doing.named})
+        pass_marks(frame, [*making.given[1:], *pending.given], {**making.named, **pending.named})
 
     def hand_back(self, frame: Frame, stack: Stack, _: object) -> None:
         if frame.watch is not None and frame.is_entry and frame.parent is not None:
-            ((value, mark),), doing = operands_of(frame, 1), self.doing(frame.parent)
-            if mark is not None and doing is not None:
-                doing.returned.append((value, mark))
+            ((value, mark),), pending = operands_of(frame, 1), self.pending(frame.parent)
+            if mark is not None and pending is not None:
+                pending.returned.append((value, mark))
 
     def test(self, frame: Frame, stack: Stack, _: object) -> None:
         given = operands_of(frame, 1)
         if given[0][1] is not None:
             self._operate(frame, operator.truth, given)
-        self._doing.pop(id(frame), None)
+        self._pending.pop(id(frame), None)
 
     def binary(self, frame: Frame, stack: Stack, function: object) -> None:
         self._operate(frame, function, operands_of(frame, 2))
@@ -222,8 +222,8 @@ class Steps(Tracker, Instrument):
 
     def built_map(self, frame: Frame, stack: Stack, count: int) -> None:
         self._own.add(id(stack[-1]))
-        doing = self._end(frame)
-        for key, (value, mark) in zip(doing.function or (), doing.given, strict=False):
+        pending = self._end(frame)
+        for key, (value, mark) in zip(pending.function or (), pending.given, strict=False):
             if mark is not None:
                 self.heap.put(stack[-1], key, value, mark)
 
@@ -235,7 +235,7 @@ class Steps(Tracker, Instrument):
             if type(key[0]) is not str:
                 self._start(frame, hash, [key])
                 self.jit.judge(frame, hash, [key[0]])
-        self._doing.pop(id(frame), None)
+        self._pending.pop(id(frame), None)
 
     def append(self, frame: Frame, stack: Stack, depth: int) -> None:
         items = stack[-1 - depth]
@@ -266,13 +266,13 @@ class Steps(Tracker, Instrument):
 
     def call(self, frame: Frame, stack: Stack, count: int, extra: int = 0) -> None:
         operands = [pair for pair in operands_of(frame, count + extra + 2) if pair[0] is not NULL]
-        doing = self._start(frame, operands[0][0], operands[1:])
+        pending = self._start(frame, operands[0][0], operands[1:])
         if extra:
-            names = doing.given.pop()[0]
-            doing.named = dict(zip(names, doing.given[-len(names) :], strict=True))
-            del doing.given[-len(names) :]
-        elif count == 1 and (doing.function is any or doing.function is all):
-            self._operate(frame, doing.function, doing.given)
+            names = pending.given.pop()[0]
+            pending.named = dict(zip(names, pending.given[-len(names) :], strict=True))
+            del pending.given[-len(names) :]
+        elif count == 1 and (pending.function is any or pending.function is all):
+            self._operate(frame, pending.function, pending.given)
 
     def call_with_names(self, frame: Frame, stack: Stack, count: int) -> None:
         self.call(frame, stack, count, 1)
@@ -281,19 +281,19 @@ class Steps(Tracker, Instrument):
         slot = len(stack) - 1 - has_keywords
         function = stack[slot - 1] if stack[slot - 2] is NULL else stack[slot - 2]
         args, kwargs = stack[slot], stack[-1] if has_keywords else None
-        doing, get = self._start(frame, function, []), self.heap.get
+        pending, get = self._start(frame, function, []), self.heap.get
         if type(args) is tuple or type(args) is list:
-            doing.given = [(value, get(args, index, value)) for index, value in enumerate(args)]
+            pending.given = [(value, get(args, index, value)) for index, value in enumerate(args)]
         if type(kwargs) is dict:
-            doing.named = {name: (v, get(kwargs, name, v)) for name, v in kwargs.items()}
-        for at, pairs in ((slot, enumerate(doing.given)), (slot + 1, doing.named.items())):
+            pending.named = {name: (v, get(kwargs, name, v)) for name, v in kwargs.items()}
+        for at, pairs in ((slot, enumerate(pending.given)), (slot + 1, pending.named.items())):
             marks: dict[Any, Any] = {key: mark for key, (_, mark) in pairs if mark}
             if marks:
                 watch(frame).put(at, stack[at], Holding(marks))
 
     def called(self, frame: Frame, stack: Stack, _: Any) -> None:
-        doing, result, heap = self._end(frame), stack[-1], self.heap
-        function, given = doing.function, doing.given
+        pending, result, heap = self._end(frame), stack[-1], self.heap
+        function, given = pending.function, pending.given
         if type(function) in _BOUND and type(function.__self__) is not ModuleType:
             given = [(function.__self__, None), *given]
         elif not _is_builtin(function):
@@ -301,35 +301,35 @@ class Steps(Tracker, Instrument):
                 given = [(function.__self__, None)]
                 function = function.__func__
             if type(function) is FunctionType and function.__code__ is _REPLACE:
-                self._replaced(given[0][0], doing.named, result)
+                self._replaced(given[0][0], pending.named, result)
             return
-        operands = [*given, *doing.named.values()]
-        if doing.broke or not operands:
+        operands = [*given, *pending.named.values()]
+        if pending.broke or not operands:
             return
         name, first = identify(function).name.rpartition(".")[2], operands[0][0]
         if (function is zip and heap.held) or (function is partial and type(first) is FunctionType):
-            self._made_from[id(result)] = result, doing
+            self._made_from[id(result)] = result, pending
         if name in _SETTERS and len(given) == 3:
             heap.put(first, given[1][0], *given[2])
         elif name in _ADDERS:
-            heap.share(first, self._numbers_in(operands[1:], doing))
+            heap.share(first, self._numbers_in(operands[1:], pending))
         if name in _TAKERS:
             key = given[1][0] if len(given) > 1 and name != "next" else ANY
             default = given[-1][1] if len(given) > 2 and given[-1][0] is result else None
             mark_at(frame, 1, heap.get(first, key, result) or default)
-        elif doing.returned and function in _COMPARERS:
-            items = [value for value, _ in doing.returned] * 2
-            heap.share(items, doing.returned)
+        elif pending.returned and function in _COMPARERS:
+            items = [value for value, _ in pending.returned] * 2
+            heap.share(items, pending.returned)
             self.jit.judge(frame, function, [items])
         elif function is sum or function is math.prod or function is reduce:
-            sources = [mark.sources for _, mark in self._numbers_in(operands, doing)]
+            sources = [mark.sources for _, mark in self._numbers_in(operands, pending)]
             mark_at(frame, 1, Number(joined(sources)) if sources else None)
         elif name in ("list", "tuple", "__new__") and type(operands[-1][0]) in (list, tuple):
             heap.copy(operands[-1][0], result)
         elif id(type(result)) not in SCALARS and not self.jit.host.arrays.adapter_of(result):
-            heap.share(result, self._numbers_in(operands, doing))
+            heap.share(result, self._numbers_in(operands, pending))
         if function is dict or name == "update":
-            for key, operand in doing.named.items():
+            for key, operand in pending.named.items():
                 heap.put(result if function is dict else first, key, *operand)
         if name in _MOVERS and type(first) is list:
             heap.shuffled(first)
@@ -341,9 +341,9 @@ class Steps(Tracker, Instrument):
             self.heap.put(new, index, value, mark)
             self.heap.put(new, field, value, mark)
 
-    def _numbers_in(self, operands: list[Operand], doing: PendingInstruction) -> list[Marked]:
+    def _numbers_in(self, operands: list[Operand], pending: PendingInstruction) -> list[Marked]:
         held = (entry for value, _ in operands for entry in self.heap.within(value))
-        return [*((value, mark) for value, mark in operands if mark), *held, *doing.returned]
+        return [*((value, mark) for value, mark in operands if mark), *held, *pending.returned]
 
     def got_local(self, frame: Frame, stack: Stack, slot: int) -> None:
         """The `*args` and `**kwargs` of a frame come with their marks in a bundle."""

@@ -45,6 +45,8 @@ def mark_at(frame: Frame, depth: int, mark: Number | None) -> None:
 
 
 class Tracker:
+    """What each frame's instruction has taken, and which objects came from outside the call."""
+
     def __init__(self, jit: Jit) -> None:
         self.jit = jit
         self.heap = Heap()
@@ -52,52 +54,54 @@ class Tracker:
         """By id, the objects reached from a global or from the traced function's closure."""
         self._own: set[int] = set()
         """The ids of the cells, containers and instances that this call has made."""
-        self._doing: dict[int, PendingInstruction] = {}
+        self._pending: dict[int, PendingInstruction] = {}
         self._made_from: dict[int, tuple[object, PendingInstruction]] = {}
         """By id, each `zip` and partial function, with the call that made it."""
 
     def clear(self) -> None:
-        for table in (self.heap, self.outside, self._own, self._doing, self._made_from):
+        for table in (self.heap, self.outside, self._own, self._pending, self._made_from):
             table.clear()
 
-    def doing(self, frame: Frame) -> PendingInstruction | None:
-        found = self._doing.get(id(frame))
+    def pending(self, frame: Frame) -> PendingInstruction | None:
+        found = self._pending.get(id(frame))
         return found if found is not None and found.at == frame.at else None
 
     def let_go(self, frame: Frame, value: object) -> None:
         if id(value) in self.outside:
             self.outside[id(value)] = None
-        for doing in filter(None, map(self.doing, frame.callers())):
-            doing.given = [(None, m) if v is value and not m else (v, m) for v, m in doing.given]
-            method = doing.function
+        for pending in filter(None, map(self.pending, frame.callers())):
+            pending.given = [
+                (None, m) if v is value and not m else (v, m) for v, m in pending.given
+            ]
+            method = pending.function
             if type(method) in (MethodType, BuiltinFunctionType) and method.__self__ is value:
-                doing.function = None
+                pending.function = None
 
     def _start(self, frame: Frame, function: Any, given: list[Operand]) -> PendingInstruction:
-        doing = self._doing[id(frame)] = PendingInstruction(frame.at, function, given)
-        return doing
+        pending = self._pending[id(frame)] = PendingInstruction(frame.at, function, given)
+        return pending
 
     def _end(self, frame: Frame) -> PendingInstruction:
-        doing = self._doing.pop(id(frame), None) or PendingInstruction(
+        pending = self._pending.pop(id(frame), None) or PendingInstruction(
             frame.at, None, [(None, None)] * 3
         )
-        if doing.returned and frame.stack and frame.stack[-1] is doing.returned[-1][0]:
-            mark_at(frame, 1, doing.returned[-1][1])
-        return doing
+        if pending.returned and frame.stack and frame.stack[-1] is pending.returned[-1][0]:
+            mark_at(frame, 1, pending.returned[-1][1])
+        return pending
 
     @contextmanager
     def calling(
         self, frame: Frame, function: Any, given: list[Operand], named: dict[str, Operand]
     ) -> Iterator[PendingInstruction]:
         """For a call that native code makes in the middle of the frame's instruction."""
-        outer, doing = self.doing(frame), self._start(frame, function, given)
-        doing.named = named
+        outer, pending = self.pending(frame), self._start(frame, function, given)
+        pending.named = named
         try:
-            yield doing
+            yield pending
         finally:
-            self._doing.pop(id(frame), None)
+            self._pending.pop(id(frame), None)
             if outer is not None:
-                self._doing[id(frame)] = outer
+                self._pending[id(frame)] = outer
 
     def _operate(self, frame: Frame, function: Any, given: list[Operand]) -> None:
         """If a traced number is involved, the simulator may take a short cut past the rules."""

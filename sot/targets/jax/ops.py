@@ -45,6 +45,8 @@ _RULES = {
 
 
 class OpWatcher:
+    """The routes around array ops, which check their arguments and note their tracers."""
+
     def __init__(self, jit: Jit) -> None:
         self.jit = jit
 
@@ -98,14 +100,14 @@ class OpWatcher:
         view = safely(frame, jit.view_of, frame, args, kwargs)
         if view is None:
             return route(frame, function, args, kwargs)
-        doing = jit.steps.doing(frame)
+        pending = jit.steps.pending(frame)
         folds = jit.may_fold and not view.tracers and _is_folding(frame)
         need = None
-        if not folds and not (doing and doing.broke):
+        if not folds and not (pending and pending.broke):
             need = safely(frame, self._need, callee, function, view)
         if need and need != "other":
             self._found(need, frame, callee, view)
-        if doing and doing.broke and not frame.machine.is_real:
+        if pending and pending.broke and not frame.machine.is_real:
             if function is operator.setitem and jit.host.arrays.adapter_of(args[0]):
                 return None
             args = _with_known_key(view, args)
@@ -114,7 +116,9 @@ class OpWatcher:
         result = route(frame, function, args, kwargs)
         if need == "other":  # only now is it plain that the tracers are to blame
             self._found(need, frame, callee, view)
-        has_values = folds or (not callee.name.startswith("jax.") and bool(doing and doing.broke))
+        has_values = folds or (
+            not callee.name.startswith("jax.") and bool(pending and pending.broke)
+        )
         safely(frame, self._note_results, view, args, result, has_values, folds)
         return result
 

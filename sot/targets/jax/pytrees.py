@@ -21,6 +21,8 @@ _OWN = ("builtins", "collections", "jax", "jaxlib")
 
 
 class Pytrees:
+    """Which of the user's pytree classes have functions with effects, found once for each."""
+
     def __init__(self) -> None:
         self._has_effects: dict[type, bool] = {}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from types import GeneratorType
+from typing import TYPE_CHECKING
 
 from sot.libraries.adapter import module_of
 from sot.simulator.kinds import is_class, mro_of
@@ -20,7 +21,10 @@ from sot.targets.paddle.values import (
 )
 from sot.targets.rule import under, words
 
-Form = Callable[[Call], bool]
+if TYPE_CHECKING:
+    from sot.targets.paddle.model import PaddleSot
+
+Form = Callable[[Call["PaddleSot"]], bool]
 _KEYS = frozenset(("constant", "dtype", "unknown"))
 _COMPARABLE = SEQUENCES | NUMBERS | {"dtype"}
 _INLINED_MODULES = ("contextlib", "enum", "abc", "typing", "itertools", "collections.abc")
@@ -44,11 +48,11 @@ def _takes(*slots: frozenset[str] | None, least: int | None = None) -> Form:
     return fits
 
 
-def _iterates(call: Call) -> bool:
+def _iterates(call: Call[PaddleSot]) -> bool:
     return bool(call.args) and can_iterate(call, call.args[0])
 
 
-def _converts(call: Call) -> bool:
+def _converts(call: Call[PaddleSot]) -> bool:
     """`list(...)` and `tuple(...)`, of which only the first takes a generator."""
     if not call.args:
         return call.name == "list"
@@ -70,7 +74,7 @@ def _indexes(call: Call) -> bool:
     return has_own(call, call.args[0], f"__{call.name}__")
 
 
-def _operates(call: Call) -> bool:
+def _operates(call: Call[PaddleSot]) -> bool:
     given, name = kinds(call), call.name.strip("_")
     if "unknown" in given or NUMBERS.issuperset(given):
         return True
@@ -151,7 +155,7 @@ def _is_inherited_from_container(call: Call) -> bool:
     return call.name != "len" or not has_own(call, owner, "__len__")
 
 
-def is_allowed(call: Call) -> bool:
+def is_allowed(call: Call[PaddleSot]) -> bool:
     callee = call.callee
     name = callee.name.replace("collections.OrderedDict.", "dict.")
     if name == "call.layer":

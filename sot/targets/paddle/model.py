@@ -29,6 +29,7 @@ from sot.targets.paddle.rules import paddle_api, whole_frames
 from sot.targets.paddle.rules.tensors import SIZE_RULES
 from sot.targets.paddle.sizes import UnknownSizes
 from sot.targets.rule import Rule
+from sot.targets.scalars import Traced
 
 # The builtins whose iterators SOT follows, and where their iterables begin.
 _ITERATOR_MAKERS = {"enumerate": 0, "zip": 0, "reversed": 0, "iter": 0, "map": 1}
@@ -162,7 +163,7 @@ class PaddleSot(CompilerModel):
         return ledger
 
     def tell(
-        self, frame: Frame, event: str, args: list[object], scalar: object = None
+        self, frame: Frame, event: str, args: list[object], scalar: Traced | None = None
     ) -> Rule | None:
         callee = _event(event)
         call = self.event(callee, None, args, None, frame)

@@ -94,6 +94,8 @@ def _inherited(name: str, source: Value, axes: list[int], result: Value) -> list
 
 
 class UnknownSizes:
+    """The axes whose sizes SOT does not know. It marks the numbers that are read from them."""
+
     def __init__(self, model: CompilerModel, rules: Sequence[Rule]) -> None:
         self._compilation, self._rules = model, rules
         self._axes: dict[Value, list[int]] = {}

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from enum import Enum
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import library_of, module_of
@@ -14,6 +14,9 @@ from sot.simulator.kinds import SCALARS, mro_of, namespace_of
 from sot.simulator.trees import Walker
 from sot.targets.events import Call
 from sot.targets.identities import class_name, own_attributes
+
+if TYPE_CHECKING:
+    from sot.targets.paddle.model import PaddleSot
 
 _DICTS: tuple[dict[object, object], ...] = {}, OrderedDict()
 _VIEWS = [getattr(d, view)() for d in _DICTS for view in ("keys", "values", "items")]
@@ -106,7 +109,7 @@ def has_own(call: Call, value: object, name: str) -> bool:
     return type(method) is FunctionType and library_of(method.__code__.co_filename) is None
 
 
-def can_iterate(call: Call, value: object) -> bool:
+def can_iterate(call: Call[PaddleSot], value: object) -> bool:
     kind = kind_of(value)
     if kind in CONTAINERS or kind in ("view", "tensor", "layers"):
         return True

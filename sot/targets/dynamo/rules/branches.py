@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors.reasons import DataDependencyControlFlowBreak, DataDependencyOperationBreak
 from sot.targets import patterns
 from sot.targets.events import Call
 from sot.targets.rule import Rule
 
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
-def _ordering(call: Call) -> str | None:
+
+def _ordering(call: Call[Dynamo]) -> str | None:
     """The `sorted`, `min` or `max` that this truth test is a comparison of."""
     found: str | None = call.model.orderings.get(id(call.frame))
     return found
 
 
-def _branches(call: Call) -> bool:
+def _branches(call: Call[Dynamo]) -> bool:
     return _ordering(call) is None and call.assertion is None
 
 

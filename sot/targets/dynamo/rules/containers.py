@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -16,25 +15,28 @@ from sot.targets import syntax
 from sot.targets.dynamo import frames
 from sot.targets.events import Call
 from sot.targets.identities import is_exactly
+from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule, under
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _VALUES = type({0: 0}.values())
 _SEQUENCES = (tuple, list, deque)
 _CONTAINERS = (*_SEQUENCES, dict, _VALUES)
 SEARCHES = ("operator.contains", "list.count", "tuple.count", "collections.deque.count")
 _CONVERSIONS = ("bool", "int", "float", "range", "str")
-_KEEP_MARKS = ("STORE_FAST", "LOAD_", "BINARY", "BUILD_TUPLE", "POP_TOP", "RETURN_VALUE")
 _MAX_NESTING = 16
 _SAME, _DIFFERENT, _BY_DATA = range(3)
 
 
-def _holds_objects(model: Any, value: Any) -> bool:
+def _holds_objects(model: CompilerModel, value: Any) -> bool:
     if type(value) is tuple or type(value) is list:
         return not SCALARS.issuperset(map(id, map(type, model.host.contents(value))))
     return id(type(value)) not in SCALARS
 
 
-def on_containers(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def on_containers(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     """A screen: a container and another value, which are more than numbers and texts."""
     if len(args) < 2 or not issubclass(type(args[0]), _CONTAINERS):
         return False
@@ -73,7 +75,7 @@ def _outcome(call: Call, left: Any, right: Any, orders: bool = False, nesting: i
     return next(filter(None, outcomes), _SAME)
 
 
-def _compares_data(call: Call) -> bool:
+def _compares_data(call: Call[Dynamo]) -> bool:
     if id(call.frame) in call.model.orderings:  # the rule on sorting has the better advice
         return call.model.orderings[id(call.frame)] in ("min", "max") and _by_data(call)
     return _by_data(call)
@@ -104,12 +106,10 @@ def _is_followed(call: Call) -> bool:
     is_flat = call.is_array(wanted) or id(type(wanted)) in SCALARS
     if call.callee.name not in SEARCHES or _base(container) is _VALUES or not is_flat:
         return False
-    (op, negated, _), (following, _, _) = islice(
-        syntax.outline(call.frame).starting(call.frame.at), 2
-    )
     # The result of a lambda or a generator often goes to a builtin that tests it.
     is_kept = not (call.frame.code.co_name == "<lambda>" or frames.is_generator(call.frame))
-    return is_kept and not (op == "CONTAINS_OP" and negated) and following.startswith(_KEEP_MARKS)
+    is_negated = syntax.membership_test(call.frame) == "not in"
+    return is_kept and not is_negated and syntax.is_kept_as_a_value(call.frame)
 
 
 def gives_a_tensor(call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
 from sot.graph.places import Site
@@ -15,6 +15,9 @@ from sot.targets.dynamo.settings import RNNS
 from sot.targets.events import Call
 from sot.targets.identities import is_instance, own_attributes
 from sot.targets.rule import Rule, under
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _MODULE = "torch.nn.modules.module.Module"
 _RNN_CLASSES = ("RNN", "GRU", "LSTM")
@@ -38,7 +41,7 @@ def _may_be_rnn(model: object, args: list[object], kwargs: Keywords) -> bool:
     return child is not None and "_flat_weights" in own_attributes(child)
 
 
-def _touches_rnn(call: Call) -> bool:
+def _touches_rnn(call: Call[Dynamo]) -> bool:
     """Once for each touch: fetching a submodule and then calling it is one."""
     fetches = call.name == "__getattr__"
     module = _child(call.args) if fetches else call.args[0]
@@ -71,7 +74,7 @@ def _converts_weights(call: Call) -> bool:
     )
 
 
-def _assigns_buffer(call: Call) -> bool:
+def _assigns_buffer(call: Call[Dynamo]) -> bool:
     value = call.args[2]
     is_buffer = call.library(value) == "torch" and "persistent" in own_attributes(value)
     return is_buffer and not values.is_input(call, call.value(value))
@@ -109,6 +112,8 @@ BLANK_MODULE = Rule(
 RULES = (
     Rule(
         name="rnn-module",
+        resumes=False,
+        holds_in_library=True,
         reason=UnsupportedTorchAPIBreak,
         on=f"{_MODULE}.__getattr__ "
         + under(" ".join(f"torch.nn.modules.rnn.{name}" for name in _RNN_CLASSES), "forward")
@@ -125,6 +130,7 @@ RULES = (
     ),
     Rule(
         name="opaque-module",
+        holds_in_library=True,
         reason=InlineCallBreak,
         on=_is_opaque,
         when=lambda call: (
@@ -151,6 +157,7 @@ RULES = (
     ),
     Rule(
         name="new-parameter",
+        holds_in_library=True,
         reason=UnsupportedTorchAPIBreak,
         on="torch.nn.parameter.Parameter.__new__",
         message="`{source}` makes a parameter inside the compiled function",
@@ -200,6 +207,7 @@ RULES = (
     ),
     Rule(
         name="module-backward-hook",
+        holds_in_library=True,
         reason=UnsupportedTorchAPIBreak,
         on="torch.utils.hooks.BackwardHook.__init__",
         enters=True,

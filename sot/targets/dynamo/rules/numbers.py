@@ -33,6 +33,7 @@ def _drawn_in_arithmetic(call: Call) -> bool:
 
 
 def _branches_undecided(call: Call) -> bool:
+    assert call.scalar is not None, "only a traced number is judged by these rules"
     if call.callee.name.startswith("torch._check"):
         call.scalar.settled = True
     return _branches(call) and not call.scalar.settled and call.assertion != "constant"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from sot.errors.reasons import UnsupportedNumPyAPIBreak
 from sot.libraries.adapter import module_of
 from sot.libraries.callees import Callee
@@ -9,6 +11,9 @@ from sot.targets import patterns
 from sot.targets.dynamo import values
 from sot.targets.events import Call
 from sot.targets.rule import Rule, words
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _FUNCTIONS = """
     abs absolute acos acosh add all allclose amax amin angle any append arange arccos arccosh
@@ -67,7 +72,7 @@ def _is_index_trick(model: object, args: list[object], kwargs: object) -> bool:
     return bool(args) and module_of(type(args[0])).startswith("numpy.lib")
 
 
-def _holds_objects(call: Call) -> bool:
+def _holds_objects(call: Call[Dynamo]) -> bool:
     arrays = [a for a in call.args[:2] if call.library(a) == "numpy"]
     found = any(call.value(array).dtype.kind not in "biufc" for array in arrays)
     call.model.is_wary |= found
@@ -84,7 +89,7 @@ def _nests_scalars(call: Call) -> bool:
     return bool(scalars) and not all(map(call.is_array, items))
 
 
-def _reads_constant_integer(call: Call) -> bool:
+def _reads_constant_integer(call: Call[Dynamo]) -> bool:
     value = call.value(call.args[0])
     is_integer = call.library(call.args[0]) == "numpy" and value.dtype.kind in "biu"
     return is_integer and values.is_constant(call, value)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -24,7 +24,11 @@ from sot.targets import patterns, syntax
 from sot.targets.dynamo import frames, settings
 from sot.targets.events import Call
 from sot.targets.identities import is_exactly, is_instance, manager_name, own_attributes
+from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule, words
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _SKIPPED_PACKAGES = frozenset(
     words("""
@@ -116,26 +120,26 @@ def _is_c_call(call: Call) -> bool:
     return call.is_written_call and call.name != "__get__"
 
 
-def _is_iterator(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _is_iterator(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     return not _ITERATORS.isdisjoint(map(id, map(type, args)))
 
 
-def _is_loader(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _is_loader(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     home = module_of(type(args[0])) if args else "builtins"
     return home != "builtins" and (
         home == "torch.utils.data.dataloader" or home.partition(".")[0] in _SKIPPED_PACKAGES
     )
 
 
-def _advances_an_outsider(call: Call) -> bool:
+def _advances_an_outsider(call: Call[Dynamo]) -> bool:
     if call.name in ("next", "iter", "list", "tuple"):
         return id(type(call.args[0])) in _ITERATORS and _came_from_outside(call, call.args[0])
     return any(type(arg) is GeneratorType and _came_from_outside(call, arg) for arg in call.args)
 
 
-def _came_from_outside(call: Call, iterator: Any) -> bool:
+def _came_from_outside(call: Call[Dynamo], iterator: Any) -> bool:
     if type(iterator) is itertools.combinations_with_replacement:  # its making was a break
-        return bool(call.model.release < (2, 14))
+        return "itertools.combinations_with_replacement" not in call.model.release.traced
     if type(iterator) is GeneratorType:
         return not has_marker(iterator.gi_code, SCAFFOLD)
     made = call.model.made.get(id(iterator))
@@ -143,8 +147,8 @@ def _came_from_outside(call: Call, iterator: Any) -> bool:
     return made is None or restarted
 
 
-def _manager_is_unsupported(call: Call) -> bool:
-    if not {"BEFORE_WITH", "LOAD_SPECIAL"}.intersection(syntax.operations_at(call.frame)):
+def _manager_is_unsupported(call: Call[Dynamo]) -> bool:
+    if not syntax.enters_with(call.frame):
         return False
     manager = call.args[0]
     home, (maker, name) = module_of(type(manager)), manager_name(manager)
@@ -155,7 +159,7 @@ def _manager_is_unsupported(call: Call) -> bool:
         return False
     is_input = id(manager) not in call.model.made
     is_listed = name in _UNSUPPORTED_MANAGERS and maker.partition(".")[0] in ("contextlib", "torch")
-    return is_listed or (is_input and call.model.release < (2, 14))
+    return is_listed or (is_input and not call.model.release.enters_given_managers)
 
 
 def _copies_arrays(call: Call) -> bool:
@@ -174,10 +178,10 @@ def _copies_arrays(call: Call) -> bool:
     return False
 
 
-def _picks_by_key(call: Call) -> bool:
+def _picks_by_key(call: Call[Dynamo]) -> bool:
     key = call.keyword("key")
     key = key.args[0] if type(key) is partial and key.args else key  # as the simulator passes it
-    by_size = key is len and call.model.release >= (2, 14)
+    by_size = key is len and call.model.release.picks_by_key
     if key is None or by_size:
         return False
     reached = [key.__self__] if type(key) is BuiltinFunctionType else []
@@ -187,7 +191,7 @@ def _picks_by_key(call: Call) -> bool:
     return frames.holds_tensor(call.arrays, contents)
 
 
-def _uses_deferred_text(call: Call) -> bool:
+def _uses_deferred_text(call: Call[Dynamo]) -> bool:
     is_use = call.callee.name.partition(".")[0] in ("operator", "str", "len")
     if not is_use or call.name in ("join", "format"):
         return False
@@ -195,7 +199,7 @@ def _uses_deferred_text(call: Call) -> bool:
     return any(field in text for text in call.args if type(text) is str for field in fields)
 
 
-def _on_dict_subclass(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _on_dict_subclass(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     return bool(args) and type(args[0]) is not dict and issubclass(type(args[0]), dict)
 
 
@@ -207,7 +211,7 @@ def _is_borrowed_accessor(call: Call) -> bool:
     return lookup("__getattr__") is call.function and not call.is_written_call
 
 
-def _on_namespace(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _on_namespace(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     return bool(args) and type(args[0]) is SimpleNamespace
 
 
@@ -215,12 +219,13 @@ def _is_metaclass(function: Any) -> bool:
     return is_class(function) and issubclass(function, type)
 
 
-def _builds_class(model: Any, args: list[Any], kwargs: Keywords) -> bool:
+def _builds_class(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
     return len(args) >= 3
 
 
 DISABLED = Rule(
     name="disabled-function",
+    skips_callee=True,
     reason=reasons.ForceBreak,
     on="torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",
     message="`{source}` calls a function under `torch.compiler.disable`",
@@ -273,6 +278,7 @@ RULES = (
     evolve(
         DISABLED,
         name="disabled-frame",
+        skips_callee=True,
         on="torch._dynamo.external_utils.get_nonrecursive_disable_wrapper.<locals>."
         "nonrecursive_disable_wrapper",
         enters=True,
@@ -421,7 +427,6 @@ RULES = (
         name="builtin-pow",
         reason=reasons.BuiltinFunctionBreak,
         on="pow",
-        until=(2, 13),
         screen=patterns.on_array,
         message="torch.compile cannot trace the builtin `pow` on a tensor",
         help="write `**`",
@@ -441,6 +446,7 @@ RULES = (
     ),
     Rule(
         name="class-statement",
+        resumes=False,
         reason=reasons.UnsupportedOperationBreak,
         on=lambda callee: callee.name in _CLASS_MAKERS or _is_unknown_c_function(callee),
         screen=_builds_class,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors.reasons import DataDependencyOperationBreak as Read
 from sot.libraries.adapter import library_of
@@ -10,7 +10,11 @@ from sot.targets import patterns
 from sot.targets.dynamo import values
 from sot.targets.dynamo.settings import SCALARS
 from sot.targets.events import Call
+from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule, under, words
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _VMAP = ("vmap.<locals>.wrapped", "vmap_impl")
 _SIZED = frozenset(
@@ -21,7 +25,7 @@ _SIZED = frozenset(
 )
 
 
-def _is_unread(call: Call, array: object) -> bool:
+def _is_unread(call: Call[Dynamo], array: object) -> bool:
     """Dynamo reads the NumPy scalars whose value it knows, but no tensor."""
     return call.is_array(array) and (
         call.library(array) != "numpy" or not values.is_known(call, array)
@@ -36,11 +40,11 @@ def _lists_floats(call: Call) -> bool:
     return not _is_captured(call) or "int" not in str(call.value(call.args[0]).dtype)
 
 
-def _math_on_array(call: Call) -> bool:
+def _math_on_array(call: Call[Dynamo]) -> bool:
     return any(_is_unread(call, a) and not values.is_known(call, a) for a in call.args)
 
 
-def _scalar_index(call: Call) -> Any:
+def _scalar_index(call: Call[Dynamo]) -> Any:
     parts = patterns.index_parts(call)
     index = next((part for part in parts if values.is_unknown_scalar(call, part)), None)
     return None if index is None or _is_batched(call) else index
@@ -54,7 +58,7 @@ def _is_batched(call: Call) -> bool:
     )
 
 
-def _slice_bound(call: Call) -> Any:
+def _slice_bound(call: Call[Dynamo]) -> Any:
     for bound in patterns.slice_bounds(call):
         value = call.value(bound)
         if call.library(bound) != "numpy" or not (
@@ -64,14 +68,14 @@ def _slice_bound(call: Call) -> Any:
     return None
 
 
-def _indexes_a_sequence(call: Call) -> bool:
+def _indexes_a_sequence(call: Call[Dynamo]) -> bool:
     key = call.args[1]
     if not patterns.indexes_sequence_with_array(call) or not _is_unread(call, key):
         return False
     return not (_is_captured(call) and values.is_known(call, key))
 
 
-def _has_array_key(model: Any, args: list[object], kwargs: object) -> bool:
+def _has_array_key(model: CompilerModel, args: list[object], kwargs: object) -> bool:
     if len(args) < 2 or type(args[1]) is int or type(args[1]) is str:
         return False
     key = args[1]
@@ -86,7 +90,7 @@ def _has_array_key(model: Any, args: list[object], kwargs: object) -> bool:
     return False
 
 
-def _needs_number(call: Call) -> bool:
+def _needs_number(call: Call[Dynamo]) -> bool:
     return values.number_argument(call) is not None and not (
         _is_captured(call) and call.name in _SIZED
     )
@@ -182,6 +186,7 @@ RULES = (
     ),
     Rule(
         name="array-as-slice-bound",
+        resumes=False,
         reason=Read,
         on=_ITEMS,
         screen=_has_array_key,

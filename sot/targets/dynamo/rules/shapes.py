@@ -9,6 +9,7 @@ from sot.graph import Op, Value
 from sot.targets import patterns
 from sot.targets.dynamo.settings import SHAPES
 from sot.targets.events import Call
+from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule, under, words
 
 _OWNERS = "torch torch.Tensor torch._ops.aten numpy numpy.ndarray"
@@ -21,7 +22,7 @@ _COUNTING = frozenset(
 _BASIC_INDICES = {id(type(index)) for index in (0, None, ..., slice(0))}
 
 
-def _may_be_masked(model: Any, args: list[object], kwargs: Any) -> bool:
+def _may_be_masked(model: CompilerModel, args: list[object], kwargs: Any) -> bool:
     parts = args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]
     basic = _BASIC_INDICES.issuperset(map(id, map(type, parts)))
     return not basic and patterns.on_array(model, args, kwargs)

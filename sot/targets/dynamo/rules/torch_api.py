@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors import reasons
 from sot.libraries.callees import Callee
@@ -13,6 +13,9 @@ from sot.targets.dynamo.rules.training import requires_grad
 from sot.targets.events import Call
 from sot.targets.identities import is_instance, own_attributes
 from sot.targets.rule import Rule, under, words
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _SKIPPED = tuple(
     words(
@@ -75,7 +78,7 @@ def _is_method(callee: Callee) -> bool:
     return callee.is_python and "." in callee.name[len(callee.module) + 1 :]
 
 
-def _is_sparse(call: Call, value: Any) -> bool:
+def _is_sparse(call: Call[Dynamo], value: Any) -> bool:
     if call.library(value) != "torch":
         return False
     torch = sys.modules["torch"]
@@ -91,7 +94,7 @@ def _is_nested(call: Call, value: object) -> bool:
     return is_tensor and call.value(value).shape is None
 
 
-def _makes_sparse(call: Call) -> bool:
+def _makes_sparse(call: Call[Dynamo]) -> bool:
     call.model.is_wary = True
     return True
 
@@ -104,19 +107,19 @@ def _resizes_out(call: Call) -> bool:
     return not contiguous or 0 in shape
 
 
-def _replaces_data(call: Call) -> bool:
+def _replaces_data(call: Call[Dynamo]) -> bool:
     if call.args[1] != "data" or not call.is_array(call.args[2]):
         return False
     old, new = call.value(call.args[0]), call.value(call.args[2])
     return not values.is_input(call, old) or (old.shape, old.dtype) != (new.shape, new.dtype)
 
 
-def _has_grad_fn(call: Call) -> bool:
+def _has_grad_fn(call: Call[Dynamo]) -> bool:
     tensor = call.args[0]
     return requires_grad(call, tensor) and not values.is_input(call, call.value(tensor))
 
 
-def _was_pending(call: Call) -> bool:
+def _was_pending(call: Call[Dynamo]) -> bool:
     """Whether this is the call of a method that was looked up before a break on another line."""
     ledger = call.model.is_wary and call.model.ledger(call.frame)
     if not ledger or not ledger.pending or not call.args:
@@ -234,6 +237,7 @@ RULES = (
     ),
     Rule(
         name="sparse-input",
+        resumes=False,
         reason=reasons.UnsupportedTorchAPIBreak,
         on=lambda callee: values.is_op(callee) or callee.name == "operator.matmul",
         screen=values.unusual,

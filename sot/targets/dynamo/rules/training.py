@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import TYPE_CHECKING
 
 from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
 from sot.libraries.adapter import library_of
@@ -15,6 +16,9 @@ from sot.targets.dynamo.settings import AUTOGRAD
 from sot.targets.events import Call
 from sot.targets.identities import is_instance
 from sot.targets.rule import Rule, under
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _OPTIMIZER = "torch.optim.optimizer.Optimizer"
 _LAYER = "layer = nn.Linear(4, 1)\noptimizer = torch.optim.SGD(layer.parameters(), 0.1)\n\n"
@@ -31,18 +35,18 @@ def requires_grad(call: Call, tensor: object) -> bool:
     return adapter is not None and adapter.name == "torch" and adapter.signature(tensor)[3]
 
 
-def _changes_an_input(call: Call) -> bool:
+def _changes_an_input(call: Call[Dynamo]) -> bool:
     owner, wanted = call.args[0], call.argument(1, "requires_grad", True)
     if call.is_array(owner):
         return _on_input(call) and requires_grad(call, owner) is not wanted
     return any(requires_grad(call, weight) is not wanted for weight in models.weights(owner))
 
 
-def _on_input(call: Call) -> bool:
+def _on_input(call: Call[Dynamo]) -> bool:
     return values.is_input(call, call.value(call.args[0]))
 
 
-def becomes_leaf(call: Call) -> bool:
+def becomes_leaf(call: Call[Dynamo]) -> bool:
     if not call.args or library_of(call.frame.code.co_filename) is not None:
         return False
     return call.argument(1, "requires_grad", True) is True and not (
@@ -72,7 +76,7 @@ def _function_is_unsupported(call: Call) -> bool:
     )
 
 
-def _escapes_checkpoint(call: Call) -> bool:
+def _escapes_checkpoint(call: Call[Dynamo]) -> bool:
     """Whether what is changed was made outside the checkpoint or hook that is running."""
     for frame in call.frame.callers():
         is_aside = call.model.in_backward and library_of(frame.code.co_filename) == "sot"

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from sot.errors import reasons
 from sot.targets.events import Call
 from sot.targets.jax.rules.python import MAKE_STATIC, RECOMPILES, holds_tracer, static_example, view
 from sot.targets.jax.tracers import TracedValue
 from sot.targets.rule import Rule, words
+
+if TYPE_CHECKING:
+    from sot.targets.jax.model import Jit
 
 NUMPY_DELEGATES = frozenset(
     words("""
@@ -38,11 +43,11 @@ SIZED_BY_DATA = {
 """The functions whose result has a size that depends on data, and the keyword that fixes it."""
 
 
-def _is_concrete_numpy(call: Call) -> bool:
+def _is_concrete_numpy(call: Call[Jit]) -> bool:
     return call.library(call.args[0]) == "numpy" and type(view(call).args[0]) is not TracedValue
 
 
-def _numpy_needs_values(call: Call) -> bool:
+def _numpy_needs_values(call: Call[Jit]) -> bool:
     args, _, tracers = view(call)
     if not tracers:
         return False
@@ -55,7 +60,7 @@ def _numpy_needs_values(call: Call) -> bool:
     return not on_tracer or not (is_method or call.name in NUMPY_DELEGATES)
 
 
-def _numpy_stores_tracer(call: Call) -> bool:
+def _numpy_stores_tracer(call: Call[Jit]) -> bool:
     args = view(call).args
     if call.callee.module != "operator":
         return call.name in _NUMPY_WRITERS and type(args[0]) is TracedValue
@@ -66,7 +71,7 @@ def _numpy_stores_tracer(call: Call) -> bool:
     return is_element and all(type(part) is int for part in index)
 
 
-def _assigns_item(call: Call) -> bool:
+def _assigns_item(call: Call[Jit]) -> bool:
     return type(view(call).args[0]) is TracedValue or call.library(call.args[0]) == "jax"
 
 

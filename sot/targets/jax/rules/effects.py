@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sot.errors import reasons
 from sot.libraries.adapter import library_of
 from sot.simulator import Frame
 from sot.targets.events import Call
 from sot.targets.rule import Rule, under
+
+if TYPE_CHECKING:
+    from sot.targets.jax.model import Jit
 
 _effect = partial(Rule, reason=reasons.SideEffectBreak, breaks=False)
 _KEEPS_STATE = "pass the state in as an argument, and return the new state"
@@ -22,11 +26,11 @@ def is_routine(frame: Frame) -> bool:
     return is_generated or library_of(file) is not None or f"-packages{os.sep}" in file
 
 
-def _changes_outside(call: Call) -> bool:
+def _changes_outside(call: Call[Jit]) -> bool:
     return id(call.args[0]) in call.model.steps.outside
 
 
-def _draws_from_outside(call: Call) -> bool:
+def _draws_from_outside(call: Call[Jit]) -> bool:
     if call.name[:1].isupper() or call.name in ("default_rng", "seed", "__init__"):
         return False
     is_method = call.callee.name.split(".")[-2][:1].isupper()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import string
 from itertools import islice, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors import reasons
 from sot.simulator.kinds import SCALARS
@@ -15,6 +15,9 @@ from sot.targets.jax.numbers import parts_of
 from sot.targets.jax.tracers import TracedValue, View, tracers_in
 from sot.targets.rule import Rule, under
 
+if TYPE_CHECKING:
+    from sot.targets.jax.model import Jit
+
 _TRUTH = "operator.truth operator.not_ bool"
 _SUBSCRIPTS = under("operator", "getitem setitem delitem")
 _MAX_PARTS = 4096
@@ -22,9 +25,8 @@ _SEARCHES = ("contains", "index", "count", "remove")
 _SEQUENCES = (list, tuple, str, bytes, range)
 
 
-def view(call: Call) -> View:
-    found: View = call.model.view(call)
-    return found
+def view(call: Call[Jit]) -> View:
+    return call.model.view(call)
 
 
 def holds_tracer(value: object) -> bool:
@@ -42,24 +44,24 @@ MAKE_STATIC = "name the argument that it comes from in `static_argnames`"
 RECOMPILES = "each new value is compiled anew"
 
 
-def _first_is_traced(call: Call) -> bool:
+def _first_is_traced(call: Call[Jit]) -> bool:
     return type(view(call).args[0]) is TracedValue
 
 
-def _any_is_traced(call: Call) -> bool:
+def _any_is_traced(call: Call[Jit]) -> bool:
     return any(
         type(value) is TracedValue for value in (*view(call).args, *view(call).kwargs.values())
     )
 
 
-def _is_scalar_argument(call: Call) -> bool:
+def _is_scalar_argument(call: Call[Jit]) -> bool:
     first = view(call).args[0]
     if type(first) is not TracedValue:
         return False
     return first.kind == "number" or getattr(first.value, "example", None) is not None
 
 
-def _compares_tracers(call: Call) -> bool:
+def _compares_tracers(call: Call[Jit]) -> bool:
     args, name = view(call).args, call.name
     if name in ("any", "all"):
         return type(args[0]) is not TracedValue and holds_tracer(args[0])
@@ -112,7 +114,7 @@ def _needs_comparing(lefts: Any, rights: Any, name: str) -> bool:
     return False
 
 
-def _is_used_as_index(call: Call) -> bool:
+def _is_used_as_index(call: Call[Jit]) -> bool:
     args = view(call).args
     if call.callee.module == "operator" and call.name.endswith("item"):
         is_index = type(args[1]) is TracedValue or type(args[1]) is slice
@@ -126,7 +128,7 @@ def _is_used_as_index(call: Call) -> bool:
     return _any_is_traced(call)
 
 
-def _is_hashed(call: Call) -> bool:
+def _is_hashed(call: Call[Jit]) -> bool:
     args = view(call).args
     if call.name in ("hash", "set", "frozenset"):
         return holds_tracer(args[0])
@@ -135,11 +137,11 @@ def _is_hashed(call: Call) -> bool:
     return issubclass(type(call.args[0]), dict | set | frozenset) and holds_tracer(args[1])
 
 
-def _repeats_sequence(call: Call) -> bool:
+def _repeats_sequence(call: Call[Jit]) -> bool:
     return any(type(value) in (list, tuple) for value in call.args) and _any_is_traced(call)
 
 
-def _conversions(call: Call) -> list[str]:
+def _conversions(call: Call[Jit]) -> list[str]:
     """The format types, or whole specifications, that are applied to tracers."""
     args, kwargs, _ = view(call)
     if call.callee.name == "format":
@@ -166,7 +168,7 @@ def _conversions(call: Call) -> list[str]:
     ]
 
 
-def _reaches_tracer(call: Call) -> bool:
+def _reaches_tracer(call: Call[Jit]) -> bool:
     """Also inside dicts, which a view does not look into."""
     jit = call.model
     pending = list(jit.host.contents(call.args))
@@ -177,7 +179,7 @@ def _reaches_tracer(call: Call) -> bool:
     return bool(view(call).tracers)
 
 
-def _lacks_attribute(call: Call) -> bool:
+def _lacks_attribute(call: Call[Jit]) -> bool:
     name = call.args[1]
     is_lacking = len(call.args) == 2 and type(name) is str and call.model.lacks(name)
     return is_lacking and _first_is_traced(call)

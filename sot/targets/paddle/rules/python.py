@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.errors import reasons
 from sot.libraries.adapter import module_of
@@ -14,6 +14,9 @@ from sot.targets.paddle.allowed import is_allowed
 from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 from sot.targets.paddle.values import holds_tensor, is_record, kind_of
 from sot.targets.rule import Rule, under
+
+if TYPE_CHECKING:
+    from sot.targets.paddle.model import PaddleSot
 
 _TAKE_TENSORS = ("paddle.nn", "paddle.base", "builtins")
 _NUMBER_FIELD = re.compile(r"\{[^{}]*:[^{}]*[bdeEfFgGoxX%]\}")
@@ -39,7 +42,7 @@ def _reads_unset_variable(call: Call) -> bool:
     return type(args[0]) is str and args[0] not in os.environ
 
 
-def _formats_a_number(call: Call) -> bool:
+def _formats_a_number(call: Call[PaddleSot]) -> bool:
     return is_allowed(call) and _NUMBER_FIELD.search(str(call.args[0])) is not None
 
 
