@@ -36,6 +36,8 @@ class Opaque:
 
 @define(eq=False)
 class Op:
+    """One call of an array library's function, with the place in the code that made it."""
+
     name: str
     args: tuple[Any, ...] = field(repr=False)
     """As given, with a `Value` for each array and an `Opaque` for what is not a plain constant."""
@@ -85,6 +87,8 @@ class Gap(NamedTuple):
 
 @define(eq=False)
 class Graph:
+    """The ops of one call, in segments cut at its breaks: as a compiler would see them."""
+
     segments: list[Segment] = field(factory=list)
     truncated: bool = False
     """Whether there were more ops than are kept. They were still counted and judged."""

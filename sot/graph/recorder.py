@@ -32,7 +32,9 @@ def _parts(holder: Any) -> list[object]:
     return [*compress(parts, map(not_, map(_KEPT.__contains__, map(id, map(type, parts)))))]
 
 
-class ArrayTypes(Protocol):
+class Describers(Protocol):
+    """By class, the functions that give an array's metadata: the graph knows no library."""
+
     describers: dict[int, Callable[[object], Metadata] | None]
     constants: set[int]
 
@@ -40,7 +42,9 @@ class ArrayTypes(Protocol):
 
 
 class Recorder:
-    def __init__(self, arrays: ArrayTypes, max_ops: int) -> None:
+    """Builds one run's `Graph`, op by op. It keeps no array, so none outlives the call."""
+
+    def __init__(self, arrays: Describers, max_ops: int) -> None:
         self.graph = Graph()
         self.ops = 0
         self.graphs = 0

@@ -1,4 +1,4 @@
-"""The steps that compute each segment again: its ops, and the asides that they depend on."""
+"""The steps that compute each segment again: its ops, and the replay steps that they need."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Replays:
             if index <= last or gap.is_direct:
                 self._gaps.setdefault(min(index, last), gap)
         self._steps = [list(segment.ops) for segment in graph.segments]
-        self._add_asides()
+        self._add_replay_steps()
 
     def value(self, value: Value) -> Value:
         """The value by which the replay knows the same array."""
@@ -60,7 +60,7 @@ class Replays:
         uses = self._uses(op)
         return [value for value in map(self.value, op.outputs) if value not in uses]
 
-    def _add_asides(self) -> None:
+    def _add_replay_steps(self) -> None:
         graph, last = self._graph, len(self._steps) - 1
         needed = {value for op in graph.ops for value in self._uses(op)}
         needed.update(map(self.value, graph.results))

@@ -1,1 +1,16 @@
-"""One adapter for each array library, loaded only once the user has imported that library."""
+"""The register of array libraries. Each has a folder here, named for its top-level package.
+
+A folder has an `adapter`, and may have `standins` and `values`. Each is imported when first needed.
+"""
+
+import importlib
+from functools import cache
+from types import ModuleType
+from typing import Literal
+
+LIBRARIES = ("jax", "numpy", "torch", "paddle")
+
+
+@cache
+def load(library: str, part: Literal["adapter", "standins", "values"]) -> ModuleType:
+    return importlib.import_module(f"sot.libraries.{library}.{part}")

@@ -1,29 +1,22 @@
-"""What `sot` needs to know of an array library, and the register of adapters."""
+"""What `sot` needs to know of an array library to trace its ops."""
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from operator import attrgetter
+from types import MethodType
 from typing import Any, NamedTuple
 
 from sot.graph.recorder import Metadata
+from sot.libraries import LIBRARIES, load
 from sot.simulator import Route
 from sot.simulator.kinds import mro_of, namespace_of
 from sot.simulator.stubs import PACKAGE_FOLDER
 from sot.simulator.thrown import own
-
-ADAPTERS = {
-    "jax": "sot.libraries.jax.adapter",
-    "numpy": "sot.libraries.numpy.adapter",
-    "torch": "sot.libraries.torch.adapter",
-    "paddle": "sot.libraries.paddle.adapter",
-}
-"""The module with the `ADAPTER` of each top-level package."""
 
 STANDARD_LIBRARY = "stdlib"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
@@ -31,7 +24,7 @@ _MODULE = vars(type)["__module__"].__get__
 
 
 class Trait(NamedTuple):
-    """Something about an object that native code keeps, where no read of it is seen."""
+    """State of an object that native code keeps. Guards ask for it, as they see no read of it."""
 
     spelling: str
     """With `{}` for the object."""
@@ -42,6 +35,11 @@ class Trait(NamedTuple):
 
 
 class Adapter:
+    """What an array library's arrays, models and ops are, and how to describe them.
+
+    The engine asks this and never the library. It needs `name`, `array_types` and `describe`.
+    """
+
     name: str
     target: str | None = None
     """The compiler that users of this library mean; None if the library goes with any."""
@@ -62,7 +60,7 @@ class Adapter:
     """Whether the library's compiler starts again when one of the modes changes."""
     questions: re.Pattern[str] | None = None
     """The names of the ops that only tell of the library's settings, and may be called again."""
-    routes: dict[str, Route]
+    routes: Mapping[str, Route] = {}
     """By name, the functions that the simulator needs help to see through."""
 
     def describe(self, array: object) -> Metadata:
@@ -113,19 +111,26 @@ class Adapter:
 
     def original(self, function: object) -> Any:
         """What `function` was before the library compiled it; itself if it was not."""
+        if type(function) is not MethodType:
+            return self.unwrap(function)
+        inner = self.original(function.__func__)
+        return function if inner is function.__func__ else MethodType(inner, function.__self__)
+
+    def unwrap(self, function: object) -> object:
+        """`original`, for what is no bound method."""
         return function
 
 
 def adapter_for(package: str) -> Adapter | None:
-    module = ADAPTERS.get(package)
-    if module is None or package not in sys.modules:
+    """None unless it is an array library that the user has imported."""
+    if package not in LIBRARIES or package not in sys.modules:
         return None
-    adapter: Adapter = (sys.modules.get(module) or importlib.import_module(module)).ADAPTER
+    adapter: Adapter = load(package, "adapter").ADAPTER
     return adapter
 
 
 def adapters_in_use() -> Iterator[Adapter]:
-    return filter(None, map(adapter_for, ADAPTERS))
+    return filter(None, map(adapter_for, LIBRARIES))
 
 
 def module_of(cls: type) -> str:
@@ -141,7 +146,7 @@ def library_of(filename: str) -> str | None:
     """The array library, or the standard one, that a file is part of; None for users' files."""
     if filename.startswith(PACKAGE_FOLDER):
         return "sot"
-    for package in ADAPTERS:
+    for package in LIBRARIES:
         root = getattr(sys.modules.get(package), "__file__", None)
         if root and filename.startswith(os.path.dirname(root) + os.sep):
             return package
@@ -152,7 +157,7 @@ def library_of(filename: str) -> str | None:
 
 
 class ArrayTypes:
-    """Tells arrays from other values, remembering each class that one run meets."""
+    """The classes that one run has met, by id, so that telling an array costs one lookup."""
 
     def __init__(self) -> None:
         self.adapters: dict[int, Adapter | None] = {}
@@ -162,7 +167,7 @@ class ArrayTypes:
         self.constants: set[int] = set()
         self._classes: list[type] = []
 
-    def adapter_of(self, value: Any) -> Adapter | None:
+    def adapter_of(self, value: object) -> Adapter | None:
         """The adapter of an array; None for anything else."""
         key = id(type(value))
         if key not in self.adapters:

@@ -15,6 +15,8 @@ _PUBLIC_MODULES = {
 
 
 class Callee(NamedTuple):
+    """A callable by its public name, so that a rule can name it without importing it."""
+
     name: str
     """Like `print`, `list.append`, `operator.add`, `logging.Logger.info`, `torch.Tensor.item`."""
     module: str
@@ -22,6 +24,10 @@ class Callee(NamedTuple):
     """An array library, the standard one, or None."""
     adapter: Adapter | None
     is_python: bool
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 def _text(value: object) -> str:

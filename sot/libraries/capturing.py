@@ -1,4 +1,4 @@
-"""Whether a real compiler or exporter is recording this call. It must not record `sot`."""
+"""Tests of whether a real compiler or exporter is at work, which must not record `sot` itself."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What a library warns of while it is tried on made-up data is no warning about the user's."""
+"""Silences warnings in one thread: those from a trial on made-up data are not the user's."""
 
 from __future__ import annotations
 

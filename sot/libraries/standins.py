@@ -1,49 +1,51 @@
-"""Arrays without data, and the shapes that ops give them: one module for each library."""
+"""For `explain`: arrays without data, and what each library's ops give for them."""
 
 from __future__ import annotations
 
-import importlib
-import sys
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+import math
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from sot.libraries import load
 from sot.libraries.adapter import adapter_for, module_of
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.simulator.kinds import mro_of
+from sot.simulator.native import run_plain
 from sot.simulator.trees import Walker
 
-STANDINS = {
-    "jax": "sot.libraries.jax.standins",
-    "numpy": "sot.libraries.numpy.standins",
-    "torch": "sot.libraries.torch.standins",
-    "paddle": "sot.libraries.paddle.standins",
-}
-"""The module with the `STANDINS` of each library."""
+if TYPE_CHECKING:
+    import numpy as np
 
 Treatment = Literal["op", "enter", "run", "skip"]
 """Infer the result; simulate the Python code; really call it; or leave the result unknown."""
 
 
 class Sketch(NamedTuple):
-    """All that inference may know of an array."""
+    """An array as inference sees it. It is hashable, so that answers can be reused."""
 
     library: str
     shape: tuple[int, ...]
     dtype: Any
     device: Any
     extra: Any = None
-    """Whatever else the library's ops depend on. It must be hashable."""
+    """Whatever else the library's ops depend on."""
+    values: Any = None
+    """Those of a small array made from constants, which is often a size in disguise."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
-class Operand(NamedTuple):
+class OwnOperand(NamedTuple):
     """In a result: the op's own array operand of this number, as it is afterwards."""
 
     number: int
     sketch: Sketch
 
 
-_OPERANDS = Walker((dict, slice), (tuple, list), but=(Sketch, Operand))
+_OPERANDS = Walker((dict, slice), (tuple, list), but=(Sketch, OwnOperand))
 leaves_of, map_leaves = _OPERANDS.leaves, _OPERANDS.map_leaves
 
 
@@ -54,16 +56,35 @@ class Question(NamedTuple):
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    modes: Hashable
+    modes: Any
+    """What the library's `StandIns.modes` gave."""
     variant: int = 0
     """If data has to be made up, which of two different fillings (0 or 1) to use."""
     light: bool = False
     """Whether to give up rather than import more of the library."""
 
+    @property
+    def name(self) -> str:
+        return self.callee.short_name
+
+    @property
+    def operands(self) -> list[Sketch]:
+        return sketches_in((self.args, self.kwargs))
+
+    def mapped(self, change: Callable[[Sketch], object]) -> Question:
+        args, kwargs = map_sketches(change, (self.args, self.kwargs))
+        return self._replace(args=args, kwargs=kwargs)
+
+    def filled(self, sketch: Sketch) -> Any:
+        """A real array of this variant's made-up data."""
+        return standins_for(sketch.library).filled(sketch, self.variant)
+
 
 class Answer(NamedTuple):
+    """What inference says that an op gives, and how far to trust that."""
+
     result: Any
-    """With a `Sketch` or an `Operand` in place of each array."""
+    """With a `Sketch` or an `OwnOperand` in place of each array."""
     from_data: bool = False
     """Whether it came from made-up data, so that its numbers and sizes are only examples."""
     symbolic_error: Exception | None = None
@@ -84,8 +105,8 @@ class NeedsNumbers(NoInference):
         self.operands = operands
 
 
-class Host(Protocol):
-    """What the run offers to the routes of a library."""
+class StandInHost(Protocol):
+    """What `explain` offers to a library's imitations, which cannot import it."""
 
     settings: dict[Hashable, Any]
     """The global and per-thread state that the simulated code believes it has set."""
@@ -95,23 +116,57 @@ class Host(Protocol):
     """The device of the call's first array that is on a real one, or None."""
 
     def sketch_of(self, array: object) -> Sketch | None: ...
-    def stand_in(self, sketch: Sketch) -> Any: ...
+    def stand_in(self, sketch: Sketch) -> object: ...
     def contents(self, value: object) -> Any: ...
-    def unknown(self, frame: Frame, *examples: object) -> Any: ...
+    def unknown(self, frame: Frame, *examples: object) -> object: ...
     def adopt(self, made: object) -> Any: ...
     def arrays_met(self) -> list[object]: ...
     def store(self, frame: Frame, owner: object, name: str, value: object) -> None: ...
 
 
-HostRoute = Callable[[Host, Frame, Any, list[Any], Keywords], Any]
+class ImitatedCall(NamedTuple):
+    """A call that `explain` cannot make or infer: it has effects, or calls the user's code."""
+
+    host: StandInHost
+    frame: Frame
+    function: Any
+    args: list[Any]
+    kwargs: Keywords
+
+    def invoke(self, function: object, args: Iterable[object], kwargs: Keywords = None) -> Any:
+        return self.frame.machine.invoke(self.frame, function, [*args], kwargs)
+
+    def run(self) -> object:
+        """Really make the call."""
+        return run_plain(self.frame, self.function, self.args, self.kwargs)
+
+    def named(self, parameters: str) -> dict[str, Any]:
+        """The arguments by name, given the names of the first parameters."""
+        return dict(zip(parameters.split(), self.args, strict=False)) | (self.kwargs or {})
+
+    def unknown(self, *examples: object) -> object:
+        return self.host.unknown(self.frame, *examples)
+
+    def like(self, tree: object, change: Callable[[Sketch], Sketch] = lambda same: same) -> object:
+        """`tree` with a new stand-in for each array."""
+
+        def copy(leaf: object) -> object:
+            sketch = self.host.sketch_of(leaf)
+            return leaf if sketch is None else self.host.stand_in(change(sketch))
+
+        return map_leaves(copy, self.host.contents(tree))
+
+
+Imitation = Callable[[ImitatedCall], object]
+"""It may return NotImplemented, to have the call treated like any other."""
 
 
 class StandIns:
-    routes: Mapping[str, HostRoute] = {}
-    """By name, the functions that are imitated: transforms, and what has effects.
+    """One library's arrays without data, and the results of its ops on them.
 
-    A route may return NotImplemented, to have the call treated like any other.
+    They let `explain` follow a function without computing anything.
     """
+
     has_python_composites = False
     """Whether to simulate an op that is written in Python when it cannot be inferred whole."""
     harmless_routes: tuple[str, ...] = ()
@@ -127,19 +182,19 @@ class StandIns:
         """None if the array has no shape. One without a device is taken to be on `home`."""
         raise NotImplementedError
 
-    def make(self, sketch: Sketch) -> Any:
+    def make(self, sketch: Sketch) -> object:
         """A new array that holds no data, for the simulated code."""
         raise NotImplementedError
 
-    def update(self, stand_in: Any, sketch: Sketch) -> None:
+    def update(self, stand_in: object, sketch: Sketch) -> None:
         """An op has changed the metadata of an array from `make`."""
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         return self.without_values(sketch)._replace(shape=shape)
 
     def without_values(self, sketch: Sketch) -> Sketch:
-        """For a library that keeps the values of small constants: once they may have changed."""
-        return sketch
+        """The array once its values may have changed."""
+        return sketch if sketch.values is None else sketch._replace(values=None)
 
     def filled(self, sketch: Sketch, variant: int) -> Any:
         """A real array of made-up data, for another library's op."""
@@ -148,14 +203,14 @@ class StandIns:
     def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         raise NotImplementedError
 
-    def route_for(self, callee: Callee) -> HostRoute | None:
-        return self.routes.get(callee.name)
+    def route_for(self, callee: Callee) -> Imitation | None:
+        return None
 
-    def modes(self, host: Host) -> Hashable:
+    def modes(self, host: StandInHost) -> Hashable:
         """The settings that results depend on."""
         return None
 
-    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> object:
         """A computed attribute that needs no inference, or NotImplemented."""
         return NotImplemented
 
@@ -173,13 +228,22 @@ class StandIns:
 
 
 def standins_for(library: str) -> StandIns:
-    module = STANDINS[library]
-    found: StandIns = (sys.modules.get(module) or importlib.import_module(module)).STANDINS
+    found: StandIns = load(library, "standins").STANDINS
     return found
 
 
 def sketches_in(tree: object) -> list[Sketch]:
-    return [leaf for leaf in leaves_of(tree) if type(leaf) is Sketch]
+    found = (leaf.sketch if type(leaf) is OwnOperand else leaf for leaf in leaves_of(tree))
+    return [leaf for leaf in found if type(leaf) is Sketch]
+
+
+def map_sketches(change: Callable[[Sketch], Any], tree: object) -> Any:
+    def changed(leaf: object) -> object:
+        if type(leaf) is OwnOperand:
+            return OwnOperand(leaf.number, change(leaf.sketch))
+        return change(leaf) if type(leaf) is Sketch else leaf
+
+    return map_leaves(changed, tree)
 
 
 def _sketch_any(value: object) -> Sketch | None:
@@ -194,39 +258,46 @@ def _sketch_any(value: object) -> Sketch | None:
 
 
 def attempt(
-    function: Any,
+    function: Callable[..., object],
     args: object,
     kwargs: object,
     make: Callable[[Sketch], object],
     keep: Callable[[Sketch, object], Sketch] | None = None,
-) -> Any:
+) -> object:
     """Call `function` on throwaway arrays from `make`, and sketch the arrays of its result.
 
     `keep` may add the values of a resulting array to its sketch.
     """
     operands: list[object] = []
 
-    def fill(leaf: Any) -> object:
-        if type(leaf) is Sketch:
-            leaf = make(leaf)
-            operands.append(leaf)
-        return leaf
+    def fill(sketch: Sketch) -> object:
+        operands.append(make(sketch))
+        return operands[-1]
 
-    def read(leaf: Any) -> object:
+    def read(leaf: object) -> object:
         sketch = None if type(leaf) in (int, float, bool) else _sketch_any(leaf)
         if sketch is None:
             return leaf
         sketch = keep(sketch, leaf) if keep else sketch
         same = (number for number, operand in enumerate(operands) if operand is leaf)
         number = next(same, None)
-        return sketch if number is None else Operand(number, sketch)
+        return sketch if number is None else OwnOperand(number, sketch)
 
-    args, kwargs = map_leaves(fill, (args, kwargs))
-    return map_leaves(read, function(*args, **kwargs))
+    given, named = map_sketches(fill, (args, kwargs))
+    return map_leaves(read, function(*given, **named))
 
 
-def first_values(size: int, variant: int) -> list[int]:
+def first_values(size: int, variant: int, is_bool: bool) -> list[int]:
     """Made-up data is these, then zeros. The variants differ in count, sum, maximum and range."""
-    return ([1, 1] if not variant else [2, 1, 1] if size > 2 else [3, 0] if size == 2 else [2])[
-        :size
-    ]
+    if size == 1:
+        return [not variant if is_bool else 1 + variant]
+    return ([1, 1] if not variant else [2, 1, 1] if size > 2 else [3, 0])[:size]
+
+
+def made_up(shape: tuple[int, ...], dtype: np.dtype | str, variant: int) -> np.ndarray:
+    import numpy as np
+
+    array = np.zeros(shape, dtype)
+    values = first_values(array.size, variant, array.dtype == bool)
+    array.flat[: len(values)] = values
+    return array

@@ -1,16 +1,16 @@
-"""Reading the values of arrays. Each library has a module here, loaded with its first array."""
+"""Reading the values of arrays, for `numerics=` and `profile=`."""
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Hashable, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from sot.libraries import load
 
-Access = tuple[str, Sequence[Any], Sequence[Any]]
+if TYPE_CHECKING:
+    import numpy as np
+
+Access = tuple[str, Sequence[object], Sequence[object]]
 """An op's name, its operands, and those that it writes to."""
 
 
@@ -18,15 +18,18 @@ class UnreadableError(Exception):
     """The array has no values now, like a meta tensor or a tracer."""
 
 
-class Reader:
-    """No method changes an array, joins autograd or runs the user's code."""
+class ValueReader:
+    """Reads the values of one library's arrays. Only `to_numpy` and `copy` have no default.
+
+    The traced call must not notice: no method changes an array, joins autograd or runs user code.
+    """
 
     is_asynchronous = False
     """Whether ops return before their work is done even on the CPU."""
     needs_leaves = False
     """Whether `gradients` cannot find the leaves from the roots."""
 
-    def to_numpy(self, array: object) -> NDArray[Any]:
+    def to_numpy(self, array: object) -> np.ndarray:
         """The values on the host, perhaps not copied; as float32 if NumPy lacks their type."""
         raise NotImplementedError
 
@@ -41,15 +44,15 @@ class Reader:
             values = values.astype("float32")
         return -bound < float(values.min()) and float(values.max()) < bound
 
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: object) -> object:
         """An array that keeps these values when `array` is written to."""
         raise NotImplementedError
 
-    def part(self, array: Any, index: object) -> Any:
+    def part(self, array: Any, index: object) -> object:
         """The elements that `array[index] = ...` has written."""
         return array[index]
 
-    def memory(self, array: Any) -> Hashable | None:
+    def memory(self, array: object) -> Hashable | None:
         """What `array` and its views have in common; None if parts of arrays are copies."""
         return None
 
@@ -73,14 +76,13 @@ class Reader:
         return ""
 
 
-def magnitudes(values: NDArray[Any]) -> NDArray[Any]:
+def magnitudes(values: np.ndarray) -> np.ndarray:
     """For complex numbers, the larger part: unlike `abs`, it cannot overflow or hide a NaN."""
     import numpy as np
 
     return np.asarray(np.maximum(abs(values.real), abs(values.imag)))
 
 
-@cache
-def reader_for(library: str) -> Reader:
-    reader: Reader = importlib.import_module(f"sot.libraries.{library}.values").READER
+def reader_for(library: str) -> ValueReader:
+    reader: ValueReader = load(library, "values").READER
     return reader

@@ -30,6 +30,11 @@ Describe = Callable[[Step, BadValue, Sequence[Operand], Operand | None], Any]
 
 
 class Checker:
+    """Reads the arrays `before` and `after` each op, to find where bad values first appear.
+
+    It follows them through later ops, so that one NaN is one finding and a mask is none.
+    """
+
     def __init__(self, arrays: ArrayTypes, forecast: str | None, describe: Describe) -> None:
         self.operands = Operands(arrays)
         self.undecided: deque[Origin] = deque()

@@ -15,7 +15,7 @@ Mask = NDArray[np.bool_]
 class Elements:
     """The bad elements of an array, by kind."""
 
-    def __init__(self, reals: NDArray[Any], bound: float) -> None:
+    def __init__(self, reals: np.ndarray, bound: float) -> None:
         self.reals = reals
         self.nan, self.inf = np.isnan(reals), np.isinf(reals)
         self.beyond = (np.abs(reals) >= _rounded_up(bound, reals.dtype)) & ~self.inf
@@ -56,7 +56,7 @@ class Cause:
         return alike
 
 
-def fits(mask: NDArray[Any], shape: tuple[int, ...]) -> bool:
+def fits(mask: np.ndarray, shape: tuple[int, ...]) -> bool:
     """Whether `mask` broadcasts to `shape`."""
     pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
     return mask.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from attrs import evolve
 
 from sot.libraries.adapter import ArrayTypes
-from sot.libraries.values import Reader, magnitudes, reader_for
+from sot.libraries.values import ValueReader, magnitudes, reader_for
 from sot.numerics.ranges import FLOAT16_MAX, LARGEST, MASK_VALUES
 from sot.numerics.summary import ArraySummary, summarize
 from sot.simulator.trees import Walker
 from sot.simulator.weak import WeakKeys
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    import numpy as np
 
 _HOLDERS = Walker(derived=(tuple, list, dict), scalars=False, depth=9)
 _LISTS = Walker((tuple, list), depth=9)
@@ -34,7 +34,11 @@ class Format(NamedTuple):
 
 
 class Operand:
-    def __init__(self, array: object, reader: Reader, format: Format, is_parameter: bool) -> None:
+    """An array of an op, with the means to read it. Its values are fetched at most once."""
+
+    def __init__(
+        self, array: object, reader: ValueReader, format: Format, is_parameter: bool
+    ) -> None:
         self.array = array
         self.source = array
         """What to read: for the input of an in-place op, a copy made before it."""
@@ -47,11 +51,11 @@ class Operand:
         return self.reader.is_below(self.source, bound)
 
     @cached_property
-    def values(self) -> NDArray[Any]:
+    def values(self) -> np.ndarray:
         return self.reader.to_numpy(self.source)
 
     @cached_property
-    def reals(self) -> NDArray[Any]:
+    def reals(self) -> np.ndarray:
         values = self.values
         if values.dtype.kind == "c":
             return magnitudes(values)

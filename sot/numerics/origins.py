@@ -1,4 +1,4 @@
-"""A bad value is a finding only once it is clear that no `where` discards it."""
+"""Where bad values were made and where they went. A `where` may yet discard them."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ _ARMS = {"input": 0, "x": 0, "other": 1, "y": 1}
 
 
 class Step(NamedTuple):
-    """An op that is about to run."""
+    """An op that is about to run, with the arrays that it reads and writes."""
 
     frame: Frame
     name: str

@@ -11,12 +11,12 @@ from sot.records.numerics import ArraySummary as ArraySummary
 from sot.simulator.thrown import own
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    import numpy as np
 
 CHUNK_ITEMS = 1 << 17  # small enough that each pass over a chunk stays in the cache
 
 
-def summarize(array: NDArray[Any]) -> ArraySummary:
+def summarize(array: np.ndarray) -> ArraySummary:
     """Summarise a NumPy array of any strides, without copying it."""
     import numpy as np
 
@@ -27,7 +27,7 @@ def summarize(array: NDArray[Any]) -> ArraySummary:
 
 
 def summarize_chunks(
-    chunks: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: str
+    chunks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: str
 ) -> ArraySummary:
     """Summarise an array that arrives as flat pieces, which may be of a wider type than `dtype`."""
     import numpy as np
@@ -60,7 +60,7 @@ def summarize_chunks(
     return ArraySummary(shape, dtype, high, low, mean, nan_count, inf_count)
 
 
-def _widened(chunk: NDArray[Any]) -> NDArray[Any]:
+def _widened(chunk: np.ndarray) -> np.ndarray:
     """The same values as integers, float32 or float64, which NumPy reduces quickly."""
     import numpy as np
 
@@ -74,7 +74,7 @@ def _widened(chunk: NDArray[Any]) -> NDArray[Any]:
     return chunk.astype(np.float32 if chunk.itemsize <= 4 else np.float64, copy=False)
 
 
-def _sum(finite: NDArray[Any]) -> Fraction:
+def _sum(finite: np.ndarray) -> Fraction:
     """The sum as a fraction, because it may not fit in a float."""
     try:
         return Fraction(float(finite.sum(dtype="float64")))

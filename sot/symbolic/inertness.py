@@ -10,7 +10,8 @@ from enum import EnumType
 from typing import Any
 
 from sot.decode import NULL
-from sot.libraries.adapter import ADAPTERS, ArrayTypes, module_of
+from sot.libraries import LIBRARIES
+from sot.libraries.adapter import ArrayTypes, module_of
 from sot.simulator.kinds import SCALARS, Kind, flags_of, is_class, mro_of, namespace_of
 from sot.symbolic.overlay import Overlay
 from sot.symbolic.unknowns import Unknown, UnknownText, leaves
@@ -19,7 +20,7 @@ _IMMUTABLE = 1 << 8
 _MOST_PARTS = 200
 """A larger container is not looked through, and so is not known to be inert."""
 _ATOMS = SCALARS | frozenset(map(id, (range, types.EllipsisType, type(NULL), Unknown, UnknownText)))
-ARRAY_PACKAGES = frozenset([*ADAPTERS, "jaxlib"])
+ARRAY_PACKAGES = frozenset([*LIBRARIES, "jaxlib"])
 # The C classes that hand no question on to another object.
 _SELF_CONTAINED = SCALARS | frozenset(
     map(

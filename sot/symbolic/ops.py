@@ -10,7 +10,15 @@ from typing import Any
 from sot.engine.sites import site_of, user_frame
 from sot.errors.exceptions import SotExtraInfo
 from sot.libraries.callees import Callee, identify
-from sot.libraries.standins import NoInference, Sketch, Treatment, map_leaves, standins_for
+from sot.libraries.standins import (
+    ImitatedCall,
+    Imitation,
+    NoInference,
+    Sketch,
+    Treatment,
+    map_leaves,
+    standins_for,
+)
 from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
@@ -62,7 +70,7 @@ class OpInference:
     def _call(
         self,
         callee: Callee,
-        imitation: Any,
+        imitation: Imitation | None,
         treatments: dict[bool, Treatment],
         frame: Frame,
         function: Any,
@@ -70,9 +78,10 @@ class OpInference:
         kwargs: Keywords,
     ) -> Any:
         path = self._path
-        result = imitation(path, frame, function, args, kwargs) if imitation else NotImplemented
-        if result is not NotImplemented:
-            return result
+        if imitation is not None:
+            result = imitation(ImitatedCall(path, frame, function, args, kwargs))
+            if result is not NotImplemented:
+                return result
         on_arrays, others = self._sort(args, kwargs)
         if on_arrays not in treatments:
             library = standins_for(callee.library or "")
@@ -136,7 +145,7 @@ class OpInference:
             callee = identify(descriptor)
             imitation = callee.adapter and standins_for(callee.adapter.name).route_for(callee)
             if imitation and known is None:
-                return imitation(self._path, frame, get, [owner], None)
+                return imitation(ImitatedCall(self._path, frame, get, [owner], None))
             return run_native(frame, get, [owner])
         sketch, name = known.sketch, descriptor.__name__
         found = standins_for(sketch.library).attribute(owner, sketch, name)

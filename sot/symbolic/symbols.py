@@ -17,12 +17,12 @@ from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee, identify
 from sot.libraries.standins import (
     Answer,
-    Host,
     NeedsNumbers,
     NoInference,
-    Operand,
+    OwnOperand,
     Question,
     Sketch,
+    StandInHost,
     StandIns,
     leaves_of,
     map_leaves,
@@ -79,7 +79,7 @@ class Symbols:
     Answers go in `memo`, which paths share, because a model repeats the same few ops.
     """
 
-    def __init__(self, host: Host, arrays: ArrayTypes, overlay: Overlay, memo: Memo) -> None:
+    def __init__(self, host: StandInHost, arrays: ArrayTypes, overlay: Overlay, memo: Memo) -> None:
         self.light = False
         self.symbolic_error: Exception | None = None
         """Set by an op that works on real arrays only."""
@@ -297,17 +297,17 @@ class Symbols:
         cls = type(first)
         if cls is Sketch:
             return self.stand_in(first, _other_shape(first, second))
-        if cls is Operand:
+        if cls is OwnOperand:
             array, sketch, other = operands[first.number]
             if sketch != first.sketch and sketch and other is None:
-                after = second.sketch if type(second) is Operand else second
+                after = second.sketch if type(second) is OwnOperand else second
                 self.become(array, first.sketch, _other_shape(first.sketch, after))
             return array
         if issubclass(cls, tuple | list):
             if not isinstance(second, tuple | list):
                 second = first
             if len(second) != len(first):
-                if not any(type(leaf) in (Sketch, Operand) for leaf in leaves_of(first)):
+                if not any(type(leaf) in (Sketch, OwnOperand) for leaf in leaves_of(first)):
                     return unknown(origin, (first, second))
                 second = [*second, *first[len(second) :]]
             pairs = zip(first, second, strict=False)
@@ -325,8 +325,8 @@ def _can_be_reused(answer: Answer | NoInference) -> bool:
 
 
 def _without_values(leaf: object) -> Any:
-    if type(leaf) is Operand:
-        return Operand(leaf.number, _without_values(leaf.sketch))
+    if type(leaf) is OwnOperand:
+        return OwnOperand(leaf.number, _without_values(leaf.sketch))
     return standins_for(leaf.library).without_values(leaf) if type(leaf) is Sketch else leaf
 
 

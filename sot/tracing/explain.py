@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from sot.engine.options import Options, as_compiled
+from sot.libraries import LIBRARIES
 from sot.libraries.adapter import module_of
-from sot.libraries.standins import STANDINS, standins_for
+from sot.libraries.standins import standins_for
 from sot.reporting.report import Report
 from sot.tracing.api import original_of
 from sot.tracing.assembly import for_a_path
@@ -78,17 +79,17 @@ def spec(
     if any(side < 0 for side in sides):
         raise ValueError(f"shape must have no negative size, but is {sides}")
     library = library or _library_for(dtype)
-    if library not in STANDINS:
-        raise ValueError(f"unknown library {library!r}; the libraries are {', '.join(STANDINS)}")
+    if library not in LIBRARIES:
+        raise ValueError(f"unknown library {library!r}; the libraries are {', '.join(LIBRARIES)}")
     importlib.import_module(library)
     return standins_for(library).spec(sides, dtype, device, requires_grad)
 
 
 def _library_for(dtype: object) -> str:
     package = module_of(dtype if isinstance(dtype, type) else type(dtype)).partition(".")[0]
-    if package in STANDINS:
+    if package in LIBRARIES:
         return package
-    in_use = [name for name in STANDINS if name != "numpy" and name in sys.modules]
+    in_use = [name for name in LIBRARIES if name != "numpy" and name in sys.modules]
     if len(in_use) > 1:
         raise ValueError(f"{' and '.join(in_use)} are both imported: say which with `library=`")
     return in_use[0] if in_use else "numpy"

@@ -1,4 +1,4 @@
-"""JAX. Each of its functions is one op, apart from those that `jax_functions` lists."""
+"""JAX. Each of its functions is one op, apart from those that `functions.py` lists."""
 
 from types import MethodType
 from typing import Any
@@ -30,12 +30,12 @@ def is_filtered(function: object) -> bool:
     return module_of(type(function)) == "equinox._jit" and type(function).__name__ == "_JitWrapper"
 
 
-def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+def static_arguments(jitted: jax.stages.Wrapped) -> tuple[tuple[int, ...], tuple[str, ...]]:
     info = jitted._jit_info
     return tuple(info.static_argnums or ()), tuple(info.static_argnames or ())
 
 
-class Jax(Adapter):
+class JaxAdapter(Adapter):
     name = "jax"
     target = "jax"
     array_types = ARRAY_TYPES
@@ -44,18 +44,15 @@ class Jax(Adapter):
     array_state = _ARRAY_STATE
     mode_names = ("jax.config.jax_enable_x64", "jax.config")
 
-    def __init__(self) -> None:
-        self.routes = {}
-
-    def describe(self, array: Any) -> Metadata:
+    def describe(self, array: jax.Array) -> Metadata:
         abstract = array.aval  # a tracer is on no device, and under `jit` all arrays are tracers
         return abstract.shape, abstract.dtype, None
 
-    def signature(self, array: Any) -> tuple[Any, ...]:
+    def signature(self, array: jax.Array) -> tuple[object, ...]:
         abstract = array.aval
         return abstract.shape, abstract.dtype, abstract.weak_type
 
-    def modes(self) -> tuple[Any, ...]:
+    def modes(self) -> tuple[object, ...]:
         return jax.config.jax_enable_x64, hash(_settings())
 
     def compile_options(self, function: Any) -> dict[str, Any]:
@@ -78,12 +75,10 @@ class Jax(Adapter):
         owner = [part for part in path[-1:] if part.lstrip("_")[:1].isupper()]
         return ".".join(["jax", *area, *subarea, *owner, last])
 
-    def original(self, function: Any) -> Any:
-        if type(function) is MethodType and type(function.__func__) is Jitted:
-            return MethodType(self.original(function.__func__), function.__self__)
+    def unwrap(self, function: Any) -> object:
         if type(function) is Jitted or is_filtered(function):
             return function.__wrapped__
         return function
 
 
-ADAPTER = Jax()
+ADAPTER = JaxAdapter()

@@ -94,10 +94,10 @@ def member(name: str) -> object:
 
 
 @cache
-def update(name: str) -> Any:
+def update(name: str) -> Callable[..., object]:
     """`array.at[index].name(...)` as one function of the array, the index and the rest."""
 
-    def at(array: Any, index: object, /, *args: object, **kwargs: object) -> Any:
+    def at(array: jax.Array, index: object, /, *args: object, **kwargs: object) -> object:
         return getattr(array.at[index], name)(*args, **kwargs)
 
     at.__qualname__ = at.__name__ = name
@@ -177,7 +177,7 @@ def rebound(function: object, wrap: Wrap) -> object:
     return None if twin is function else twin
 
 
-def _with_closure(function: Any, cells: tuple[CellType, ...]) -> object:
+def _with_closure(function: FunctionType, cells: tuple[CellType, ...]) -> FunctionType:
     twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
     twin.__kwdefaults__ = function.__kwdefaults__
     twin.__name__, twin.__qualname__ = function.__name__, function.__qualname__

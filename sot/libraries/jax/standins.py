@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,14 +16,13 @@ from sot.libraries.jax.adapter import is_array
 from sot.libraries.standins import (
     Answer,
     NoInference,
-    Operand,
+    OwnOperand,
     Question,
     Sketch,
     StandIns,
     Treatment,
-    first_values,
+    made_up,
     map_leaves,
-    sketches_in,
     standins_for,
 )
 from sot.simulator.thrown import own
@@ -47,14 +45,16 @@ _DECIDING = ("truth", "bool", "not_", "contains", "min", "max", "index", "count"
 class StandIn(jax.core.Tracer):  # type: ignore[misc]
     """A tracer of no trace. Ops never get to see it: they are inferred from its sketch."""
 
-    example: bytes | None
-    """The values that it has in the call at hand, if they are known."""
-
     def __init__(
-        self, shape: object, dtype: object, weak: bool = False, example: Any = None
+        self,
+        shape: tuple[int, ...],
+        dtype: object,
+        weak: bool = False,
+        example: bytes | None = None,
     ) -> None:
         self.aval = jax.core.ShapedArray(shape, dtype, weak_type=weak)
         self.example = example
+        """The values that it has in the call at hand, if they are known."""
 
     def __repr__(self) -> str:
         return f"spec({self.aval.str_short()})"
@@ -98,18 +98,14 @@ def example_of(value: object) -> Any:
     return _values(STANDINS.sketch(value), 0).item()
 
 
-def _values(sketch: Sketch, variant: int) -> Any:
+def _values(sketch: Sketch, variant: int) -> np.ndarray | jax.Array:
     if sketch.library != "jax":
         return standins_for(sketch.library).filled(sketch, variant)
-    if sketch.extra[1] is not None:
-        return np.frombuffer(sketch.extra[1], sketch.dtype).reshape(sketch.shape)
-    size = math.prod(sketch.shape)
-    if size > _TRIAL_LIMIT:
+    if sketch.values is not None:
+        return np.frombuffer(sketch.values, sketch.dtype).reshape(sketch.shape)
+    if sketch.size > _TRIAL_LIMIT:
         raise NoInference("it needs data, and is too large to try")
-    array = np.zeros(sketch.shape, sketch.dtype)
-    values = [not variant] if size == 1 and array.dtype == bool else first_values(size, variant)
-    array.flat[: len(values)] = values
-    return array
+    return made_up(sketch.shape, sketch.dtype, variant)
 
 
 def _is_key(sketch: Sketch) -> bool:
@@ -117,21 +113,21 @@ def _is_key(sketch: Sketch) -> bool:
 
 
 def _is_known(sketch: Sketch) -> bool:
-    return sketch.library in ("jax", "numpy") and sketch.extra[1] is not None
+    return sketch.library in ("jax", "numpy") and sketch.values is not None
 
 
 def _may_be_sizes(sketch: Sketch) -> bool:
     return not _is_key(sketch) and (not sketch.shape or np.dtype(sketch.dtype).kind in "biu")
 
 
-def _plain(sketch: Sketch, variant: int) -> Any:
+def _plain(sketch: Sketch, variant: int) -> object:
     array = _values(sketch, variant)
     is_number = sketch.library == "jax" and not sketch.shape and _is_known(sketch)
     return array.item() if is_number else array
 
 
 class JaxStandIns(StandIns):
-    """`Sketch.extra` is whether the type is weak, and the array's bytes if they are known."""
+    """`Sketch.extra` is whether the type is weak, and `values` are the array's bytes."""
 
     def spec(
         self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
@@ -140,23 +136,20 @@ class JaxStandIns(StandIns):
             raise ValueError("a JAX array has no gradient of its own: use `jax.grad`")
         return StandIn(shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
-    def sketch(self, array: Any, home: object = None) -> Sketch:
+    def sketch(self, array: jax.Array, home: object = None) -> Sketch:
         shape, dtype, weak = abstract_type(array)
-        sketch = Sketch("jax", shape, dtype, None, (weak, None))
+        sketch = Sketch("jax", shape, dtype, None, weak)
         if type(array) is StandIn:
-            return sketch._replace(extra=(weak, array.example))
-        is_small = math.prod(shape) <= _KNOWN and _may_be_sizes(sketch)
+            return sketch._replace(values=array.example)
+        is_small = sketch.size <= _KNOWN and _may_be_sizes(sketch)
         if is_small and not isinstance(array, jax.core.Tracer) and not array.is_deleted():
-            return sketch._replace(extra=(weak, np.asarray(array).tobytes()))
+            return sketch._replace(values=np.asarray(array).tobytes())
         return sketch
 
-    def make(self, sketch: Sketch) -> Any:
-        return StandIn(sketch.shape, sketch.dtype, *sketch.extra)
+    def make(self, sketch: Sketch) -> StandIn:
+        return StandIn(sketch.shape, sketch.dtype, sketch.extra, sketch.values)
 
-    def without_values(self, sketch: Sketch) -> Sketch:
-        return sketch if sketch.extra[1] is None else sketch._replace(extra=(sketch.extra[0], None))
-
-    def filled(self, sketch: Sketch, variant: int) -> Any:
+    def filled(self, sketch: Sketch, variant: int) -> jax.Array:
         with jax.core.eval_context():
             if _is_key(sketch):
                 return jnp.zeros(sketch.shape, sketch.dtype)
@@ -167,8 +160,7 @@ class JaxStandIns(StandIns):
         return "op" if computes and callee.name != "jax.Array.delete" else "skip"
 
     def infer(self, question: Question) -> Answer:
-        operands = sketches_in((question.args, question.kwargs))
-        name = question.callee.name.rpartition(".")[2]
+        operands = question.operands
         tried: list[list[Sketch]] = []
         for needs_values in (None, _is_known, _may_be_sizes):
             given = [s for s in operands if needs_values and (_is_known(s) or needs_values(s))]
@@ -181,14 +173,13 @@ class JaxStandIns(StandIns):
                 raise
             except own(Exception):
                 continue
-            decides = bool(given) and name in _DECIDING and type(result) is bool
+            decides = bool(given) and question.name in _DECIDING and type(result) is bool
             from_data = decides or not all(map(_is_known, given))
             return Answer(_with_example(question, operands, result), from_data)
         return Answer(self._computed(question), from_data=True)
 
     def _traced(self, question: Question, given: list[Sketch]) -> object:
         """The op on tracers, but on values for the `given` operands."""
-        operands = sketches_in((question.args, question.kwargs))
         results = []
 
         def call(*tracers: object) -> None:
@@ -199,31 +190,28 @@ class JaxStandIns(StandIns):
                 )
             )
 
-        jax.eval_shape(call, *(_struct(s) for s in operands if s not in given))
+        traced = [s for s in question.operands if s not in given]
+        jax.eval_shape(
+            call, *(struct(s.shape, s.dtype, s.library == "jax" and s.extra) for s in traced)
+        )
         return results[0]
 
     def _computed(self, question: Question) -> object:
         """The op on made-up data. If that fails, the real op is taken to fail as well."""
-
-        def fill(sketch: Sketch) -> object:
-            return standins_for(sketch.library).filled(sketch, question.variant)
-
         try:
             with jax.core.eval_context():
-                return self._call(question, fill)
+                return self._call(question, question.filled)
         except NoInference:
             # Any other error is about shapes, and is the op's own.
             with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
                 self._traced(question, [])
             raise
 
-    def _call(self, question: Question, make: Callable[[Sketch], object]) -> Any:
-        made: list[tuple[Any, Sketch]] = []
+    def _call(self, question: Question, make: Callable[[Sketch], object]) -> object:
+        made: list[tuple[object, Sketch]] = []
 
-        def fill(leaf: object) -> object:
-            if type(leaf) is not Sketch:
-                return leaf
-            made.append((make(leaf), leaf))
+        def fill(sketch: Sketch) -> object:
+            made.append((make(sketch), sketch))
             return made[-1][0]
 
         def read(leaf: object) -> object:
@@ -231,21 +219,17 @@ class JaxStandIns(StandIns):
                 return leaf
             for number, (operand, sketch) in enumerate(made):
                 if operand is leaf and (sketch.library == "jax" or not is_array(leaf)):
-                    return Operand(number, sketch)
+                    return OwnOperand(number, sketch)
             if not is_array(leaf):
                 return standins_for("numpy").sketch(leaf)
             shape, dtype, weak = abstract_type(leaf)
-            return Sketch("jax", shape, dtype, None, (weak, None))
+            return Sketch("jax", shape, dtype, None, weak)
 
-        args, kwargs = map_leaves(fill, (question.args, question.kwargs))
-        return map_leaves(read, question.function(*args, **kwargs))
-
-
-def _struct(sketch: Sketch) -> Any:
-    return struct(sketch.shape, sketch.dtype, sketch.library == "jax" and sketch.extra[0])
+        real = question.mapped(fill)
+        return map_leaves(read, real.function(*real.args, **real.kwargs))
 
 
-def _with_example(question: Question, operands: list[Sketch], result: Any) -> Any:
+def _with_example(question: Question, operands: list[Sketch], result: Any) -> object:
     """Arithmetic on scalar arguments keeps their values, for when they turn out to be sizes."""
     function, is_scalar = question.function, type(result) is Sketch and not result.shape
     is_operator = getattr(operator, getattr(function, "__name__", ""), None) is function
@@ -259,10 +243,10 @@ def _with_example(question: Question, operands: list[Sketch], result: Any) -> An
             example = np.asarray(function(*numbers)).astype(result.dtype).tobytes()
     except own(ArithmeticError, TypeError, ValueError):
         return result
-    return result._replace(extra=(result.extra[0], example))
+    return result._replace(values=example)
 
 
-def abstractly(function: object, args: object, kwargs: object) -> Any:
+def abstractly(function: object, args: object, kwargs: object) -> object:
     """Call a JAX function on pytrees of stand-ins, which it gets as tracers."""
     results = []
 

@@ -1,16 +1,13 @@
 """The values of JAX's arrays, and of the tracers of `grad`, which have some."""
 
-from typing import Any
-
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from sot.libraries.numpy.values import with_builtin_type
-from sot.libraries.values import Reader, UnreadableError
+from sot.libraries.values import UnreadableError, ValueReader
 
 
-def _concrete(array: object) -> object:
+def _concrete(array: jax.Array) -> object:
     if isinstance(array, jax.core.Tracer):
         array = array.to_concrete_value()
         if array is None:
@@ -25,19 +22,19 @@ def _concrete(array: object) -> object:
     return array
 
 
-class Jax(Reader):
+class JaxValues(ValueReader):
     is_asynchronous = True
 
-    def to_numpy(self, array: object) -> NDArray[Any]:
+    def to_numpy(self, array: jax.Array) -> np.ndarray:
         # A view of the array's memory could keep it from being donated.
         return with_builtin_type(np.array(_concrete(array)))
 
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: jax.Array) -> jax.Array:
         return array
 
-    def wait(self, array: Any) -> None:
+    def wait(self, array: jax.Array) -> None:
         if not isinstance(array, jax.core.Tracer) and not array.is_deleted():
             array.block_until_ready()
 
 
-READER = Jax()
+READER = JaxValues()

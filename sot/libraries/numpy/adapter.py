@@ -26,15 +26,12 @@ def _axis_order(array: object) -> int:
 _AXIS_ORDER = Trait("the order of {}'s axes", _axis_order, False)
 
 
-class NumPy(Adapter):
+class NumPyAdapter(Adapter):
     name = "numpy"
     array_types = (np.ndarray, np.generic)
     constant_types = (np.dtype,)
     function_types = (np.ufunc, type(np.sum))
     array_state = _ARRAY_STATE
-
-    def __init__(self) -> None:
-        self.routes = {}
 
     def describe(self, array: object) -> Metadata:
         if issubclass(type(array), np.generic):
@@ -54,4 +51,4 @@ class NumPy(Adapter):
         return ".".join(["numpy", *area, *owner, parts[-1]])
 
 
-ADAPTER = NumPy()
+ADAPTER = NumPyAdapter()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType, MethodType
 from typing import Any
 
@@ -15,15 +15,16 @@ from sot.libraries.silence import no_warnings
 from sot.libraries.standins import (
     Answer,
     NoInference,
-    Operand,
+    OwnOperand,
     Question,
     Sketch,
     StandIns,
     Treatment,
     attempt,
-    first_values,
     leaves_of,
+    made_up,
     map_leaves,
+    map_sketches,
     sketches_in,
     standins_for,
 )
@@ -66,17 +67,15 @@ _UNSET = ("empty", "empty_like", "ndarray")
 _GENERATORS = (np.random.RandomState, np.random.Generator)
 
 
-def _hollow(shape: tuple[int, ...], dtype: Any) -> Any:
+def _hollow(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """All of its elements share one place in memory."""
     one = np.zeros(1, dtype)
-    return (
-        np.broadcast_to(one[0:1].reshape(()), shape)
-        if one.dtype.hasobject
-        else (np.ndarray(shape, dtype, one, 0, (0,) * len(shape)))
-    )
+    if one.dtype.hasobject:
+        return np.broadcast_to(one.reshape(()), shape)
+    return np.ndarray(shape, dtype, one, 0, (0,) * len(shape))
 
 
-def _private(value: Any) -> Any:
+def _private(value: Any) -> object:
     """A random generator, or its method, swapped for one that nobody else draws from."""
     if type(value) in (BuiltinFunctionType, MethodType):
         if isinstance(value.__self__, _GENERATORS):
@@ -89,7 +88,7 @@ def _private(value: Any) -> Any:
 
 
 class NumPyStandIns(StandIns):
-    """`Sketch.extra` is whether the array is a scalar, and its bytes if they are constants."""
+    """`Sketch.extra` is whether the array is a scalar, and `values` are its bytes."""
 
     def spec(
         self, shape: tuple[int, ...], dtype: Any, device: object, requires_grad: bool
@@ -101,34 +100,27 @@ class NumPyStandIns(StandIns):
     def sketch(self, array: object, home: object = None) -> Sketch:
         if not isinstance(array, np.generic):
             shape, dtype = np.ndarray.shape.__get__(array), np.ndarray.dtype.__get__(array)
-            return Sketch("numpy", shape, dtype, "cpu", (False, None))
+            return Sketch("numpy", shape, dtype, "cpu", False)
         # Integer scalars are mostly sizes from a configuration.
         value = array.tobytes() if isinstance(array, np.integer) else None
-        return Sketch("numpy", (), array.dtype, "cpu", (True, value))
+        return Sketch("numpy", (), array.dtype, "cpu", True, value)
 
-    def make(self, sketch: Sketch) -> Any:
-        if sketch.extra[0] or sketch.extra[1] is not None:
+    def make(self, sketch: Sketch) -> object:
+        if sketch.extra or sketch.values is not None:
             return self.filled(sketch, 0)
         return _hollow(sketch.shape, sketch.dtype)
 
-    def without_values(self, sketch: Sketch) -> Sketch:
-        return sketch if sketch.extra[1] is None else sketch._replace(extra=(sketch.extra[0], None))
-
-    def filled(self, sketch: Sketch, variant: int) -> Any:
-        is_scalar, known = sketch.extra
-        size = math.prod(sketch.shape)
-        if known is not None:
-            array = np.frombuffer(known, sketch.dtype).reshape(sketch.shape).copy()
-        elif size > _TRIAL_LIMIT:
+    def filled(self, sketch: Sketch, variant: int) -> object:
+        if sketch.values is not None:
+            array = np.frombuffer(sketch.values, sketch.dtype).reshape(sketch.shape).copy()
+        elif sketch.size > _TRIAL_LIMIT:
             array = _hollow(sketch.shape, sketch.dtype)
         else:
-            array = np.zeros(sketch.shape, sketch.dtype)
-            values = [not variant] if size == 1 and array.dtype == bool else None
-            array.flat[: min(size, 2 + variant)] = values or first_values(size, variant)
-            if array.ndim >= 2 and array.dtype.kind in "fc" and size:  # so that it has an inverse
+            array = made_up(sketch.shape, sketch.dtype, variant)
+            if array.ndim >= 2 and array.dtype.kind in "fc" and array.size:  # to have an inverse
                 side = np.arange(min(sketch.shape[-2:]))
                 array[..., side, side] += 4
-        return array[()] if is_scalar else array
+        return array[()] if sketch.extra else array
 
     def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
         parts = callee.name.split(".")
@@ -143,26 +135,23 @@ class NumPyStandIns(StandIns):
             return "enter" if callee.is_python else "skip"
         return "op"
 
-    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> object:
         return sketch.dtype if name == "dtype" else NotImplemented
 
     def infer(self, question: Question) -> Answer:
-        name = question.callee.name.rpartition(".")[2]
-        function, args = _private(question.function), map_leaves(_private, question.args)
-        kwargs = map_leaves(_private, question.kwargs)
+        name, fill = question.name, question.filled
+        given = question.function, question.args, question.kwargs
+        function, args, kwargs = map_leaves(_private, given)
         if name == "choice":  # made-up probabilities would not add up
             args, kwargs = args[:4], {key: kwargs[key] for key in kwargs if key != "p"}
         operands = sketches_in((args, kwargs))
         from_data = "random" in question.callee.name or name in _UNSET
-        from_data |= any(s.library != "numpy" or s.extra[1] is None for s in operands)
+        from_data |= any(s.library != "numpy" or s.values is None for s in operands)
         keep = None if from_data else _keep_values
 
-        def call(*args: object, **kwargs: object) -> Any:
+        def call(*args: object, **kwargs: object) -> object:
             with np.errstate(all="ignore"), no_warnings():
                 return function(*args, **kwargs)
-
-        def fill(sketch: Sketch) -> object:
-            return standins_for(sketch.library).filled(sketch, question.variant)
 
         def hollow(sketch: Sketch) -> object:
             return self.make(sketch) if sketch.library == "numpy" else fill(sketch)
@@ -170,7 +159,7 @@ class NumPyStandIns(StandIns):
         if _is_view(name, args):
             result, from_data = attempt(call, args, kwargs, hollow, keep), False
         elif sides := _large_sides(name, args, kwargs, operands):
-            result, from_data = _at_full_size(call, args, kwargs, fill, sides), True
+            result, from_data = _at_full_size(call, (args, kwargs), fill, sides), True
         else:
             try:
                 result = attempt(call, args, kwargs, fill, keep)
@@ -181,12 +170,12 @@ class NumPyStandIns(StandIns):
                     if from_data and not any(word in str(error) for word in _ABOUT_SHAPES):
                         raise NoInference(f"a trial on made-up data failed: {error}") from None
                     raise error from None
-        writes = result is None or type(result) is Operand
+        writes = result is None or type(result) is OwnOperand
         return Answer(result if keep else _forgetting(result), from_data, writes=writes)
 
 
-def _zeroed(array: object, sketch: Sketch) -> Any:
-    return array if sketch.library != "numpy" or sketch.extra[1] else np.zeros_like(array)
+def _zeroed(array: object, sketch: Sketch) -> object:
+    return array if sketch.library != "numpy" or sketch.values else np.zeros_like(array)
 
 
 def _is_view(name: str, args: Any) -> bool:
@@ -194,18 +183,12 @@ def _is_view(name: str, args: Any) -> bool:
     if name == "getitem":
         return not sketches_in(args[1:])
     if name == "setitem":
-        return math.prod(args[0].shape) <= _SMALL and not sketches_in(args[1])
+        return args[0].size <= _SMALL and not sketches_in(args[1])
     return name in _VIEWS and not sketches_in(args[1:])
 
 
-def _forgetting(result: object) -> Any:
-    def forget(leaf: Any) -> Any:
-        if type(leaf) is Operand:
-            return Operand(leaf.number, forget(leaf.sketch))
-        is_ours = type(leaf) is Sketch and leaf.library == "numpy"
-        return leaf._replace(extra=(leaf.extra[0], None)) if is_ours else leaf
-
-    return map_leaves(forget, result)
+def _forgetting(result: object) -> object:
+    return map_sketches(lambda s: s._replace(values=None) if s.library == "numpy" else s, result)
 
 
 def _keep_values(sketch: Sketch, real: Any) -> Sketch:
@@ -213,16 +196,16 @@ def _keep_values(sketch: Sketch, real: Any) -> Sketch:
     # There are only two boolean scalars, so one cannot be told from another.
     kinds = "iufc" if isinstance(real, np.generic) else "biufc"
     keeps = sketch.library == "numpy" and 0 < real.size <= _KNOWN and real.dtype.kind in kinds
-    return sketch._replace(extra=(sketch.extra[0], real.tobytes())) if keeps else sketch
+    return sketch._replace(values=real.tobytes()) if keeps else sketch
 
 
 def _large_sides(name: str, args: object, kwargs: object, operands: list[Sketch]) -> list[int]:
     """The sizes to shrink for the trial; none if the op is cheap as it is."""
     numbers = [leaf for leaf in leaves_of((args, kwargs)) if type(leaf) is int]
     sides = [side for sketch in operands for side in sketch.shape]
-    largest = max((math.prod(sketch.shape) for sketch in operands), default=0)
+    largest = max((sketch.size for sketch in operands), default=0)
     # Broadcasting and outer products multiply the sizes of the operands.
-    worst = math.prod(sorted(math.prod(sketch.shape) for sketch in operands)[-2:])
+    worst = math.prod(sorted(sketch.size for sketch in operands)[-2:])
     if (not operands or name in _GROWING) and len(numbers) <= len(_PRIMES[0]):
         worst *= math.prod(abs(number) or 1 for number in numbers)
         sides += numbers
@@ -233,7 +216,9 @@ def _large_sides(name: str, args: object, kwargs: object, operands: list[Sketch]
     return sorted({side for side in sides if side > _LARGE_SIDE})
 
 
-def _at_full_size(call: object, args: object, kwargs: object, fill: Any, sides: list[int]) -> Any:
+def _at_full_size(
+    call: Callable[..., object], given: object, fill: Callable[[Sketch], object], sides: list[int]
+) -> object:
     """Try the op with two sets of small primes for the large sides, and scale its result back."""
     if len(sides) > len(_PRIMES[0]):
         raise NoInference("it has too many different large sizes to try at a small scale")
@@ -251,7 +236,8 @@ def _at_full_size(call: object, args: object, kwargs: object, fill: Any, sides: 
             return small.get(leaf, leaf) if type(leaf) is int else leaf
 
         try:
-            trials.append(attempt(call, map_leaves(shrink, args), map_leaves(shrink, kwargs), fill))
+            args, kwargs = map_leaves(shrink, given)
+            trials.append(attempt(call, args, kwargs, fill))
         except own(ValueError, IndexError) as error:
             raise _at_true_size(error, small) from None
     return _forgetting(_scaled(trials[0], trials[1], sides))
@@ -267,7 +253,7 @@ def _at_true_size(error: Exception, small: dict[int, int]) -> Exception:
     return type(error)("".join(true.get(piece, piece) for piece in pieces))
 
 
-def _formulas(count: int) -> Iterator[Callable[[object], int]]:
+def _formulas(count: int) -> Iterator[Callable[[Sequence[int]], int]]:
     yield lambda sides: 0
     for factor, a in itertools.product(range(1, 65), range(count)):
         yield lambda sides, factor=factor, a=a: factor * sides[a]  # type: ignore[misc]
@@ -284,8 +270,8 @@ def _scaled(first: object, second: Any, sides: list[int]) -> Any:
                 return formula(sides) + rest
         raise NoInference("the size of its result does not follow from a trial at a small scale")
 
-    if type(first) is Operand:
-        return Operand(first.number, _scaled(first.sketch, second.sketch, sides))
+    if type(first) is OwnOperand:
+        return first._replace(sketch=_scaled(first.sketch, second.sketch, sides))
     if type(first) is Sketch:
         return first._replace(shape=tuple(map(scale, first.shape, second.shape)))
     if isinstance(first, tuple | list):

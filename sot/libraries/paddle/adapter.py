@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import paddle
@@ -11,10 +11,8 @@ from paddle.jit.dy2static.program_translator import StaticFunction
 
 from sot.graph.recorder import Metadata
 from sot.libraries.adapter import Adapter, Trait
-from sot.libraries.custom_ops import proxy_of
+from sot.libraries.custom_ops import apply_route
 from sot.simulator import Frame, Keywords
-from sot.simulator.kinds import is_class
-from sot.simulator.native import run_native
 from sot.simulator.thrown import own
 
 STATIC_FUNCTION = "paddle.jit.dy2static.program_translator.StaticFunction"
@@ -58,7 +56,7 @@ _ARRAY_STATE = {
 }
 
 
-class Paddle(Adapter):
+class PaddleAdapter(Adapter):
     name = "paddle"
     target = "paddle"
     array_types = (paddle.Tensor,)
@@ -74,7 +72,7 @@ class Paddle(Adapter):
         self.routes = {
             f"{STATIC_FUNCTION}.__call__": _call_method_original,
             f"paddle.jit.sot.translate.{_TRANSLATED}": _call_original,
-            PY_LAYER_APPLY: _apply,
+            PY_LAYER_APPLY: apply_route(core.eager.PyLayer),
         }
 
     def describe(self, array: object) -> Metadata:
@@ -83,10 +81,10 @@ class Paddle(Adapter):
         except own(RuntimeError):  # `paddle.Tensor.__init__` has yet to run
             return None, None, None
 
-    def signature(self, array: object) -> tuple[Any, ...]:
+    def signature(self, array: object) -> tuple[object, ...]:
         return tuple(_shape(array)), _dtype(array), _stop_gradient(array)
 
-    def modes(self) -> tuple[Any, ...]:
+    def modes(self) -> tuple[object, ...]:
         amp = _amp_state()
         casts = amp._amp_level != core.AmpLevel.O0 and (
             amp._amp_level.name,
@@ -124,10 +122,7 @@ class Paddle(Adapter):
             return vars(model).get("_sub_layers", {}).get("_layers", model)
         return model
 
-    def original(self, function: Any) -> Any:
-        if type(function) is MethodType:
-            inner = self.original(function.__func__)
-            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+    def unwrap(self, function: Any) -> object:
         if issubclass(type(function), StaticFunction):
             return self.original(function.dygraph_function)
         if type(function) is FunctionType and function.__code__.co_qualname == _TRANSLATED:
@@ -151,11 +146,4 @@ def _call_method_original(frame: Frame, _: object, args: list[object], kwargs: K
     return _call_original(frame, args[0], args[1:], kwargs)
 
 
-def _apply(frame: Frame, apply: object, args: list[Any], kwargs: Keywords) -> object:
-    """`PyLayer.apply`, whose C++ calls `forward`."""
-    if args and is_class(args[0]):
-        args[0] = proxy_of(args[0], core.eager.PyLayer)
-    return run_native(frame, apply, args, kwargs)
-
-
-ADAPTER = Paddle()
+ADAPTER = PaddleAdapter()

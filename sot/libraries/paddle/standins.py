@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import math
+import itertools
 import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from types import FunctionType, GetSetDescriptorType
-from typing import Any
 
 import numpy as np
 import paddle
@@ -22,15 +21,16 @@ from sot.libraries.paddle import imitations
 from sot.libraries.paddle.adapter import ADAPTER
 from sot.libraries.standins import (
     Answer,
-    HostRoute,
     NoInference,
-    Operand,
+    OwnOperand,
     Question,
     Sketch,
+    StandInHost,
     StandIns,
     Treatment,
-    first_values,
+    made_up,
     map_leaves,
+    map_sketches,
     sketches_in,
     standins_for,
 )
@@ -89,15 +89,15 @@ def _static_mode() -> Iterator[None]:
 
 
 @cache
-def _parameters(function: Any) -> tuple[str, ...]:
+def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
     try:
         return tuple(inspect.signature(function).parameters)
     except own(TypeError, ValueError):
         return ()
 
 
-def _as_number(leaf: Any) -> Any:
-    if not _is_ours(leaf) or math.prod(leaf.shape) != 1:
+def _as_number(leaf: Sketch) -> Sketch | float:
+    if not _is_ours(leaf) or leaf.size != 1:
         return leaf
     return 0.5 if "float" in str(leaf.dtype) else 0
 
@@ -107,16 +107,16 @@ def _without_tensors_for_constants(question: Question) -> Question:
     names = _parameters(function) if type(function) is FunctionType else ()
     named = [*zip(names, question.args, strict=False), *question.kwargs.items()]
     given = sketches_in([value for name, value in named if name in _CONSTANTS])
-    if ("perm" in names and given) or any(math.prod(sketch.shape) != 1 for sketch in given):
+    if ("perm" in names and given) or any(sketch.size != 1 for sketch in given):
         raise NoInference("its axes are given as a tensor")
     if not given:
         return question
-    args = list(question.args)
-    for position, name in enumerate(names[: len(args)]):
-        if name in _CONSTANTS:
-            args[position] = map_leaves(_as_number, args[position])
+    pairs = itertools.zip_longest(names[: len(question.args)], question.args)
+    args = [
+        map_sketches(_as_number, value) if name in _CONSTANTS else value for name, value in pairs
+    ]
     kwargs = {
-        name: map_leaves(_as_number, value) if name in _CONSTANTS else value
+        name: map_sketches(_as_number, value) if name in _CONSTANTS else value
         for name, value in question.kwargs.items()
     }
     return question._replace(args=tuple(args), kwargs=kwargs)
@@ -127,6 +127,7 @@ class PaddleStandIns(StandIns):
 
     has_python_composites = True
     harmless_routes = ("StaticFunction.__call__", ".impl")
+    route_for = staticmethod(imitations.route_for)
 
     def spec(
         self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
@@ -141,7 +142,7 @@ class PaddleStandIns(StandIns):
         device = (home or "cpu") if device.startswith("undefined") else device
         return Sketch("paddle", shape, dtype, device, (ADAPTER.signature(array)[2], False))
 
-    def make(self, sketch: Sketch) -> Any:
+    def make(self, sketch: Sketch) -> paddle.Tensor:
         kind, dense = paddle.pir.core.datatype_to_vartype[sketch.dtype], core.VarDesc.VarType
         tensor = core.eager.Tensor(kind, list(sketch.shape), "stand_in", dense.DENSE_TENSOR, False)
         tensor.stop_gradient = sketch.extra[0]
@@ -150,18 +151,14 @@ class PaddleStandIns(StandIns):
     def without_values(self, sketch: Sketch) -> Sketch:
         return sketch if sketch.extra[1] else sketch._replace(extra=(sketch.extra[0], True))
 
-    def filled(self, sketch: Sketch, variant: int) -> Any:
-        dtype, size = _dtype_name(sketch.dtype), math.prod(sketch.shape)
-        if size > _KEPT:
+    def filled(self, sketch: Sketch, variant: int) -> np.ndarray:
+        dtype = _dtype_name(sketch.dtype)
+        if sketch.size > _KEPT:
             return np.broadcast_to(np.array(variant + 1, dtype), sketch.shape)
-        array = np.zeros(sketch.shape, dtype)
-        array.flat[: min(size, 2 + variant)] = first_values(size, variant)
-        if size == 1 and dtype == "bool":
-            array.flat[0] = not variant
-        return array
+        return made_up(sketch.shape, dtype, variant)
 
     def treatment(self, callee: Callee, function: object, on_arrays: bool) -> Treatment:
-        name = callee.name.rpartition(".")[2]
+        name = callee.short_name
         if callee.module.startswith(("paddle.optimizer", "paddle.profiler", "paddle.framework.io")):
             return "enter" if name.startswith((*_QUERIES, "__")) else "skip"
         if callee.name.startswith("paddle.Tensor.is_") and not callee.is_python:
@@ -178,13 +175,10 @@ class PaddleStandIns(StandIns):
             return "run" if issubclass(function, ADAPTER.constant_types) else "skip"
         return "enter" if callee.is_python and not name.startswith(("set_", "seed")) else "skip"
 
-    def route_for(self, callee: Callee) -> HostRoute | None:
-        return imitations.route_for(callee)
-
-    def modes(self, host: Any) -> Any:
+    def modes(self, host: StandInHost) -> Hashable:
         return paddle.get_default_dtype(), host.home
 
-    def attribute(self, array: object, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: object, sketch: Sketch, name: str) -> object:
         if name == "shape":
             return NotImplemented if sketch.extra[1] else paddle.Size(list(sketch.shape))
         if name == "place":
@@ -198,7 +192,7 @@ class PaddleStandIns(StandIns):
         return sketch._replace(extra=(value, sketch.extra[1])) if name == "stop_gradient" else None
 
     def infer(self, question: Question) -> Answer:
-        name, args = question.callee.name.rpartition(".")[2].strip("_"), question.args
+        name, args = question.name.strip("_"), question.args
         if question.function is operator.contains:
             return Answer(not question.variant, from_data=True)
         if args and _is_ours(args[0]):
@@ -216,10 +210,8 @@ class PaddleStandIns(StandIns):
         except own(TypeError) as error:
             kept = name != "randperm"  # of all ops, its first argument is a constant
             given = question.args[kept:], question.kwargs
-            rest, kwargs = map_leaves(_as_number, given)
-            if not sketches_in(given) or len(sketches_in((rest, kwargs))) == len(
-                sketches_in(given)
-            ):
+            rest, kwargs = map_sketches(_as_number, given)
+            if len(sketches_in((rest, kwargs))) == len(sketches_in(given)):
                 raise NoInference(str(error)) from None
         return self._statically(question._replace(args=(*args[:kept], *rest), kwargs=kwargs))
 
@@ -227,7 +219,7 @@ class PaddleStandIns(StandIns):
         """What reads data or metadata, or writes in place."""
         variant, full_name = question.variant, question.callee.name
         if name in _NUMBERS and not full_name.startswith("paddle."):
-            if math.prod(first.shape) != 1:
+            if first.size != 1:
                 raise ValueError(f"a tensor of shape {list(first.shape)} is no single number")
             return Answer(_NUMBERS[name](self.filled(first, variant).item()), from_data=True)
         if name in ("item", "getitem_from_offset"):
@@ -242,20 +234,18 @@ class PaddleStandIns(StandIns):
         if name in _TEXTS:
             return Answer(f"Tensor({variant})", from_data=True)
         if name in ("shape", "len", "size") and full_name != "paddle.shape":
-            sizes = list(first.shape)
-            return Answer({"shape": sizes, "len": sizes[:1], "size": [math.prod(sizes)]}[name][
-                slice(None) if name == "shape" else 0
-            ])  # fmt: skip
+            if name == "shape":
+                return Answer(list(first.shape))
+            return Answer(first.shape[0] if name == "len" else first.size)
         if name in ("list", "iter", "reversed"):
-            rows = [first._replace(shape=first.shape[1:])] * first.shape[0]
-            return Answer(rows)
+            return Answer([first._replace(shape=first.shape[1:])] * first.shape[0])
         if name in _SAME:
             stops = first.extra[0] or name in ("detach", "data", "grad")
             return Answer(first._replace(extra=(stops, first.extra[1])))
         if name.startswith("setitem") or name in ("set_value", "clear_gradient"):
             return Answer(None)
         if ADAPTER.writes(full_name) and name not in _RESHAPES:
-            return Answer(Operand(0, first))
+            return Answer(OwnOperand(0, first))
         return None
 
     def _as_python_numbers(self, name: str, question: Question) -> Answer:
@@ -265,27 +255,22 @@ class PaddleStandIns(StandIns):
             is_iterated = len(question.args) == 1 and question.args[0] is first
             return Answer(first._replace(shape=first.shape[is_iterated:]))
 
-        def number(leaf: object) -> Any:
-            if type(leaf) is not Sketch:
-                return leaf
-            example = standins_for(leaf.library).filled(leaf, question.variant)
+        def number(leaf: Sketch) -> object:
+            example = question.filled(leaf)
             return example.item() if example.size == 1 else example
 
-        args, kwargs = map_leaves(number, (question.args, question.kwargs))
-        return Answer(question.function(*args, **kwargs), from_data=True)
+        real = question.mapped(number)
+        return Answer(real.function(*real.args, **real.kwargs), from_data=True)
 
     def _statically(self, question: Question) -> Answer:
-        operands = [s for s in sketches_in((question.args, question.kwargs)) if _is_ours(s)]
-        device = operands[0].device if operands else question.modes[1] or "cpu"  # type: ignore[index]
-        name, function = question.callee.name.rpartition(".")[2], question.function
-        is_open = False
+        operands = [s for s in question.operands if _is_ours(s)]
+        device = operands[0].device if operands else question.modes[1] or "cpu"
+        name, is_open = question.name, False
 
-        def to_value(leaf: object) -> Any:
-            if type(leaf) is not Sketch:
-                return leaf
+        def to_value(leaf: Sketch) -> object:
             if not _is_ours(leaf):  # a static op does not survive a NumPy array as an operand
                 if not leaf.shape and name != "to_tensor":
-                    return standins_for(leaf.library).filled(leaf, question.variant).item()
+                    return question.filled(leaf).item()
                 leaf = leaf._replace(dtype=_dtype_named(str(leaf.dtype)), extra=(True, False))
             value = paddle._pir_ops.data("v", list(leaf.shape), leaf.dtype, core.Place())
             value.stop_gradient = leaf.extra[0]
@@ -304,13 +289,13 @@ class PaddleStandIns(StandIns):
             return Sketch("paddle", sizes, leaf.dtype, device, (leaf.stop_gradient, varies))
 
         with _BUILDER, _static_mode():
-            args, kwargs = map_leaves(to_value, (question.args, question.kwargs))
+            static = question.mapped(to_value)
             try:
-                result = map_leaves(to_sketch, _call(question.callee, function, args, kwargs))
+                result = map_leaves(to_sketch, _call(static))
             except own(AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:
                 raise NoInference(str(error)) from None
         if ADAPTER.writes(question.callee.name) and type(result) is Sketch:
-            result = Operand(0, result)
+            result = OwnOperand(0, result)
         return Answer(result, from_data=is_open)
 
 
@@ -326,9 +311,10 @@ def _count(question: Question) -> object:
     return question.args[2] if len(question.args) > 2 else question.kwargs.get("num")
 
 
-def _call(callee: Callee, function: object, args: Any, kwargs: Any) -> object:
+def _call(question: Question) -> object:
     """Make the call on static values, whose methods are not those of eager tensors."""
-    name = callee.name.rpartition(".")[2]
+    callee, function, args, kwargs = question[:4]
+    name = callee.short_name
     if ADAPTER.writes(callee.name) and hasattr(paddle, name[:-1]):
         return getattr(paddle, name[:-1])(*args, **kwargs)
     if name == "_getitem_dygraph":

@@ -1,18 +1,16 @@
 """The values of Paddle's tensors, on any device."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import paddle
-from numpy.typing import NDArray
 
-from sot.libraries.values import Access, Reader, UnreadableError
+from sot.libraries.values import Access, UnreadableError, ValueReader
 
 _NOT_IN_NUMPY = (paddle.bfloat16, paddle.float8_e4m3fn, paddle.float8_e5m2)
 
 
-def _dense(tensor: Any) -> Any:
+def _dense(tensor: paddle.Tensor) -> paddle.Tensor:
     if not isinstance(tensor, paddle.Tensor) or not paddle.in_dynamic_mode():
         raise UnreadableError("a static graph has no values")
     if tensor.is_sparse():
@@ -22,22 +20,22 @@ def _dense(tensor: Any) -> Any:
     return tensor.detach()
 
 
-class Paddle(Reader):
+class PaddleValues(ValueReader):
     needs_leaves = True
 
-    def to_numpy(self, array: object) -> NDArray[Any]:
+    def to_numpy(self, array: paddle.Tensor) -> np.ndarray:
         array = _dense(array)
         return np.asarray(
             (array.astype("float32") if array.dtype in _NOT_IN_NUMPY else array).numpy()
         )
 
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: paddle.Tensor) -> paddle.Tensor:
         return _dense(array).clone()
 
-    def part(self, array: object, index: object) -> Any:
+    def part(self, array: paddle.Tensor, index: object) -> paddle.Tensor:
         return _dense(array)[index]
 
-    def memory(self, array: Any) -> Hashable | None:
+    def memory(self, array: paddle.Tensor) -> Hashable | None:
         array = _dense(array)
         start: int = array.data_ptr() - array._offset()
         return start
@@ -49,15 +47,15 @@ class Paddle(Reader):
         weights = [w for g in groups for w in (g["params"] if isinstance(g, dict) else [g])]
         return op, [*weights, *self.gradients((), weights)], weights
 
-    def is_leaf(self, array: object) -> bool:
+    def is_leaf(self, array: paddle.Tensor) -> bool:
         return isinstance(array, paddle.Tensor) and not array.stop_gradient and array.is_leaf
 
-    def gradients(self, roots: Sequence[object], leaves: Sequence[Any]) -> list[object]:
+    def gradients(self, roots: Sequence[object], leaves: Sequence[paddle.Tensor]) -> list[object]:
         return [gradient for leaf in leaves if (gradient := leaf._grad_ivar()) is not None]
 
-    def queued_on(self, array: Any) -> str:
+    def queued_on(self, array: paddle.Tensor) -> str:
         is_queued = isinstance(array, paddle.Tensor) and not array.place.is_cpu_place()
         return str(array.place).removeprefix("Place(").removesuffix(")") if is_queued else ""
 
 
-READER = Paddle()
+READER = PaddleValues()

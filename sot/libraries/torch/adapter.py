@@ -12,11 +12,9 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 from sot.graph.recorder import Metadata
 from sot.libraries import capturing
 from sot.libraries.adapter import Adapter, Trait
-from sot.libraries.custom_ops import proxy_of
+from sot.libraries.custom_ops import apply_route
 from sot.libraries.torch import modules
 from sot.simulator import Frame, Keywords, enter
-from sot.simulator.kinds import is_class
-from sot.simulator.native import run_native
 from sot.simulator.thrown import own
 
 _PRIMITIVE_MODULES = ("torch", "torch.autograd", "torch.compiler")
@@ -67,21 +65,21 @@ def _may_autocast_on_mps() -> bool:
 _is_autocasting = _may_autocast_on_mps if torch._C._has_mps else torch._C._is_any_autocast_enabled
 
 
-def _state(spelling: str, of: Callable[[Any], Any], is_compiled: bool = False) -> Trait:
-    def past_overrides(tensor: object) -> object:
+def _state(spelling: str, of: Callable[[torch.Tensor], object], is_compiled: bool = False) -> Trait:
+    def past_overrides(tensor: torch.Tensor) -> object:
         with torch._C.DisableTorchFunction():
             return of(tensor)
 
     return Trait(spelling, past_overrides, is_compiled)
 
 
-def _lacks_grad(tensor: Any) -> bool | str:
+def _lacks_grad(tensor: torch.Tensor) -> bool | str:
     """For a gradient that is not dense, its layout."""
     grad = tensor.grad if tensor.is_leaf or tensor.retains_grad else None  # else it warns
     return grad is None or (grad.layout is not torch.strided and str(grad.layout))
 
 
-def _axis_order(tensor: Any) -> object:
+def _axis_order(tensor: torch.Tensor) -> object:
     """For one that is not contiguous: its axes by stride, and which are packed or broadcast."""
     strides = tensor.stride()
     order = sorted(range(len(strides)), key=strides.__getitem__)
@@ -95,7 +93,7 @@ def _default_device() -> str | int:
     return str(devices[-1]) if devices else 0
 
 
-def _formats(tensor: Any) -> tuple[bool, ...]:
+def _formats(tensor: torch.Tensor) -> tuple[bool, ...]:
     formats = torch.channels_last, torch.channels_last_3d
     return tuple(_is_contiguous(tensor, memory_format=each) for each in formats)
 
@@ -113,7 +111,7 @@ _ARRAY_STATE = {
 }
 
 
-class Torch(Adapter):
+class TorchAdapter(Adapter):
     name = "torch"
     target = "dynamo"
     array_types = (torch.Tensor,)
@@ -141,13 +139,13 @@ class Torch(Adapter):
     def __init__(self) -> None:
         self.routes = {
             **modules.ROUTES,
-            "torch.autograd.function.Function.apply": _apply,
+            "torch.autograd.function.Function.apply": apply_route(torch.autograd.Function, True),
             f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
             "torch.utils.checkpoint.checkpoint": _call_wrapped,
             f"torch._dynamo.external_utils.{_NOT_RECURSIVE}": enter,
         }
 
-    def describe(self, array: Any) -> Metadata:
+    def describe(self, array: torch.Tensor) -> Metadata:
         if _has_override(array):
             with torch._C.DisableTorchFunction():
                 return self.describe(array)
@@ -156,7 +154,7 @@ class Torch(Adapter):
         except own(RuntimeError):  # nested and lazy tensors have no shape
             return None, array.dtype, array.device
 
-    def signature(self, array: Any) -> tuple[Any, ...]:
+    def signature(self, array: torch.Tensor) -> tuple[object, ...]:
         if _has_override(array):
             with torch._C.DisableTorchFunction():
                 return self.signature(array)
@@ -208,10 +206,7 @@ class Torch(Adapter):
             return self.original(vars(model).get("_modules", {}).get("module", model))
         return model
 
-    def original(self, function: Any) -> Any:
-        if type(function) is MethodType:
-            inner = self.original(function.__func__)
-            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+    def unwrap(self, function: Any) -> object:
         if _is_compiled_module(function):
             return self.original(function._orig_mod)
         if _is_compiled_function(function):
@@ -236,20 +231,9 @@ def _call_original(frame: Frame, compiled: Any, args: list[object], kwargs: Keyw
     return frame.machine.call(frame, compiled._torchdynamo_orig_callable, args, kwargs)
 
 
-def _apply(frame: Frame, apply: object, args: list[Any], kwargs: Keywords) -> object:
-    """`autograd.Function.apply`, whose C++ calls `forward`."""
-    if not (args and is_class(args[0])):
-        return run_native(frame, apply, args, kwargs)
-    args[0] = proxy = proxy_of(args[0], torch.autograd.Function)
-    try:
-        return run_native(frame, apply, args, kwargs)
-    finally:  # or it is listed among the subclasses until it is collected
-        proxy.__bases__ = torch.autograd.Function.__bases__
-
-
 def _is_capturing() -> bool:
     return is_dynamo_compiling() or _is_jit_tracing() or is_exporting()
 
 
 capturing.QUESTIONS.append(_is_capturing)
-ADAPTER = Torch()
+ADAPTER = TorchAdapter()

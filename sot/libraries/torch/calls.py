@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import torch
 
-from sot.libraries.standins import Question, Sketch, sketches_in
+from sot.libraries.standins import Question, Sketch
 
 
 def names(text: str) -> frozenset[str]:
@@ -22,20 +19,18 @@ LEGACY |= names("BoolTensor ShortTensor CharTensor BFloat16Tensor")
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
-def large_sides(name: str, question: Question) -> list[int]:
-    operands = sketches_in((question.args, question.kwargs))
-    if sum(math.prod(s.shape) for s in operands) <= (
-        _LIST_LIMIT if name == "tolist" else FILL_LIMIT
-    ):
+def large_sides(question: Question) -> list[int]:
+    operands = question.operands
+    if sum(s.size for s in operands) <= (_LIST_LIMIT if question.name == "tolist" else FILL_LIMIT):
         return []
     return sorted({side for sketch in operands for side in sketch.shape if side >= PRIMES[0]})
 
 
-def follows_from_constants(name: str, question: Question) -> bool:
+def follows_from_constants(question: Question) -> bool:
     """Whether the op's result follows from constants alone."""
-    operands = sketches_in((question.args, question.kwargs))
+    name, operands = question.name, question.operands
     return (
-        all(sketch.library == "torch" and sketch.extra.values for sketch in operands)
+        all(sketch.library == "torch" and sketch.values for sketch in operands)
         and (not question.callee.is_python or question.callee.module == "torch._tensor")
         and not ("empty" in name or "new" in name or name in LEGACY or name == "data_ptr")
         and not question.callee.module.startswith("torch._ops.")
@@ -43,14 +38,15 @@ def follows_from_constants(name: str, question: Question) -> bool:
     )
 
 
-def as_numbers(name: str, question: Question) -> tuple[int, ...]:
+def as_numbers(question: Question) -> tuple[int, ...]:
     """The operands that can only be meant as integers."""
+    name = question.name
     if question.callee.library != "torch" and not name.endswith("etitem"):
         return ()
     is_factory = _schemas(name) and _may_take(name, "device")
     is_subject = bool(question.args) and type(question.args[0]) is Sketch
     skipped = is_subject and not (is_factory and "Tensor" not in question.callee.name)
-    operands = list(enumerate(sketches_in((question.args, question.kwargs))))[skipped:]
+    operands = list(enumerate(question.operands))[skipped:]
     return tuple(
         number
         for number, sketch in operands
@@ -64,7 +60,7 @@ def legacy_name(sketch: Sketch) -> str:
     return name if sketch.device == CPU else name.replace(".", f".{sketch.device.type}.", 1)
 
 
-def indexed(device: Any) -> object:
+def indexed(device: torch.device) -> torch.device:
     has_no_index = device.index is None and device.type not in ("cpu", "meta")
     return torch.device(device.type, 0) if has_no_index else device
 
@@ -73,8 +69,8 @@ def _is_device(name: str, value: object) -> bool:
     return type(value) is torch.device or (name == "to" and type(value) in (str, int))
 
 
-def device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
-    args = question.args
+def device_of(question: Question, tensors: list[Sketch]) -> torch.device:
+    name, args = question.name, question.args
     given = question.kwargs.get("device")
     if given is None:
         given = next((value for value in args[:2] if _is_device(name, value)), None)
@@ -87,29 +83,30 @@ def device_of(name: str, question: Question, tensors: list[Sketch]) -> Any:
     if name in ("to", "type_as") and len(tensors) > 1:
         return tensors[1].device
     if not tensors:
-        return indexed(question.modes.device)  # type: ignore[attr-defined]
+        return indexed(question.modes.device)
     if name.endswith("_") or name == "getitem":
         return tensors[0].device
     return next((sketch.device for sketch in tensors if sketch.device != CPU), CPU)
 
 
-def moved(name: str, question: Question, on_tensors: bool, device: object) -> tuple[Any, Any, Any]:
+def moved(question: Question, on_tensors: bool, device: torch.device) -> Question:
     """The call, with `device` for every device that it names or implies."""
-    function, kwargs = question.function, dict(question.kwargs)
+    name, kwargs = question.name, dict(question.kwargs)
     if name in ("cpu", "cuda", "pin_memory", "share_memory_"):
-        return (lambda tensor: tensor), question.args[:1], {}
+        return question._replace(function=lambda tensor: tensor, args=question.args[:1], kwargs={})
     args = [device if _is_device(name, value) else value for value in question.args[:2]]
     kwargs.pop("pin_memory", None)
     is_factory = not on_tensors and name not in LEGACY and not name.startswith("from")
     is_factory &= question.callee.library == "torch" and _may_take(name, "device")
     if is_factory or kwargs.get("device") is not None:
         kwargs["device"] = device
-    return function, (*args, *question.args[2:]), kwargs
+    return question._replace(args=(*args, *question.args[2:]), kwargs=kwargs)
 
 
-def can_try(name: str, question: Question) -> bool:
+def can_try(question: Question) -> bool:
     """Whether the op can run on made-up data: cheaply, and with no effect or foreign code."""
-    size = sum(math.prod(s.shape) for s in sketches_in((question.args, question.kwargs)))
+    name = question.name
+    size = sum(s.size for s in question.operands)
     if size > (_LIST_LIMIT if name == "tolist" else _TRIAL_LIMIT):
         return False
     if question.light and (size > _LIST_LIMIT or not size):
@@ -120,8 +117,8 @@ def can_try(name: str, question: Question) -> bool:
     return not is_random(name) or _may_take(name, "generator")
 
 
-def _schemas(name: str) -> Any:
-    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+def _schemas(name: str) -> list[torch.FunctionSchema]:
+    return list(torch._C._jit_get_schemas_for_operator(f"aten::{name}"))
 
 
 def _may_take(name: str, parameter: str) -> bool:

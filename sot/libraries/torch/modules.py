@@ -26,7 +26,7 @@ _generic_getattribute: object = object.__getattribute__
 _class_attribute: Any = type.__getattribute__
 
 
-def _goes_straight_to_forward(module: object) -> bool:
+def _goes_straight_to_forward(module: torch.nn.Module) -> bool:
     state = module.__dict__
     return not (
         state["_backward_hooks"]
@@ -46,7 +46,7 @@ def _begin_call_impl(frame: Frame, stack: Stack, _: object) -> Frame:
     return _CALL_IMPL.frame(frame, frame.locals[:])
 
 
-def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
+def _begin_forward(frame: Frame, stack: Stack, _: object) -> Frame | None:
     module, args, kwargs = frame.locals
     machine = frame.machine
     stack.append(module)
@@ -55,7 +55,7 @@ def _begin_forward(frame: Frame, stack: Stack, _: Any) -> Frame | None:
     return push(stack, machine.call(frame, forward, [*args], kwargs))
 
 
-def _call(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> Any:
+def _call(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     # Marks on the arguments follow only real instructions.
     if args and machine.is_real and frame.watch is None and not _is_jit_tracing():
@@ -97,7 +97,7 @@ def _getattr(frame: Frame, function: object, args: list[Any], kwargs: Keywords) 
     return machine.inline(frame, function, args, kwargs)
 
 
-def _raise_missing(frame: Frame, function: object, module: object, name: str) -> object:
+def _raise_missing(frame: Frame, function: object, module: torch.nn.Module, name: str) -> object:
     try:
         return run_native(frame, function, (module, name))
     except Thrown as thrown:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -14,19 +12,17 @@ from sot.libraries.callees import Callee
 from sot.libraries.silence import no_warnings
 from sot.libraries.standins import (
     Answer,
-    Host,
-    HostRoute,
     NeedsNumbers,
     NoInference,
-    Operand,
+    OwnOperand,
     Question,
     Sketch,
     StandIns,
     Treatment,
     attempt,
     first_values,
-    leaves_of,
     map_leaves,
+    map_sketches,
     sketches_in,
     standins_for,
 )
@@ -86,13 +82,11 @@ class _Details(NamedTuple):
     strides: tuple[int, ...]
     requires_grad: bool
     is_leaf: bool
-    layout: Any
+    layout: torch.layout
     is_parameter: bool
-    values: tuple[Any, ...] | None = None
-    """Those of a small tensor made from constants, which is often a size in disguise."""
 
 
-def _allocate(sketch: Sketch, device: object) -> Any:
+def _allocate(sketch: Sketch, device: torch.device) -> torch.Tensor:
     details = sketch.extra
     if details.layout is not torch.strided:
         dense = torch.zeros((), dtype=sketch.dtype, device=device).expand(sketch.shape)
@@ -104,7 +98,7 @@ def _allocate(sketch: Sketch, device: object) -> Any:
     return torch.empty_strided(sketch.shape, details.strides, dtype=sketch.dtype, device=device)
 
 
-def _tracking(tensor: Any, details: _Details) -> Any:
+def _tracking(tensor: torch.Tensor, details: _Details) -> torch.Tensor:
     """`tensor`, as autograd sees the one that it stands for."""
     if details.requires_grad and details.is_leaf:
         return tensor.requires_grad_()
@@ -120,12 +114,12 @@ def _tracking(tensor: Any, details: _Details) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _computed(sketch: Sketch) -> Any:
+def _computed(sketch: Sketch) -> torch.Tensor:
     """A tensor with a `grad_fn`. A view of one is much cheaper to make than another."""
     return _tracking(_allocate(sketch, META), sketch.extra)
 
 
-def _grad_enabled() -> Any:
+def _grad_enabled() -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if torch.is_grad_enabled() else torch.inference_mode(False)
 
 
@@ -135,6 +129,7 @@ class TorchStandIns(StandIns):
         *(".compile_wrapper", ".checkpoint.checkpoint", "recursive_disable_wrapper"),
         *modules.ROUTES,
     )
+    route_for, modes = staticmethod(imitations.route_for), staticmethod(imitations.modes)
 
     def spec(
         self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
@@ -150,7 +145,7 @@ class TorchStandIns(StandIns):
         setattr(tensor, _DEVICE, indexed(place))
         return tensor
 
-    def sketch(self, array: Any, home: object = None) -> Sketch | None:
+    def sketch(self, array: torch.Tensor, home: object = None) -> Sketch | None:
         if torch._C._has_torch_function_unary(array):
             if isinstance(array, torch.nn.parameter.UninitializedTensorMixin):
                 return None
@@ -166,7 +161,7 @@ class TorchStandIns(StandIns):
         details = _Details(strides, array.requires_grad, array.is_leaf, layout, is_parameter)
         return Sketch("torch", tuple(array.shape), array.dtype, device, details)
 
-    def make(self, sketch: Sketch) -> Any:
+    def make(self, sketch: Sketch) -> torch.Tensor:
         if not sketch.extra.is_leaf and sketch.extra.strides and torch.is_grad_enabled():
             return _computed(sketch)[...]
         tensor = _allocate(sketch, META)
@@ -174,7 +169,7 @@ class TorchStandIns(StandIns):
             return torch.nn.Parameter(tensor, sketch.extra.requires_grad)
         return _tracking(tensor, sketch.extra)
 
-    def update(self, stand_in: Any, sketch: Sketch) -> None:
+    def update(self, stand_in: torch.Tensor, sketch: Sketch) -> None:
         if stand_in.shape != sketch.shape or stand_in.dtype is not sketch.dtype:
             stand_in.data = _allocate(sketch, META)
         if stand_in.is_leaf and sketch.extra.is_leaf:
@@ -183,22 +178,15 @@ class TorchStandIns(StandIns):
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         strides = torch.empty(shape, device=META).stride()
         return sketch._replace(
-            shape=shape, extra=sketch.extra._replace(strides=strides, values=None)
+            shape=shape, extra=sketch.extra._replace(strides=strides), values=None
         )
 
-    def without_values(self, sketch: Sketch) -> Sketch:
-        has_none = sketch.extra.values is None
-        return sketch if has_none else sketch._replace(extra=sketch.extra._replace(values=None))
-
-    def filled(self, sketch: Sketch, variant: int) -> Any:
-        size = math.prod(sketch.shape)
+    def filled(self, sketch: Sketch, variant: int) -> torch.Tensor:
+        size = sketch.size
         if size > FILL_LIMIT:
             return torch.zeros((), dtype=sketch.dtype, device=CPU).expand(sketch.shape)
         tensor = torch.zeros(size, dtype=sketch.dtype, device=CPU)
-        values = first_values(size, variant)
-        if size == 1 and sketch.dtype is torch.bool:
-            values = [not variant]
-        values = list(sketch.extra.values or values)
+        values = sketch.values or first_values(size, variant, sketch.dtype is torch.bool)
         tensor[: len(values)] = torch.tensor(values, dtype=sketch.dtype, device=CPU)
         tensor = tensor.view(sketch.shape)
         if sketch.extra.layout is not torch.strided:
@@ -208,11 +196,8 @@ class TorchStandIns(StandIns):
                 tensor = _allocate(sketch, CPU).copy_(tensor)
         return _tracking(tensor, sketch.extra)
 
-    def route_for(self, callee: Callee) -> HostRoute | None:
-        return imitations.route_for(callee)
-
     def treatment(self, callee: Callee, function: Any, on_arrays: bool) -> Treatment:
-        name = callee.name.rpartition(".")[2]
+        name = callee.short_name
         if name in _EFFECTS or callee.module == "torch.nested":  # those have no stand-ins
             return "skip"
         if callee.is_python:
@@ -230,10 +215,7 @@ class TorchStandIns(StandIns):
             return "op"
         return "run" if imitations.is_query(name) else "skip"
 
-    def modes(self, host: Host) -> Hashable:
-        return imitations.modes(host)
-
-    def attribute(self, array: Any, sketch: Sketch, name: str) -> Any:
+    def attribute(self, array: torch.Tensor, sketch: Sketch, name: str) -> object:
         if name == "dtype" or name == "device":
             return getattr(sketch, name)
         if name in _DEVICE_FLAGS:
@@ -251,46 +233,42 @@ class TorchStandIns(StandIns):
     def assigned(self, sketch: Sketch, name: str, value: object) -> Sketch | None:
         if name == "data" and type(value) is Sketch:
             return value._replace(
-                extra=sketch.extra._replace(strides=value.extra.strides, values=None)
+                extra=sketch.extra._replace(strides=value.extra.strides), values=None
             )
         if name == "requires_grad":
             return sketch._replace(extra=sketch.extra._replace(requires_grad=value is True))
         return None
 
     def infer(self, question: Question) -> Answer:
-        modes: Any = question.modes
         try:
             return self._infer(question)
         except own(RuntimeError):
-            if not modes.autocast:
+            if not question.modes.autocast:
                 raise
         # Autocast widens the operands of the ops that cannot work in a low precision.
-        args, kwargs = map_leaves(_widened, (question.args, question.kwargs))
-        return self._infer(question._replace(args=args, kwargs=kwargs))
+        return self._infer(question.mapped(_widened))
 
     def _infer(self, question: Question) -> Answer:
-        modes: Any = question.modes
-        name = question.callee.name.rpartition(".")[2]
-        operands = sketches_in((question.args, question.kwargs))
+        name, modes, operands = question.name, question.modes, question.operands
         tensors = [sketch for sketch in operands if sketch.library == "torch"]
-        device = device_of(name, question, tensors)
+        device = device_of(question, tensors)
         if name == "get_device":
             return Answer(-1 if device.index is None else device.index)
         if name == "type" and len(question.args) == 1 and not question.kwargs:
             return Answer(legacy_name(tensors[0]))
-        lower = modes.autocast.get(device.type) if name in _AUTOCAST else None
+        lower = dict(modes.autocast).get(device.type) if name in _AUTOCAST else None
         tracks = modes.grad or name in _ABOUT_GRAD
 
-        def prepared(leaf: object) -> object:
-            if type(leaf) is Sketch and leaf.library == "torch":
+        def prepared(leaf: Sketch) -> Sketch:
+            if leaf.library == "torch":
                 if lower and leaf.dtype.is_floating_point and leaf.dtype is not torch.float64:
                     leaf = leaf._replace(dtype=lower)
                 if not tracks:
                     leaf = leaf._replace(extra=leaf.extra._replace(requires_grad=False))
             return leaf
 
-        def placed(leaf: Any) -> object:
-            if type(leaf) is Operand:
+        def placed(leaf: object) -> object:
+            if type(leaf) is OwnOperand:
                 before = operands[leaf.number]
                 if before.device != device and name in _MOVERS:
                     return placed(leaf.sketch)
@@ -298,64 +276,68 @@ class TorchStandIns(StandIns):
                 if before.library == "torch":
                     flags = leaf.sketch.extra if tracks else before.extra
                     kept = flags._replace(
-                        strides=after.extra.strides,
-                        is_parameter=before.extra.is_parameter,
-                        values=after.extra.values,
+                        strides=after.extra.strides, is_parameter=before.extra.is_parameter
                     )
                     after = after._replace(extra=kept)
-                return Operand(leaf.number, after)
-            is_tensor = type(leaf) is Sketch and leaf.library == "torch"
-            return leaf._replace(device=device) if is_tensor else leaf
+                return OwnOperand(leaf.number, after)
+            if type(leaf) is Sketch and leaf.library == "torch":
+                return leaf._replace(device=device)
+            return leaf
 
-        args, kwargs = map_leaves(prepared, (question.args, question.kwargs))
+        question = question.mapped(prepared)
+        kwargs = question.kwargs
         kwargs.pop("generator", None)
         with _grad_enabled() if modes.grad else contextlib.nullcontext(), no_warnings():
-            answer = self._ask(name, question._replace(args=args, kwargs=kwargs), bool(tensors))
+            answer = self._ask(question, bool(tensors))
         writes = name in _WRITERS or "out" in kwargs or (name.endswith("_") and name[:2] != "__")
         writes |= name.startswith("__i") or bool(kwargs.get("inplace"))
         return answer._replace(result=map_leaves(placed, answer.result), writes=writes)
 
-    def _ask(self, name: str, question: Question, on_tensors: bool) -> Answer:
-        def run_on(device: object, keep: Any = None) -> Any:
+    def _ask(self, question: Question, on_tensors: bool) -> Answer:
+        name = question.name
+
+        def run_on(device: torch.device, keeps: bool = False) -> object:
             def make(sketch: Sketch) -> object:
                 if device is META and sketch.library == "torch":
                     return _tracking(_allocate(sketch, META), sketch.extra)
-                return standins_for(sketch.library).filled(sketch, question.variant)
+                return question.filled(sketch)
 
-            function, args, kwargs = moved(name, question, on_tensors, device)
+            call = moved(question, on_tensors, device)
             if device is CPU and is_random(name):
-                kwargs["generator"] = torch.Generator()
-            return attempt(function, args, kwargs, make, keep)
+                call.kwargs["generator"] = torch.Generator()
+            return attempt(
+                call.function, call.args, call.kwargs, make, _keep_values if keeps else None
+            )
 
         failure: Exception = NoInference(
             "its result was not needed enough to load the meta kernels"
         )
-        is_constant = follows_from_constants(name, question)
+        is_constant = follows_from_constants(question)
         if not question.light:
             try:
                 result = run_on(META)
             except own(Exception) as error:
                 failure = error.with_traceback(None)
             else:
-                sizes = [math.prod(sketch.shape) for sketch in _sketches_of(result)]
+                sizes = [sketch.size for sketch in sketches_in(result)]
                 if is_constant and (sizes or name in _TEXT) and sum(sizes) <= _KNOWN:
                     with ignoring(Exception):
-                        return Answer(run_on(CPU, _keep_values))
+                        return Answer(run_on(CPU, keeps=True))
                 return Answer(result, from_data=name in _TEXT)
         text = str(failure).lower()
         needs_data = isinstance(failure, NotImplementedError | NoInference) or name in _TEXT
         needs_data |= any(word in text for word in _NEEDS_DATA)
         if question.callee.is_python:
             raise NoInference(str(failure))  # its parts are inferred one by one instead
-        if ("item()" in text or "scalar_dense" in text) and (read := as_numbers(name, question)):
+        if ("item()" in text or "scalar_dense" in text) and (read := as_numbers(question)):
             raise NeedsNumbers(str(failure), read)
-        sides = large_sides(name, question) if needs_data and not question.light else []
+        sides = large_sides(question) if needs_data and not question.light else []
         if sides:
-            return self._at_small_scale(name, question, sides)
-        if not can_try(name, question):
+            return self._at_small_scale(question, sides)
+        if not can_try(question):
             raise NoInference(str(failure).partition("\n")[0]) if needs_data else failure
         try:
-            result = run_on(CPU, _keep_values if is_constant else None)
+            result = run_on(CPU, keeps=is_constant)
         except own(Exception) as error:
             # Made-up data can fail where the user's would not.
             if needs_data and not any(word in str(error) for word in ("shape", "size", "Scalar")):
@@ -363,44 +345,33 @@ class TorchStandIns(StandIns):
             raise error.with_traceback(None) from None
         return Answer(result, needs_data and not is_constant, None if needs_data else failure)
 
-    def _at_small_scale(self, name: str, question: Question, sides: list[int]) -> Answer:
+    def _at_small_scale(self, question: Question, sides: list[int]) -> Answer:
         """An op that needs data is tried with small primes in place of its large sizes."""
         small = dict(zip(sides, PRIMES, strict=False))
-        if name == "tolist":  # two lengths, so that the whole list is unknown
+        if question.name == "tolist":  # two lengths, so that the whole list is unknown
             small = dict.fromkeys(sides, 1 + question.variant)
 
-        def scale(sizes: dict[int, int], leaf: object) -> Any:
-            if type(leaf) is Operand:
-                return Operand(leaf.number, scale(sizes, leaf.sketch))
-            if type(leaf) is not Sketch:
-                return leaf
-            shape = tuple(sizes.get(side, side) for side in leaf.shape)
-            return standins_for(leaf.library).resized(leaf, shape)
+        def scale(sizes: dict[int, int], sketch: Sketch) -> Sketch:
+            shape = tuple(sizes.get(side, side) for side in sketch.shape)
+            return standins_for(sketch.library).resized(sketch, shape)
 
-        args, kwargs = map_leaves(partial(scale, small), (question.args, question.kwargs))
-        if len(sides) > len(PRIMES) or large_sides(
-            name, question._replace(args=args, kwargs=kwargs)
-        ):
+        question = question.mapped(partial(scale, small))
+        if len(sides) > len(PRIMES) or large_sides(question):
             raise NoInference("it needs data, and is too large to try")
-        answer = self._ask(name, question._replace(args=args, kwargs=kwargs), True)
+        answer = self._ask(question, True)
         large = {prime: side for side, prime in small.items()}
-        return answer._replace(result=map_leaves(partial(scale, large), answer.result))
+        return answer._replace(result=map_sketches(partial(scale, large), answer.result))
 
 
-def _widened(leaf: Any) -> object:
-    is_narrow = type(leaf) is Sketch and any(leaf.dtype is low for low in _LOW_PRECISIONS)
+def _widened(leaf: Sketch) -> Sketch:
+    is_narrow = any(leaf.dtype is low for low in _LOW_PRECISIONS)
     return leaf._replace(dtype=torch.float32) if is_narrow else leaf
 
 
-def _sketches_of(result: object) -> list[Sketch]:
-    found = (leaf.sketch if type(leaf) is Operand else leaf for leaf in leaves_of(result))
-    return [leaf for leaf in found if type(leaf) is Sketch]
-
-
-def _keep_values(sketch: Sketch, real: Any) -> Sketch:
+def _keep_values(sketch: Sketch, real: torch.Tensor) -> Sketch:
     if sketch.library != "torch" or real.numel() > _KNOWN or real.layout is not torch.strided:
         return sketch
-    return sketch._replace(extra=sketch.extra._replace(values=tuple(real.flatten().tolist())))
+    return sketch._replace(values=tuple(real.flatten().tolist()))
 
 
 STANDINS = TorchStandIns()

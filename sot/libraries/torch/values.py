@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from sot.libraries.values import Access, Reader, UnreadableError
+from sot.libraries.values import Access, UnreadableError, ValueReader
 
 _T = TypeVar("_T")
 _COMPARED = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -24,7 +24,7 @@ _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 def _unseen(method: Callable[..., _T]) -> Callable[..., _T]:
     """Gives `method` a plain dense tensor, where no mode, subclass or transform sees its ops."""
 
-    def read(self: object, tensor: object, *args: object) -> _T:
+    def read(self: object, tensor: torch.Tensor, *args: object) -> _T:
         with (
             torch._C.DisableTorchFunction(),
             torch._C._DisableTorchDispatch(),
@@ -35,7 +35,7 @@ def _unseen(method: Callable[..., _T]) -> Callable[..., _T]:
     return read
 
 
-def _dense(tensor: Any) -> object:
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
     if type(tensor).__torch_dispatch__ is not _NO_DISPATCH:
@@ -56,17 +56,17 @@ def _dense(tensor: Any) -> object:
     return tensor._values() if tensor.is_sparse else tensor.values()
 
 
-class Torch(Reader):
+class TorchValues(ValueReader):
     @_unseen
-    def to_numpy(self, array: Any) -> NDArray[Any]:
+    def to_numpy(self, array: torch.Tensor) -> np.ndarray:
         if array.dtype not in _IN_NUMPY and (array.is_floating_point() or array.is_complex()):
             array = array.to(torch.complex64 if array.is_complex() else torch.float32)
         # Always a copy: a tensor whose memory NumPy has seen can never be resized again.
-        values: NDArray[Any] = array.to("cpu", copy=True).resolve_conj().resolve_neg().numpy()
+        values: np.ndarray = array.to("cpu", copy=True).resolve_conj().resolve_neg().numpy()
         return values
 
     @_unseen
-    def is_below(self, array: Any, bound: float) -> bool:
+    def is_below(self, array: torch.Tensor, bound: float) -> bool:
         if not array.numel():
             return True
         if array.dtype not in _COMPARED:
@@ -79,17 +79,17 @@ class Torch(Reader):
         return bool(-bound < array.amin().item() and array.amax().item() < bound)
 
     @_unseen
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: torch.Tensor) -> torch.Tensor:
         return array.clone()
 
-    def part(self, array: Any, index: object) -> Any:
+    def part(self, array: torch.Tensor, index: object) -> torch.Tensor:
         if type(array) is not torch.Tensor or _functorch.is_functorch_wrapped_tensor(array):
             return array
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             return array.detach()[index]
 
     @_unseen
-    def memory(self, array: Any) -> Hashable | None:
+    def memory(self, array: torch.Tensor) -> Hashable | None:
         start: int = array.data_ptr() - array.storage_offset() * array.element_size()
         return start
 
@@ -114,9 +114,9 @@ class Torch(Reader):
                 nodes += earlier
         return [gradient for gradient in gradients if gradient is not None]
 
-    def queued_on(self, array: Any) -> str:
+    def queued_on(self, array: torch.Tensor) -> str:
         with torch._C.DisableTorchFunction():
             return "" if array.is_cpu or array.is_meta else str(array.device)
 
 
-READER = Torch()
+READER = TorchValues()
