@@ -1,6 +1,6 @@
 """The register of array libraries. Each has a folder here, named for its top-level package.
 
-A folder has an `adapter`, and may have `standins` and `values`. Each is imported when first needed.
+A folder has an `adapter`, `standins` and `values`. Each is imported only when first needed.
 """
 
 import importlib
