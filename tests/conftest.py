@@ -14,3 +14,10 @@ collect_ignore = ["paddle"] if sys.version_info >= (3, 14) else []
 @pytest.fixture(autouse=True)
 def _fresh_reports():
     sot.reset()
+
+
+@pytest.fixture(autouse=True)
+def _no_hook_is_left():
+    before = sys.gettrace(), sys.getprofile()
+    yield
+    assert (sys.gettrace(), sys.getprofile()) == before
