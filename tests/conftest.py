@@ -1,3 +1,4 @@
+import ctypes
 import os
 import sys
 
@@ -21,3 +22,16 @@ def _no_hook_is_left():
     before = sys.gettrace(), sys.getprofile()
     yield
     assert (sys.gettrace(), sys.getprofile()) == before
+
+
+@pytest.fixture
+def default_evaluator():
+    """`torch.compile` leaves its frame evaluator set, under which calls hold more references."""
+    api = ctypes.PyDLL(None)
+    api.PyInterpreterState_Get.restype = ctypes.c_void_p
+    api._PyInterpreterState_GetEvalFrameFunc.restype = ctypes.c_void_p
+    state = ctypes.c_void_p(api.PyInterpreterState_Get())
+    before = ctypes.c_void_p(api._PyInterpreterState_GetEvalFrameFunc(state))
+    api._PyInterpreterState_SetEvalFrameFunc(state, api._PyEval_EvalFrameDefault)
+    yield
+    api._PyInterpreterState_SetEvalFrameFunc(state, before)

@@ -20,7 +20,7 @@ from sot.targets.model import RecordOp
 from sot.targets.rule import Rule
 
 if TYPE_CHECKING:
-    from sot.engine.foresight import Ghost, Stop
+    from sot.engine.arms.ghosts import Ghost, Stop
     from sot.engine.run import Run
     from sot.engine.scopes import Scope
 

@@ -12,7 +12,7 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any
 
-from sot.engine import eager_only
+from sot.engine.arms import following
 from sot.engine.callbacks.watching import Callbacks
 from sot.engine.protocols import Executor
 from sot.engine.sites import site_of
@@ -98,7 +98,7 @@ class RealExecutor(Executor):
         self, compiled: object, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> object:
         real = run_native(frame, function, args, kwargs)
-        return eager_only.answer(self.run, frame, real, compiled)
+        return following.answer(self.run, frame, real, compiled)
 
     def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
         self.run.dry_runs().examine(self.run, frame, function, args, kwargs)
@@ -117,7 +117,7 @@ class RealExecutor(Executor):
         if (differences.named or differences.containers) and differences.concern(
             program.listing.code
         ):
-            return eager_only.Following.applied_to(program)
+            return following.Following.applied_to(program)
         return program
 
     def on_break(self, found: Break, frame: Frame) -> None:

@@ -193,7 +193,7 @@ def _entering(
 ) -> object:
     begun = enter(frame, function, args, kwargs)
     if type(begun) is Frame:
-        begun.context = begun.context.with_eager_only(eager_only)
+        begun.context = begun.context.with_state(eager_only, begun.context.is_judged)
     return begun
 
 

@@ -7,12 +7,10 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, final
 
-from attrs import fields_dict
-
 from sot.collect.collector import PROCESS, Collector
 from sot.engine import routes
+from sot.engine.arms.differences import Differences
 from sot.engine.choice import target_for
-from sot.engine.differences import Differences
 from sot.engine.judge import Notebook, apply_first
 from sot.engine.options import Options
 from sot.engine.protocols import DryRuns, Executor, Notes, Notice, Observer
@@ -270,8 +268,7 @@ class Run(World):
     def left_unexamined(self, frame: Frame | None, place: Place, why: str) -> None:
         """Say that the compiler would trace code here which has been neither run nor examined."""
         error = ConditionalFallbackError.__name__
-        where = {name: getattr(place, name) for name in fields_dict(Place)}
-        self.notes.add(frame, "fallbacks", Fallback(**where, error=error, message=why))
+        self.notes.add(frame, "fallbacks", Fallback(**at(place), error=error, message=why))
 
     def raised(self, frame: Frame, error: BaseException, op: str) -> None:
         if self.executor.is_certain(frame, error):

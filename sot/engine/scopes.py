@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import islice
 from types import CodeType
 
-from attrs import frozen
-
 from sot.collect.collector import Collector
 from sot.engine.findings import Findings
 from sot.graph import Graph
@@ -47,18 +45,12 @@ class Scope:
         return report
 
 
-@frozen
-class ScopedContext(Context):
-    scopes: tuple[Scope, ...] = ()
-
-
 def scopes_of(context: Context) -> tuple[Scope, ...]:
-    """The calls of traced functions that a frame with this context is in, outermost first."""
-    return context.scopes if isinstance(context, ScopedContext) else ()
+    return context.scopes
 
 
-def with_scope(context: Context, scope: Scope) -> ScopedContext:
-    return ScopedContext(context.eager_only, context.is_judged, (*scopes_of(context), scope))
+def with_scope(context: Context, scope: Scope) -> Context:
+    return Context(context.eager_only, context.is_judged, (*context.scopes, scope))
 
 
 def _ops_by_function(graph: Graph, count: int) -> Iterator[FunctionOps]:

@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
-from attrs import define, evolve, fields_dict
+from attrs import define, evolve
 
 from sot.collect.breakpoints import ACTIVE
 from sot.collect.log import LOG
@@ -208,7 +208,7 @@ class Values(Observer):
         if not found.is_told and (ACTIVE or LOG.level):
             found.is_told = True
             record = self._known().get(found.record.key, found.record)
-            place = Place(**{name: getattr(record, name) for name in fields_dict(Place)})
+            place = Place(**at(record))
             error = NumericsError(record.message, record)
             notice = Notice(
                 "numerics", record.message, place, [NumericsError], lambda: {"exception": error}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from inspect import CO_OPTIMIZED
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, Final, Self
+from typing import TYPE_CHECKING, Any, Final
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from sot.decode import NULL
 from sot.decode.versions import FREES_LAST_LOCAL_FIRST
@@ -24,15 +24,18 @@ SUSPEND: Final = object()
 
 @frozen
 class Context:
-    """What holds for a frame and for all that it calls. A world may add fields of its own."""
+    """What holds for a frame and for all that it calls."""
 
     eager_only: bool = False
     """Whether the compiler never gets here, so that there is no break to find and no op."""
     is_judged: bool = True
     """False where a dry run has judged the compiler's version of the code instead."""
+    scopes: tuple[Any, ...] = ()
+    """For the world: the calls of traced functions that the frame is in, outermost first."""
 
-    def with_eager_only(self, eager_only: bool) -> Self:
-        return self if eager_only is self.eager_only else evolve(self, eager_only=eager_only)
+    def with_state(self, eager_only: bool, is_judged: bool) -> Context:
+        is_same = eager_only is self.eager_only and is_judged is self.is_judged
+        return self if is_same else Context(eager_only, is_judged, self.scopes)
 
 
 class Frame:

@@ -48,6 +48,12 @@ class _Thread(threading.local):
 this_thread = _Thread()
 
 
+def kind_of(cls: type) -> Kind:
+    """For code that has no frame at hand. While a call is simulated, it is made only once."""
+    machine = this_thread.machine
+    return machine.kind(cls) if machine else Kind(cls)
+
+
 def _caller() -> None:
     """Never runs: its frame is the one from which a run's first call is made."""
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from sot.decode import NULL
 from sot.decode.translate import ENDS_BLOCK
-from sot.engine.differences import identities
-from sot.engine.foresight import Ghost, Stop, ghost_instruments, haunting, plain, unshare
+from sot.engine.arms.differences import identities
+from sot.engine.arms.ghosts import Ghost, Haunting, Stop, ghost_instruments, plain, unshare
 from sot.engine.run import Run
 from sot.engine.sites import site_of, user_place
 from sot.records.coverage import Fallback
@@ -306,7 +306,7 @@ def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None
 
     def walk(dry: _Examiner, top: Frame) -> Ghost | None:
         start, blocks = ghost.copy(), _Stopping(dry, run, frame, stop)
-        with haunting(frame, start):
+        with Haunting(frame, start):
             frame.machine, frame.blocks = top.machine, blocks
             frame.cursor = iter(blocks.rest_of_block(frame, start.steps))
             if start.marks:
@@ -326,7 +326,7 @@ def has_effects(run: Run, frame: Frame, action: Callable[[Callable[..., object]]
             begin = enter if type(function) is FunctionType else top.machine.call
             return top.machine.finish(begin(top, function, list(args), None))
 
-        top.context = top.context.with_eager_only(True)
+        top.context = top.context.with_state(eager_only=True, is_judged=top.context.is_judged)
         action(call)
 
     dry = _DryRun(run, partial(SymbolicPath, forced={}, memo={}))

@@ -11,7 +11,7 @@ from types import CellType, GetSetDescriptorType, MemberDescriptorType, ModuleTy
 from typing import Any, Final
 
 from sot.decode import NULL
-from sot.engine.differences import identities
+from sot.engine.arms.differences import identities
 from sot.simulator import Frame
 from sot.simulator.callables import bind_special
 from sot.simulator.capi import c_function

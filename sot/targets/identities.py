@@ -9,6 +9,7 @@ from typing import Any
 from sot.libraries.adapter import module_of
 from sot.simulator import this_thread
 from sot.simulator.kinds import Kind, mro_of
+from sot.simulator.machine import kind_of
 
 class_name = vars(type)["__name__"].__get__
 """A metaclass can override the attribute, but not this."""
@@ -35,7 +36,7 @@ def own_attributes(value: object) -> dict[str, Any]:
 
 def field_names(value: object) -> tuple[str, ...]:
     """Those of a named tuple; for anything else, none."""
-    fields = Kind(type(value)).lookup("_fields") if issubclass(type(value), tuple) else ()
+    fields = kind_of(type(value)).lookup("_fields") if issubclass(type(value), tuple) else ()
     return fields if type(fields) is tuple else ()
 
 

@@ -10,5 +10,5 @@ pytest.importorskip("jax")
 
 
 @pytest.mark.parametrize("function", [counts, resizes])
-def test_references_count_as_in_the_plain_call(function):
+def test_references_count_as_in_the_plain_call(function, default_evaluator):
     assert outcome(sot.trace(function, target="jax")) == outcome(function)

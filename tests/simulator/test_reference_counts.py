@@ -9,6 +9,8 @@ import pytest
 import sot
 from tests.simulator.differential import assert_same, attempt, outcome
 
+pytestmark = pytest.mark.usefixtures("default_evaluator")
+
 
 def resizes(log):
     def alone():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
-from attrs import evolve, fields_dict
+from attrs import evolve
 
 from sot.collect.breakpoints import ACTIVE, ENVIRONMENT, Breakpoint, active_breakpoints
 from sot.collect.events import Event, Instruction, StackFrame
@@ -64,7 +64,7 @@ class Breakpoints(Observer):
                 *(type(c.reason) for c in found.callers),
             ]
             summary = f"{type(found.reason).__name__}: {found.message}"
-            place = Place(**{name: getattr(found, name) for name in fields_dict(Place)})
+            place = Place(**at(found))
             notice = Notice("break", summary, place, classes, lambda: {"reason": found.reason})
             self.on_notice(frame, notice)
 

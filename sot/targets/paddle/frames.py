@@ -16,7 +16,8 @@ from typing import Any
 from sot.graph.places import Site
 from sot.libraries.adapter import library_of, module_of
 from sot.simulator import Frame
-from sot.simulator.kinds import Kind, is_class
+from sot.simulator.kinds import is_class
+from sot.simulator.machine import kind_of
 from sot.targets import syntax
 from sot.targets.frames import Ledger
 from sot.targets.identities import own_attributes
@@ -89,7 +90,7 @@ def may_be_inlined(code: CodeType) -> bool:
 def is_marked_whole(marked: Any) -> bool:
     """Whether `paddle.jit.marker` makes one op of a function or of a class of layers."""
     options: Any = (
-        Kind(marked).lookup(_MARKER) if is_class(marked) else own_attributes(marked).get(_MARKER)
+        kind_of(marked).lookup(_MARKER) if is_class(marked) else own_attributes(marked).get(_MARKER)
     )
     if not module_of(type(options)).startswith("paddle."):
         return False

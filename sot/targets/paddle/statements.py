@@ -16,7 +16,8 @@ from typing import Any
 
 from sot.simulator import Frame, Keywords
 from sot.simulator.instrument import OP_OF, Hook, Instrument, call_operands
-from sot.simulator.kinds import SCALARS, Kind, is_class
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.machine import kind_of
 from sot.simulator.program import Program, Stack, Step, program_for
 
 
@@ -68,7 +69,7 @@ def _bare(
         return _bare(function.func, [*function.args, *args], function.keywords | (kwargs or {}))
     owner = function.__self__ if cls is BuiltinFunctionType and not function.__module__ else None
     if owner is not None and type(owner) is not ModuleType and not is_class(owner):
-        method = Kind(type(owner)).lookup(function.__name__)
+        method = kind_of(type(owner)).lookup(function.__name__)
         return method if type(method) is MethodDescriptorType else function, [owner, *args], kwargs
     return function, args, kwargs
 

@@ -8,16 +8,16 @@ meanwhile is eager-only. Whatever differs between the two when they meet is mark
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterator
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
-
 from sot.decode import NULL, flow
-from sot.decode.translate import ENDS_BLOCK
-from sot.engine.differences import CELL
-from sot.engine.foresight import (
+from sot.engine.arms.accesses import MAY_WRITE, Snapshot, reads_a_difference, snapshots
+from sot.engine.arms.callees import is_entered, wraps
+from sot.engine.arms.differences import CELL
+from sot.engine.arms.ghosts import (
     CALLS,
     ENDS,
     MOVES,
@@ -26,29 +26,23 @@ from sot.engine.foresight import (
     Invocation,
     Stop,
     foresee,
-    holder_of,
     invocation,
     operands,
     plain,
 )
+from sot.engine.arms.places import JUMPS, Places
 from sot.engine.sites import user_place
 from sot.graph.places import place_at
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.callables import then
-from sot.simulator.frame import cell_contents
 from sot.simulator.instrument import OP_OF, Instrument
-from sot.simulator.kinds import is_class
 from sot.simulator.marks import Holding, Mark, marked, steps_ahead, watch
 from sot.simulator.program import Program, Stack, Step
-from sot.targets.syntax import instructions
 
 if TYPE_CHECKING:
     from sot.engine.run import Run
 
 _ONLY_EAGER_RAISES = "the eager arm raised, so what follows the compiler's arm was not examined"
-_JUMPS = (*flow.BRANCHES, "JUMP", "FOR_ITER", "SEND")
-_MAY_WRITE = (*CALLS, "STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "BINARY")
-_MAX_ITEMS, _SHORT_ENDING = 1000, 8
 _PREPARE_A_CALL = MOVES | {*TESTS, "IS_OP", "BRANCH_ON_NONE", "BUILD_TUPLE", "BUILD_MAP"}
 _PREPARE_A_CALL |= {"DICT_MERGE", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 
@@ -120,14 +114,15 @@ class _Follower:
         self._fork = 0
         self._at, self._is_early = frame_at, False
         """The latest instruction, and whether the next has been dealt with already."""
+        self._places: Places
         self._ahead: frozenset[Hashable] | None = None
         """Where the real frame can still get to; None if it has jumped since this was found."""
         self._forked_to = 0
         self._makes_ghosts_call = self._hears_of_errors = False
         self._awaited: tuple[int, object] | None = None
         """The id of a function's code, and the result of the ghost's call once it is made."""
-        self._contents: list[tuple[object, object, bool]] = []
-        """What the real step may write to, a copy from before it, and whether it has attributes."""
+        self._contents: list[Snapshot] = []
+        """What the real step may replace. The compiler does not make that step's writes."""
         self._new_cell: tuple[int, object] | None = None
         self._handed: tuple[object] | None = None
         """A marked result that is on its way here through native code."""
@@ -190,10 +185,12 @@ class _Follower:
         """Whether the step could go otherwise under the compiler, and marks alone won't do."""
         used, differences = operands(op, arg, frame.stack), self.differences
         base = len(frame.stack) - len(used)
-        compiled = [self._compiled(frame, slot, v) for slot, v in enumerate(used, base)]
-        differs = any(one is not other for one, other in zip(used, compiled, strict=True))
+        compiled, differs = used, False
+        if frame.watch.marks:
+            compiled = [self._compiled(frame, slot, v) for slot, v in enumerate(used, base)]
+            differs = any(map(operator.is_not, used, compiled))
         if self.reads_differences and not differs:
-            differs = self._touches(frame, op, arg, used)
+            differs = reads_a_difference(differences, frame, op, arg, used)
         if not differs or op not in CALLS:
             return differs
         real, other = invocation(op, arg, used), invocation(op, arg, compiled)
@@ -203,27 +200,8 @@ class _Follower:
             and real.function is other.function
             and (len(real.args), real.kwargs.keys()) == (len(other.args), other.kwargs.keys())
             and id(real.function) not in differences.containers
-            and _is_entered(frame, real.function)
+            and is_entered(frame, real.function)
         )
-
-    def _touches(self, frame: Frame, op: str, arg: Any, used: Stack) -> bool:
-        differences = self.differences
-        if op.endswith("_DEREF"):
-            return differences.holds(frame.locals[arg], CELL)
-        if op.endswith("_GLOBAL"):
-            return differences.holds(frame.globals, arg)
-        if not differences.containers.keys().isdisjoint(map(id, map(_receiver, used))):
-            return True
-        names = [arg] if type(arg) is str else used
-        for name in names:
-            holders = differences.named.get(name) if type(name) is str else None
-            if holders and any(is_class(holder) for holder, _ in holders.values()):
-                return True
-            if holders and any(
-                id(v) in holders or id(holder_of(frame, v)) in holders for v in used
-            ):
-                return True
-        return False
 
     def _hand_over(self, frame: Frame, op: str) -> None:
         real = frame.stack[-1]
@@ -251,14 +229,17 @@ class _Follower:
             else:
                 ghost.marks[slot] = real, mark
         self._is_apart, self._fork, self._ahead = True, frame.at, None
+        self._places = Places.of(frame)
         self._advance(frame, lambda other: other[::2] != step[::2], may_wait=False)
         self._forked_to = self._ghost.steps[0][2] if self._ghost else frame.at
-        self._remember_contents(frame, op, step[1])
+        self._contents = snapshots(frame, op, step[1]) if op in MAY_WRITE else []
         is_another_call = op in CALLS and any(
             _is_ours(frame.watch.get(slot, frame.stack[slot]))
             for slot in range(len(frame.stack))[-len(operands(op, step[1], frame.stack)) :][:2]
         )
-        _enter_state(frame, eager_only=is_another_call or op in TESTS, is_judged=False)
+        frame.context = frame.context.with_state(
+            eager_only=is_another_call or op in TESTS, is_judged=False
+        )
         if not self._hears_of_errors:
             self._hears_of_errors = True
             code, at = frame.code, frame.at
@@ -307,47 +288,52 @@ class _Follower:
         """Whether the real frame has come to its ghost. If not, prepare for its next step."""
         if op == "PUSH_EXC_INFO":
             self._ahead, self._makes_ghosts_call = None, False
-        self._keep_what_was_replaced(frame)
-        self._take_result(frame)
-        if not self._is_level(frame, op, step):
-            if self._ahead is None:
-                self._ahead = _ahead(frame, self._fork)
-            if self._ghost is None and _key(frame, step) in _ahead(
-                frame, self._fork, self._forked_to
-            ):
-                if op not in ENDS:
-                    return self._meet(frame)
-            elif self._ghost is not None:
-                self._catch_up(frame, op, step)
+        if self._contents:
+            self._keep_what_was_replaced(frame)
+        if self._makes_ghosts_call or self._awaited:
+            self._take_result(frame)
         if self._is_level(frame, op, step):
             return self._meet(frame)
-        if op in _JUMPS:
-            self._ahead = None
-        self._remember_contents(frame, op, step[1])
-        if self._makes_ghosts_call:
-            _enter_state(frame, eager_only=False, is_judged=True)
+        places = self._places
+        if self._ahead is None:
+            self._ahead = places.ahead(frame.at, self._fork)
+        if self._ghost is None:
+            if op not in ENDS and places.key(step) in places.ahead(self._forked_to, self._fork):
+                return self._meet(frame)
         else:
-            _enter_state(frame, not self._is_spelt_alike(frame, op), is_judged=False)
+            self._catch_up(frame, op, step)
+            if self._is_level(frame, op, step):
+                return self._meet(frame)
+        if op in JUMPS:
+            self._ahead = None
+        if self._makes_ghosts_call:
+            frame.context = frame.context.with_state(eager_only=False, is_judged=True)
+            return False
+        if op in MAY_WRITE and not self._awaited:
+            self._contents = snapshots(frame, op, step[1])
+        is_shared = op in CALLS and self._is_spelt_alike(frame)
+        frame.context = frame.context.with_state(eager_only=not is_shared, is_judged=False)
         return False
 
     def _is_level(self, frame: Frame, op: str, step: Step) -> bool:
         ghost = self._ghost
-        if ghost is None or ghost.op != op:
+        if ghost is None or ghost.steps[0][0] is not step[0]:
             return False
-        is_there = ghost.steps[0][2] == step[2] or _key(frame, ghost.steps[0]) == _key(frame, step)
+        there, key = ghost.steps[0], self._places.key
+        is_there = there[2] == step[2] or key(there) == key(step)
         return op == "RETURN_VALUE" or (is_there and len(ghost.stack) == len(frame.stack))
 
     def _catch_up(self, frame: Frame, op: str, step: Step) -> None:
-        ahead = self._ahead or frozenset()
+        ahead, key = self._ahead or frozenset(), self._places.key
 
         def stop(next_step: Step) -> bool:
-            return OP_OF.get(next_step[0]) in ENDS or _key(frame, next_step) in ahead
+            return OP_OF.get(next_step[0]) in ENDS or key(next_step) in ahead
 
         assert self._ghost is not None
         if not self._is_stuck and not stop(self._ghost.steps[0]):
             self._advance(frame, stop)
         if self._is_stuck and op not in _PREPARE_A_CALL and not self._shares(frame, op, step[1]):
-            ahead = self._ahead = _ahead(frame, self._fork) | {_key(frame, step)}
+            ahead = self._ahead = self._places.ahead(frame.at, self._fork) | {key(step)}
             self._advance(frame, stop, may_wait=False)
         ghost = self._ghost
         if ghost is None or op not in ENDS or self._is_level(frame, op, step):
@@ -373,16 +359,16 @@ class _Follower:
             return False
         used = operands(op, arg, frame.stack)
         base = len(frame.stack) - len(used)
-        if self._touches(frame, op, arg, used) or any(
+        if reads_a_difference(differences, frame, op, arg, used) or any(
             self._compiled(frame, slot, value) is not value for slot, value in enumerate(used, base)
         ):
             return False
-        if _is_entered(frame, real.function) and (
+        if is_entered(frame, real.function) and (
             real.function is wanted.function
             or (type(real.function) is MethodType and real.function == wanted.function)
         ):
             self._makes_ghosts_call = True
-        elif frame.machine.inlines(wanted.function) and _wraps(
+        elif frame.machine.inlines(wanted.function) and wraps(
             frame, real.function, wanted.function
         ):
             self._await(frame, wanted)
@@ -400,7 +386,7 @@ class _Follower:
             begun = enter(frame, function, args, kwargs)
             if not (same and function is wanted.function and type(begun) is Frame):
                 return begun
-            _enter_state(begun, eager_only=False, is_judged=True)
+            begun.context = begun.context.with_state(eager_only=False, is_judged=True)
 
             def keep(result: object, error: BaseException | None) -> object:
                 follower = begun.watch and begun.watch.before_step
@@ -427,10 +413,8 @@ class _Follower:
             del ghost.steps[0]
             self._is_stuck = False
 
-    def _is_spelt_alike(self, frame: Frame, op: str) -> bool:
+    def _is_spelt_alike(self, frame: Frame) -> bool:
         """Whether the compiler's arm has this call too, so that its ops belong to the graph."""
-        if op not in CALLS:
-            return False
         listing, key = frame.program.listing, (_Follower, self._fork, self._forked_to)
         if key not in frame.program.derived:
             branch = flow.branch_at(listing, self._fork)
@@ -439,23 +423,6 @@ class _Follower:
             shared = flow.calls_in_both_arms(listing, self._fork, *arms) if arms else ()
             frame.program.derived[key] = shared
         return frame.at in frame.program.derived[key]
-
-    def _remember_contents(self, frame: Frame, op: str, arg: Any) -> None:
-        """The compiler does not make the real step's writes, so note what they may replace."""
-        if op == "STORE_DEREF":
-            self._contents = [(frame.locals[arg], {CELL: cell_contents(frame.locals[arg])}, True)]
-        elif op == "STORE_GLOBAL":
-            self._contents = [(frame.globals, {arg: dict.get(frame.globals, arg, NULL)}, True)]
-        elif op in _MAY_WRITE and not (self._makes_ghosts_call or self._awaited):
-            used = operands(op, arg, frame.stack)
-            variables = [found for value in used for found in _variables_of(value)]
-            self._contents += [(holder, {name: old}, True) for holder, name, old in variables]
-            for value in map(_receiver, [*used, *(old for _, _, old in variables)]):
-                is_named = type(value) not in (dict, list, set)
-                holder = holder_of(frame, value) if is_named else value
-                is_plain = type(holder) in (dict, list, set) and type(value) is not ModuleType
-                if is_plain and len(holder) <= _MAX_ITEMS:
-                    self._contents.append((holder, holder.copy(), is_named))
 
     def _keep_what_was_replaced(self, frame: Frame) -> None:
         before = self._extent()
@@ -467,7 +434,7 @@ class _Follower:
     def _meet(self, frame: Frame) -> bool:
         ghost, state, differences = self._ghost, frame.watch, self.differences
         self._ghost, self._is_apart, self._is_stuck = None, False, False
-        _enter_state(frame, eager_only=False, is_judged=True)
+        frame.context = frame.context.with_state(eager_only=False, is_judged=True)
         for slot in [slot for slot, (_, mark) in state.marks.items() if _is_ours(mark)]:
             del state.marks[slot]
         if ghost is None:
@@ -486,100 +453,3 @@ class _Follower:
             elif slot in ghost.marks and ghost.marks[slot][0] is compiled:
                 state.put(slot, real, ghost.marks[slot][1])
         return True
-
-
-def _enter_state(frame: Frame, eager_only: bool, is_judged: bool) -> None:
-    context = frame.context
-    if context.eager_only is not eager_only or context.is_judged is not is_judged:
-        frame.context = evolve(context, eager_only=eager_only, is_judged=is_judged)
-
-
-def _receiver(value: Any) -> Any:
-    is_bound = type(value) is MethodType or type(value) is BuiltinFunctionType
-    return value.__self__ if is_bound else value
-
-
-def _variables_of(function: object) -> Iterator[tuple[Any, str, Any]]:
-    """The holder, name and value of each global and free variable that a function names."""
-    function = function.__func__ if type(function) is MethodType else function
-    if type(function) is FunctionType:
-        namespace = function.__globals__
-        for name in function.__code__.co_names:
-            if dict.__contains__(namespace, name):
-                yield namespace, name, dict.get(namespace, name)
-        yield from ((cell, CELL, cell_contents(cell)) for cell in function.__closure__ or ())
-
-
-def _key(frame: Frame, step: Step) -> Hashable:
-    return _place(frame, OP_OF.get(step[0], ""), step[2])
-
-
-def _place(frame: Frame, op: str, at: int) -> Hashable:
-    """CPython copies short endings into both arms, and the copies are one place."""
-    endings = frame.program.derived.get(_place)
-    if endings is None:
-        endings = frame.program.derived[_place] = dict(_short_endings(frame))
-    place: Hashable = endings.get((op, at), (op, at))
-    return place
-
-
-def _short_endings(frame: Frame) -> Iterator[tuple[tuple[str, int], Hashable]]:
-    """Each instruction just before a `return`, and the text of the code from there on."""
-    positions, rest = frame.program.listing.positions, None
-    for op, arg, at in reversed(instructions(frame)):
-        if op == "RETURN_VALUE":
-            rest = tuple[Hashable, ...]()
-        if rest is None or op in ENDS_BLOCK - {"RETURN_VALUE"} or len(rest) == _SHORT_ENDING:
-            rest = None
-            continue
-        rest = ((op, arg if type(arg) is str else id(arg), positions[at]), *rest)
-        yield (op, at), rest
-
-
-def _ahead(frame: Frame, fork: int, start: int | None = None) -> frozenset[Hashable]:
-    """The places that the frame can get to within this turn of each loop around `fork`."""
-    start = frame.at if start is None else start
-    key = _ahead, fork, start
-    if key not in frame.program.derived:
-        places, pending, seen = set(), [start], {start}
-        while pending:
-            for op, arg, at in frame.program.listing.block(pending.pop()):
-                places.add(_place(frame, op, at))
-                for target in arg[:2] if op in flow.BRANCHES else [arg] if op in _JUMPS else ():
-                    if target <= fork < at:
-                        first, _, offset = frame.program.listing.block(target)[0]
-                        places.add(_place(frame, first, offset))
-                    elif target not in seen:
-                        seen.add(target)
-                        pending.append(target)
-        frame.program.derived[key] = frozenset(places)
-    found: frozenset[Hashable] = frame.program.derived[key]
-    return found
-
-
-def _is_entered(frame: Frame, function: object) -> bool:
-    """Whether a call begins a frame, which takes over the marks of its arguments."""
-    function = function.__func__ if type(function) is MethodType else function
-    if type(function) is FunctionType:
-        # A library's closures have a route, which enters them.
-        return frame.machine.inlines(function) or _is_inner(function)
-    method = frame.machine.kind(type(function)).lookup("__call__")
-    return type(method) is FunctionType and not is_class(function)
-
-
-def _is_inner(function: FunctionType) -> bool:
-    """Whether it is defined inside another, and does not stand in for one by taking its name."""
-    return "<locals>" in function.__qualname__ == function.__code__.co_qualname
-
-
-def _wraps(frame: Frame, wrapper: object, function: FunctionType) -> bool:
-    """Whether `wrapper`, or a method that calling it runs, has `function` in its closure."""
-    kind = frame.machine.kind(type(wrapper))
-    inner = wrapper.__func__ if type(wrapper) is MethodType else wrapper
-    for candidate in (inner, kind.lookup("__call__"), kind.lookup("forward")):
-        cells: tuple[CellType, ...] = (
-            type(candidate) is FunctionType and candidate.__closure__
-        ) or ()
-        if any(cell_contents(cell) is function for cell in cells):
-            return True
-    return False

@@ -5,16 +5,15 @@ Most arms only move flags about. A dry run would take longer to load than a smal
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attrs import define, evolve, field
+from attrs import define, field
 
 from sot.decode import NULL, flow
 from sot.engine import routes
-from sot.engine.differences import CELL, Differences
+from sot.engine.arms.differences import CELL, Differences
 from sot.libraries.callees import identify
 from sot.simulator import Frame, Thrown
 from sot.simulator.instrument import OP_OF, Instrument, call_operands
@@ -46,6 +45,12 @@ _READERS: dict[str, tuple[tuple[type, ...], int, int | None]] = {
     **dict.fromkeys(("LIST_EXTEND", "LIST_TO_TUPLE", "UNPACK_SEQUENCE"), ((tuple, list), -1, None)),
 }
 """The ops that only read a container: its plain classes, its slot, and that of the key."""
+_OPERAND_COUNTS = {
+    **dict.fromkeys((*MOVES, "LOAD_GLOBAL", "LOAD_DEREF", "MAKE_CELL", "COPY_FREE_VARS"), 0),
+    **dict.fromkeys((*flow.BRANCHES, *TESTS, *ENDS), 1),
+    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "FOR_ITER", "GET_ITER"), 1),
+    **dict.fromkeys(("STORE_SUBSCR", "CALL_SUPER", "MATCH_CLASS", "NATIVE"), 3),
+}
 _MAX_STEPS = 200
 
 Stop = Callable[[Step], bool]
@@ -73,35 +78,34 @@ def plain(steps: Iterable[Step]) -> list[Step]:
     return [step for step in steps if step[0] in OP_OF]
 
 
-@contextmanager
-def haunting(frame: Frame, ghost: Ghost) -> Iterator[None]:
-    """Lend `frame` to `ghost`. It stays the same object, by which the targets know it."""
-    real = dict(vars(frame))
-    frame.locals, frame.stack, frame.watch, frame.on_exit = ghost.locals, ghost.stack, None, None
-    frame.context = evolve(frame.context, eager_only=False, is_judged=True)
-    try:
-        yield
-    finally:
-        real["ledger"] = frame.ledger
-        vars(frame).clear()
-        vars(frame).update(real)
+class Haunting:
+    """Lends a frame to a ghost. It stays the same object, by which the targets know it."""
+
+    def __init__(self, frame: Frame, ghost: Ghost) -> None:
+        self._frame, self._real = frame, dict(vars(frame))
+        frame.locals, frame.stack = ghost.locals, ghost.stack
+        frame.watch = frame.on_exit = None
+        frame.context = frame.context.with_state(eager_only=False, is_judged=True)
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None:
+        self._frame.__dict__ = {**self._real, "ledger": self._frame.ledger}
 
 
 def operands(op: str, arg: Any, stack: Stack) -> Stack:
     """The values that an op may use. Too many for some, which only costs time."""
-    if op in CALLS:
+    if op in _OPERAND_COUNTS:
+        count = _OPERAND_COUNTS[op]
+    elif op in CALLS:
         count = 2 + (1 + arg if op == "CALL_EX" else arg + (op == "CALL_KW"))
     elif op in _FILLERS:
         count = _FILLERS[op] + arg
     elif op.startswith("BUILD_") and type(arg) is int:
         count = 2 * arg if op == "BUILD_MAP" else arg + (op == "BUILD_CONST_KEY_MAP")
-    elif op in MOVES or op in ("LOAD_GLOBAL", "LOAD_DEREF", "MAKE_CELL", "COPY_FREE_VARS"):
-        count = 0
-    elif op in (*flow.BRANCHES, *TESTS, *ENDS, "LOAD_ATTR", "LOAD_METHOD", "FOR_ITER", "GET_ITER"):
-        count = 1
     else:
-        count = 3 if op in ("STORE_SUBSCR", "CALL_SUPER", "MATCH_CLASS", "NATIVE") else 2
-    return stack[max(0, len(stack) - count) :]
+        count = 2
+    return stack[-count:] if count else []
 
 
 def unshare(differences: Differences, op: str, arg: Any, stack: Stack) -> None:
@@ -135,12 +139,13 @@ def holder_of(frame: Frame, owner: object) -> Any:
 
 def foresee(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> bool:
     """Take `ghost` up to a step that `stop` accepts. False if only a dry run gets further."""
-    with haunting(frame, ghost):
+    instruments = ghost_instruments(run)
+    with Haunting(frame, ghost):
         for _ in range(_MAX_STEPS):
             if stop(ghost.steps[0]):
                 return True
-            op, (handler, arg, frame.at) = ghost.op, ghost.steps[0]
-            before, target = ghost.stack[:], None
+            handler, arg, frame.at = ghost.steps[0]
+            op, before, target = OP_OF[handler], ghost.stack[:], None
             if ghost.marks:
                 return False
             try:
@@ -152,7 +157,11 @@ def foresee(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> bool:
             except Thrown:
                 ghost.stack[:] = before
                 return False
-            _tell_instruments(run, frame, op, arg, before)
+            for instrument in instruments:  # so that guards know what a value decides here
+                hooks = instrument.hooks.get(op, ())
+                for hook, stack in zip(hooks, (before, frame.stack), strict=False):
+                    if hook is not None:
+                        hook(instrument, frame, stack, arg)
             if op in ("BUILD_MAP", "BUILD_LIST", "BUILD_CONST_KEY_MAP"):
                 run.differences.adopt(ghost.stack[-1])
             ghost.steps = ghost.steps[1:] if target is None else plain(frame.program.blocks[target])
@@ -161,14 +170,6 @@ def foresee(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> bool:
 
 def ghost_instruments(run: Run) -> list[Instrument]:
     return [i for i in run.instruments.values() if isinstance(i, Instrument) and i.sees_ghosts]
-
-
-def _tell_instruments(run: Run, frame: Frame, op: str, arg: object, before: Stack) -> None:
-    """So that guards know what a changing value decides in the arm."""
-    for instrument in ghost_instruments(run):
-        for hook, stack in zip(instrument.hooks.get(op, ()), (before, frame.stack), strict=False):
-            if hook is not None:
-                hook(instrument, frame, stack, arg)
 
 
 def _is_harmless(differences: Differences, op: str, arg: object, stack: Stack) -> bool:

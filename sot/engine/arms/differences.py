@@ -9,7 +9,8 @@ from typing import Any
 from sot.decode import NULL
 from sot.libraries.adapter import ArrayTypes
 from sot.simulator.frame import cell_contents
-from sot.simulator.kinds import SCALARS, Kind, is_class
+from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.machine import kind_of
 from sot.simulator.trees import Walker
 
 CELL = "cell_contents"
@@ -126,6 +127,6 @@ def _parts(value: Any) -> list[object] | None:
     items = _SEQUENCES.parts(value)
     if issubclass(cls, dict):
         items = [*dict.keys(value), *dict.values(value)]
-    kind = Kind(cls)
+    kind = kind_of(cls)
     state = None if kind.is_builtin else kind.instance_dict(value)
     return None if items is None and state is None else [*(items or ()), state]
