@@ -7,6 +7,10 @@ from attrs import evolve
 
 import sot
 from sot.observers import times
+from sot.observers.breakpoints.observer import Breakpoints
+from sot.observers.exceptions import Exceptions
+from sot.observers.guards.observer import Dependencies
+from sot.observers.values import Values
 
 clock = [0]
 
@@ -154,3 +158,20 @@ def test_an_op_that_calls_back_is_charged_its_own_time_alone(monkeypatch):
     traced(np.array([Slow()]))
     totals = dict(rows(sot.report(traced), "by_op_type", "op", "total_ms"))
     assert (totals["numpy.fromiter"], totals["operator.mul"], sum(totals.values())) == (14, 6, 20)
+
+
+def test_no_other_observer_is_on_the_clock(report, monkeypatch):
+    def around_op(self, callee, route):
+        def slowly(*call):
+            clock[0] += 10**9
+            return route(*call)
+
+        return slowly
+
+    for observer in Exceptions, Values, Dependencies, Breakpoints:
+        monkeypatch.setattr(observer, "around_op", around_op)
+    traced, before = sot.trace(step, profile=True, numerics=True), clock[0]
+    traced(np.array([Slow()]))
+    assert clock[0] - before > 20 * 10**9
+    timed = rows(sot.report(traced), "by_op_type", "op", "mean_ms")
+    assert timed == rows(report, "by_op_type", "op", "mean_ms")
