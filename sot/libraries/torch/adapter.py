@@ -7,15 +7,17 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling, is_exporting
 
 from sot.graph.recorder import Metadata
 from sot.libraries import capturing
 from sot.libraries.adapter import Adapter, Trait
 from sot.libraries.custom_ops import apply_route
 from sot.libraries.torch import modules
+from sot.libraries.torch.version import refuse_old_release
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.thrown import own
+
+refuse_old_release()
 
 _PRIMITIVE_MODULES = ("torch", "torch.autograd", "torch.compiler")
 _PRIMITIVE_PACKAGES = tuple(
@@ -41,7 +43,9 @@ _ALIASES = {
     "torch._C._FunctionBase.apply": "torch.autograd.function.Function.apply",  # since 2.14
     "torch._C.Generator": "torch.Generator",
 }
-_COMPILED = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"
+_COMPILED = tuple(  # the second before 2.8
+    f"_TorchDynamoContext.__call__.<locals>.{name}" for name in ("compile_wrapper", "_fn")
+)
 _NOT_RECURSIVE = "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper"
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 _has_override = torch._C._has_torch_function_unary
@@ -49,6 +53,11 @@ _is_contiguous = torch._C.TensorBase.is_contiguous
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
 _function_modes = torch._C._len_torch_function_stack  # a default device is one
 _is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
+_is_dynamo_compiling: Callable[[], bool] = torch.compiler.is_dynamo_compiling
+# In 2.6 only an export sets the flag behind `is_compiling`.
+_is_exporting: Callable[[], bool] = getattr(
+    torch.compiler, "is_exporting", torch.compiler.is_compiling
+)
 _AUTOCAST_DEVICES = getattr(torch._C, "_autocast_supported_devices", lambda: ("cpu", "cuda"))()
 
 
@@ -140,7 +149,7 @@ class TorchAdapter(Adapter):
         self.routes = {
             **modules.ROUTES,
             "torch.autograd.function.Function.apply": apply_route(torch.autograd.Function, True),
-            f"torch._dynamo.eval_frame.{_COMPILED}": _call_original,
+            **{f"torch._dynamo.eval_frame.{name}": _call_original for name in _COMPILED},
             "torch.utils.checkpoint.checkpoint": _call_wrapped,
             f"torch._dynamo.external_utils.{_NOT_RECURSIVE}": enter,
         }
@@ -182,8 +191,9 @@ class TorchAdapter(Adapter):
             cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
             context = cells["self"].cell_contents
         converter = getattr(context, "callback", None)
+        inner = getattr(converter, "_torchdynamo_orig_callable", None)  # has it before 2.9
         options = {
-            "fullgraph": getattr(context, "fullgraph", None) or None,
+            "fullgraph": getattr(context, "fullgraph", getattr(inner, "_one_graph", None)) or None,
             "dynamic": getattr(context, "_dynamic", None),
             "recompile_limit": getattr(converter, "_recompile_limit", None),
         }
@@ -219,7 +229,7 @@ def _is_compiled_module(value: object) -> bool:
 
 
 def _is_compiled_function(value: object) -> bool:
-    return type(value) is FunctionType and value.__code__.co_qualname == _COMPILED
+    return type(value) is FunctionType and value.__code__.co_qualname in _COMPILED
 
 
 def _call_wrapped(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
@@ -232,7 +242,7 @@ def _call_original(frame: Frame, compiled: Any, args: list[object], kwargs: Keyw
 
 
 def _is_capturing() -> bool:
-    return is_dynamo_compiling() or _is_jit_tracing() or is_exporting()
+    return _is_dynamo_compiling() or _is_jit_tracing() or _is_exporting()
 
 
 capturing.QUESTIONS.append(_is_capturing)

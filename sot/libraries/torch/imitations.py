@@ -224,7 +224,8 @@ def _apply(call: ImitatedCall) -> object:
 @_imitates("_C._FunctionBase.saved_tensors")
 def _saved(call: ImitatedCall) -> object:
     """Reading them calls the unpack hook, if there is one, and a checkpoint's recomputes."""
-    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+    top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # since 2.8
+    if top_hooks is None or top_hooks(False) is not None:
         return call.unknown()
     return call.run()
 

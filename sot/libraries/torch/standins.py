@@ -126,6 +126,7 @@ def _grad_enabled() -> contextlib.AbstractContextManager[None]:
 class TorchStandIns(StandIns):
     has_python_composites = True
     harmless_routes = (
+        "_TorchDynamoContext.__call__.<locals>._fn",
         *(".compile_wrapper", ".checkpoint.checkpoint", "recursive_disable_wrapper"),
         *modules.ROUTES,
     )

@@ -10,6 +10,7 @@ from copy import copy
 from functools import cache
 from typing import Any
 
+from sot.libraries.torch.version import release_of, version
 from sot.records.breaks import Compiler
 from sot.targets.dynamo.releases import RELEASES
 
@@ -65,14 +66,9 @@ def current() -> Hashable:
     return latest[1]
 
 
-def version() -> str:
-    return str(getattr(sys.modules.get("torch"), "__version__", "")).partition("+")[0]
-
-
 def release() -> tuple[int, int]:
     """With no PyTorch in use, the oldest release that was checked."""
-    major, minor, *_ = [*version().split("."), ""]
-    return (int(major), int(minor)) if major.isdigit() and minor.isdigit() else min(RELEASES)
+    return release_of(version()) or min(RELEASES)
 
 
 def compiler(fullgraph: bool, enabled: set[str]) -> Compiler:
