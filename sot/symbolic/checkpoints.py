@@ -28,8 +28,8 @@ from sot.simulator.instrument import Instrument
 from sot.simulator.kinds import is_class
 from sot.simulator.program import HANDLERS, Handler, Program, Stack, Step
 from sot.symbolic.path import SymbolicPath, path_of
+from sot.symbolic.proxies import behind_proxy
 from sot.symbolic.sentry import Refused, Sentry, reason_for, unknown_after
-from sot.symbolic.views import behind_proxy
 
 Test = Callable[[SymbolicPath, Frame, list[Any], Any], bool]
 """Whether an instruction with these operands and this argument needs no watch."""
@@ -209,10 +209,12 @@ _BY_HANDLER = {HANDLERS[op]: check for ops, check in _CHECKS.items() for op in o
 
 def _unless_ordinary(frame: Frame, stack: Stack, given: _Given) -> object:
     cls = type(stack[-1])
+    if cls is bool or cls is dict or cls is super or cls is str:
+        return None
     if cls is ModuleType:
         if given[2] in stack[-1].__dict__:
             return None
-    elif cls is bool or id(cls) in path_of(frame).inertness.ordinary:
+    elif id(cls) in path_of(frame).inertness.ordinary:
         return None
     return _checkpoint(frame, stack, given)
 
@@ -226,6 +228,8 @@ def _unless_atoms(frame: Frame, stack: Stack, given: _Given) -> object:
 
 def _unless_in_table(frame: Frame, stack: Stack, given: _Given) -> object:
     table, key = (stack[-1], stack[-2]) if given[0].test is _member else stack[-2:]
+    if type(key) is int and type(table) is tuple and given[0].test is _item:
+        return None
     if type(key) is not str or id(table) not in path_of(frame).inertness.plain_tables:
         return _checkpoint(frame, stack, given)
     return None

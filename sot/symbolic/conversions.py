@@ -1,4 +1,8 @@
-"""Arguments through which a harmless native function would reach the user's code or state."""
+"""Converts the arguments through which a harmless native function would call the user's methods.
+
+The sentry could only run or refuse those methods. Simulated, they see the path's writes, and the
+path can go on past their effects.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,10 @@ from sot.simulator import Frame, Keywords
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
-from sot.symbolic.allowed import has_code, names
+from sot.symbolic.allowlist import has_code, names
 from sot.symbolic.path import SymbolicPath
+from sot.symbolic.proxies import VIEWS, behind
 from sot.symbolic.unknowns import leaves
-from sot.symbolic.views import VIEWS, behind
 
 _TAKE_INTEGERS = names("range hex oct bin chr")
 _LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")

@@ -25,11 +25,11 @@ from sot.simulator.frame import RETURN
 from sot.simulator.instrument import OP_OF
 from sot.simulator.marks import watch
 from sot.simulator.program import Program, Stack, Step
-from sot.symbolic.choices import Forced, Forks
+from sot.symbolic.branches import Forced, Forks
 from sot.symbolic.executor import SymbolicExecutor, closing_run
+from sot.symbolic.inference import Memo
 from sot.symbolic.overlay import DELETED
 from sot.symbolic.path import SymbolicPath, ends_only_the_path
-from sot.symbolic.symbols import Memo
 from sot.symbolic.unknowns import is_unknown
 from sot.targets.events import Call
 from sot.targets.rule import Rule
@@ -43,7 +43,7 @@ _SUBJECT = "code that {0.target.compiler} traces here was not examined to its en
 
 
 class _DryRun(SymbolicExecutor):
-    """One symbolic path beside a run, in which it leaves no trace. It takes its own notes."""
+    """The executor of one path beside a real run. It keeps its own notes, out of the report."""
 
     def __init__(self, real: Run, make_path: Callable[[Run], SymbolicPath]) -> None:
         run = Run(real.options, real.scope.collector, real.dry_runs, beside=real)

@@ -21,13 +21,13 @@ from sot.simulator import Frame, Keywords, Machine, Route, Thrown, enter, this_t
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_plain
 from sot.simulator.program import Program
-from sot.symbolic import allowed, inference_rules, iterators, natives
+from sot.symbolic import allowlist, inference_rules, iterators, natives
 from sot.symbolic.checkpoints import Checkpoints
 from sot.symbolic.ops import OpInference
 from sot.symbolic.path import PathStopped, SymbolicPath, ends_only_the_path
+from sot.symbolic.proxies import behind_proxy
 from sot.symbolic.sentry import watched
 from sot.symbolic.unknowns import Unknown, derive, leaves, unknown
-from sot.symbolic.views import behind_proxy
 from sot.targets.events import Call
 from sot.targets.model import RecordOp
 from sot.targets.rule import Rule
@@ -169,7 +169,7 @@ class SymbolicExecutor(Executor):
     def around_route(self, function: object, route: Route | None) -> Route | None:
         if function is Unknown.__call__:
             return self._call_unknown
-        if type(function) is FunctionType and allowed.asks_the_system(function):
+        if type(function) is FunctionType and allowlist.asks_the_system(function):
             return partial(self.path.guessing, route or enter, True)
         return route
 
@@ -179,7 +179,7 @@ class SymbolicExecutor(Executor):
         if type(function) is MethodWrapperType and function.__name__ == "__get__":
             is_namespace = getattr(function.__self__, "__name__", "") == "__dict__"
             return self._ops.namespace if is_namespace else self._ops.get
-        callee = allowed.callee_of(function)
+        callee = allowlist.callee_of(function)
         if callee.adapter is not None:
             return self._ops.route(callee)
         if is_class(function):

@@ -18,11 +18,11 @@ from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
 from sot.simulator.thrown import own, raised
 from sot.symbolic import iterators
-from sot.symbolic.allowed import native_base
+from sot.symbolic.allowlist import native_base
 from sot.symbolic.overlay import DELETED
 from sot.symbolic.path import SymbolicPath
+from sot.symbolic.proxies import behind_proxy
 from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
-from sot.symbolic.views import behind_proxy
 
 Imitation = Callable[[SymbolicPath, Frame, Any, list[Any], Keywords], Any]
 _IMITATIONS: dict[str, Imitation] = {}

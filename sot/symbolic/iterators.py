@@ -18,8 +18,8 @@ from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
 from sot.simulator.thrown import ignoring
 from sot.symbolic.path import SymbolicPath
+from sot.symbolic.proxies import behind, behind_proxy
 from sot.symbolic.unknowns import is_unknown, some_items
-from sot.symbolic.views import behind, behind_proxy
 
 _GROUP = type(next(itertools.groupby("a"))[1])
 _FRAME_NAMES = {

@@ -19,12 +19,12 @@ from sot.simulator.iteration import callback
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import Returning
-from sot.symbolic import allowed, conversions, imitations, iterators
-from sot.symbolic.allowed import names
+from sot.symbolic import allowlist, conversions, imitations, iterators
+from sot.symbolic.allowlist import names
 from sot.symbolic.overlay import CONTAINERS
 from sot.symbolic.path import SymbolicPath
+from sot.symbolic.proxies import VIEWS, behind
 from sot.symbolic.unknowns import derive, is_unknown, leaves, unknown
-from sot.symbolic.views import VIEWS, behind
 
 # These take the items out of an iterable, and do not look at them.
 _COLLECTS_FIRST = names("""
@@ -74,7 +74,7 @@ def route_for(path: SymbolicPath, function: object) -> Route:
     imitation = imitations.find(callee, function)
     if imitation is not None:
         return partial(imitation, path)
-    access = allowed.access_of(callee, function)
+    access = allowlist.access_of(callee, function)
     if access == "skipped":
         return path.skip
     return _Native(path, callee, access, function).call
@@ -87,13 +87,13 @@ class _Native:
         self.path, self.callee, self.access = path, callee, access
         name = callee.name
         if is_class(function):
-            name = identify(allowed.native_base(function)).name
+            name = identify(allowlist.native_base(function)).name
         self.name, self.method = name, name.rpartition(".")[2]
         is_protocol = "." not in name or (callee.module == "operator" and "hint" not in name)
         default = f"__{self.method.strip('_')}__"
         self.special = _SPECIAL_NAMES.get(self.method, default) if is_protocol else None
         self.makes = is_class(function) or self.method in _MAKERS
-        self.needs_own = access != "writes" and allowed.needs_own_object(callee, function)
+        self.needs_own = access != "writes" and allowlist.needs_own_object(callee, function)
         self.iterables = (
             slice(0, 1) if name in _COLLECTS_FIRST
             else slice(0, None) if name in _COLLECTS_ALL
@@ -165,7 +165,7 @@ class _Native:
         if id(type(result)) in SCALARS or self.method == "reduce":
             return result
         finds = (self.is_shallow and self.method not in _VIEWS) or self.name in _FOLDS
-        is_new = self.makes or (not finds and allowed.has_state(frame, result))
+        is_new = self.makes or (not finds and allowlist.has_state(frame, result))
         return overlay.adopt(result) if is_new and is_unshared else result
 
     def _through_view(
@@ -305,7 +305,7 @@ class _Native:
                 )
         is_symbolic = self.path.is_symbolic
         if self.method in _TEXT and (
-            any(map(allowed.prints_itself, leaves((args, kwargs))))
+            any(map(allowlist.prints_itself, leaves((args, kwargs))))
             or conversions.reaches_inside(self.path, self.callee, args, kwargs)
         ):
             return self.path.unknown(frame, "1", "2")

@@ -22,13 +22,13 @@ from sot.libraries.standins import (
 from sot.simulator import Frame, Keywords, Route, Thrown
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native, run_plain
-from sot.symbolic import allowed, inference_rules, iterators
+from sot.symbolic import allowlist, inference_rules, iterators
+from sot.symbolic.inference import NoMetadata, OpFailed, Undecided
 from sot.symbolic.inference_rules import cause
 from sot.symbolic.path import Line, SymbolicPath, line_of
+from sot.symbolic.proxies import behind_proxy
 from sot.symbolic.sentry import watched
-from sot.symbolic.symbols import NoMetadata, OpFailed, Undecided
 from sot.symbolic.unknowns import derive, is_unknown, leaves
-from sot.symbolic.views import behind_proxy
 from sot.targets.rule import Rule
 
 _LIST = identify(list)
@@ -89,7 +89,7 @@ class OpInference:
         treatment = treatments[on_arrays]
         if treatment == "op" and callee.is_python and "<" in function.__qualname__:
             treatment = "enter"  # a closure or a comprehension of library code that was entered
-        if treatment == "op" and any(map(allowed.has_code, others)):
+        if treatment == "op" and any(map(allowlist.has_code, others)):
             function = function if callee.is_python else getattr(function, "__wrapped__", None)
             if type(function) is not FunctionType:
                 return path.blind(frame, f"`{callee.name}` would run the code of an argument")
@@ -104,7 +104,7 @@ class OpInference:
         if treatment == "skip":
             return path.skip(frame, function, args, kwargs)
         if others and is_class(function) and issubclass(function, tuple | list):  # a shape
-            if any(map(allowed.has_code, others)):
+            if any(map(allowlist.has_code, others)):
                 return path.blind(frame, f"`{callee.name}` would run the code of an argument")
             args = [iterators.as_argument(path, frame, value) for value in args]
         args = path.overlay.contents(args)

@@ -18,11 +18,11 @@ from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_native
 from sot.simulator.stubs import PACKAGE_FOLDER
 from sot.simulator.thrown import is_asynchronous
-from sot.symbolic import allowed
-from sot.symbolic.choices import Choices, Forced
+from sot.symbolic import allowlist
+from sot.symbolic.branches import Choices, Forced
 from sot.symbolic.inertness import Inertness
+from sot.symbolic.inference import Memo, Symbols
 from sot.symbolic.overlay import Overlay
-from sot.symbolic.symbols import Memo, Symbols
 from sot.symbolic.unknowns import Unknown, is_unknown, leaves, unknown
 
 if TYPE_CHECKING:
@@ -186,9 +186,9 @@ class SymbolicPath(Reader):
     ) -> Any:
         """Simulate, for its result alone, a Python function that `trace` would just call."""
         callee = identify(function)
-        if allowed.imports(callee) and not any(map(is_unknown, args)):
+        if allowlist.imports(callee) and not any(map(is_unknown, args)):
             return run_native(frame, function, args, kwargs)
-        if allowed.reaches_outside(callee):
+        if allowlist.reaches_outside(callee):
             self.is_silenced = True
             return None if "logging" in callee.name else self.skip(frame, len, [], None)
         return self.guessing(quietly, callee.adapter is None, frame, function, args, kwargs)

@@ -1,4 +1,4 @@
-"""The search over paths: each branch site is flipped once, and the paths' findings are joined."""
+"""The search that `explain` makes: it follows each path, and joins their findings in one report."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from sot.records.breaks import Break
 from sot.records.coverage import Fallback
 from sot.records.places import Place, at
 from sot.reporting.report import Report
-from sot.symbolic.choices import Decision, Forced, Forks
+from sot.symbolic.branches import Decision, Forced, Forks
 from sot.symbolic.executor import SymbolicExecutor
+from sot.symbolic.inference import Memo
 from sot.symbolic.path import Line, SymbolicPath, ends_only_the_path
-from sot.symbolic.symbols import Memo
 from sot.symbolic.unknowns import leaves
 
 MAX_PATHS = 500

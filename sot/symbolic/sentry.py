@@ -21,7 +21,7 @@ from sot.simulator.native import run_plain
 from sot.simulator.real_frames import RESUMABLE, arguments_of, comes_unasked, function_like
 from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, variables_of
 from sot.simulator.thrown import is_asynchronous
-from sot.symbolic.allowed import names, native_base
+from sot.symbolic.allowlist import names, native_base
 from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
 from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.unknowns import derive
@@ -37,11 +37,14 @@ _START = bytes([opcode.opmap["RESUME"], 0])
 
 
 class Refused(BaseException):
-    """Takes the place of a function's first instruction. Its argument is the function's name."""
+    """Raised in a function that may not run, before its first instruction, with its name."""
 
 
 class Sentry:
-    """The watch over one native call. As the machine's clock, it rests while that calls back."""
+    """The trace function that watches one native call for Python functions that it starts.
+
+    It is the machine's clock too, so that it is off while the call is back in the simulator.
+    """
 
     def __init__(self, path: SymbolicPath, frame: Frame) -> None:
         self._path, self._frame = path, frame
@@ -106,7 +109,10 @@ class Sentry:
 
 
 class _OnRelease:
-    """CPython drops a trace function that raises, and then the `f_trace` of its frame."""
+    """Calls `action` when it is freed, which sets a trace function again after that has raised.
+
+    CPython drops such a function, and then the `f_trace` of its frame.
+    """
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action

@@ -1,4 +1,4 @@
-"""Python values that `explain` cannot know: array data, and results of calls that it skips."""
+"""Python values that a path cannot know: array data, and results of calls that it skips."""
 
 from __future__ import annotations
 

@@ -65,7 +65,7 @@ class _Known(NamedTuple):
 
 
 class _Inputs:
-    """What a look through the arguments of an op has found."""
+    """The arrays and unknowns among the arguments of an op, and whether a memo can key them."""
 
     def __init__(self) -> None:
         self.arrays: list[_Known] = []
