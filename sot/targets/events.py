@@ -16,7 +16,7 @@ from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.simulator.trees import Walker
-from sot.targets.syntax import is_call, is_plain_assertion
+from sot.targets.syntax import is_call
 
 _OPERANDS = Walker((tuple, list, slice), scalars=False)
 
@@ -91,11 +91,6 @@ class Call(Generic[_Model]):
     def assertion(self) -> Literal["constant", "computed"] | None:
         """For the truth test of an `assert`, the kind of message that it has."""
         return flow.assertion_at(self.frame.program.listing, self.frame.at)
-
-    @property
-    def is_plain_assertion(self) -> bool:
-        """Whether the value tested is all of an `assert`'s condition, with no `not` or `and`."""
-        return is_plain_assertion(self.frame)
 
     @property
     def is_written_call(self) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 
 from sot.graph import Op, Value
 from sot.simulator import Keywords
-from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.model import CompilerModel
 
@@ -21,15 +20,6 @@ def on_array(model: CompilerModel, args: list[object], kwargs: Keywords) -> bool
 def reads_contents(call: Call) -> bool:
     """For `item`, `int`, `float` and their like."""
     return bool(call.args) and call.is_array(call.args[0])
-
-
-def guards_an_error(call: Call) -> bool:
-    """For a branch: one arm does nothing but raise."""
-    return syntax.has_arm_that_only_raises(call.frame)
-
-
-def decides_a_loop(call: Call) -> bool:
-    return syntax.decides_a_loop(call.frame)
 
 
 def index_parts(call: Call) -> tuple[object, ...]:

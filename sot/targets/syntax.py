@@ -98,7 +98,8 @@ def arms(frame: Frame) -> list[list[Instruction]]:
     return [frame.program.listing.block(start) for start in found[1][:2]] if found else []
 
 
-def has_arm_that_only_raises(frame: Frame) -> bool:
+def guards_an_error(frame: Frame) -> bool:
+    """Whether one arm of the branch does nothing but raise."""
     return any(
         arm[-1][0] == "RAISE" and not any(op.startswith("STORE") for op, _, _ in arm)
         for arm in arms(frame)

@@ -97,14 +97,14 @@ class UnknownSizes:
     """The axes whose sizes SOT does not know. It marks the numbers that are read from them."""
 
     def __init__(self, model: CompilerModel, rules: Sequence[Rule]) -> None:
-        self._compilation, self._rules = model, rules
+        self._model, self._rules = model, rules
         self._axes: dict[Value, list[int]] = {}
 
     def clear(self) -> None:
         self._axes.clear()
 
     def axes_of(self, array: object) -> list[int]:
-        value = self._compilation.host.graph.value_of(array) if self._axes else None
+        value = self._model.host.graph.value_of(array) if self._axes else None
         return self._axes.get(value, []) if value else []
 
     def on_op(self, op: Op) -> None:
@@ -134,9 +134,9 @@ class UnknownSizes:
         result = route(frame, reader, args, kwargs)
         if not axes or type(result) is Frame or (name == "len" and axes[0]):
             return result
-        value = self._compilation.host.graph.value_of(args[0])
+        value = self._model.host.graph.value_of(args[0])
         assert value is not None and value.op is not None and value.shape is not None
-        mark: Mark = Traced(self._compilation, self._rules, (value.op.code, value.op.at))
+        mark: Mark = Traced(self._model, self._rules, (value.op.code, value.op.at))
         if name.endswith("shape"):
             rank = len(value.shape)
             mark = Holding({key: mark for axis in axes for key in (axis, axis - rank)})

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, MethodDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sot.simulator import Frame, Keywords
 from sot.simulator.instrument import OP_OF, Hook, Instrument, call_operands
@@ -20,9 +20,12 @@ from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.machine import kind_of
 from sot.simulator.program import Program, Stack, Step, program_for
 
+if TYPE_CHECKING:
+    from sot.targets.paddle.model import PaddleSot
+
 
 def _statement(name: str, operands: int = 1) -> Hook:
-    def tell(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
+    def tell(sot: PaddleSot, frame: Frame, stack: Stack, _: object) -> None:
         sot.statement(frame, name, stack[len(stack) - operands :])
 
     return tell
@@ -31,7 +34,7 @@ def _statement(name: str, operands: int = 1) -> Hook:
 def _of_an_object(name: str) -> Hook:
     """For what is never a break on a plain constant."""
 
-    def tell(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
+    def tell(sot: PaddleSot, frame: Frame, stack: Stack, _: object) -> None:
         if id(type(stack[-1])) not in SCALARS:
             sot.statement(frame, name, stack[-1:])
 
@@ -39,7 +42,7 @@ def _of_an_object(name: str) -> Hook:
 
 
 def _operator(function: object, *slots: int) -> Hook:
-    def tell(sot: Any, frame: Frame, stack: Stack, given: object) -> None:
+    def tell(sot: PaddleSot, frame: Frame, stack: Stack, given: object) -> None:
         args = [stack[slot] for slot in slots]
         if function or not SCALARS.issuperset(map(id, map(type, args))):
             sot.called(frame, function or given, args, None)
@@ -47,12 +50,12 @@ def _operator(function: object, *slots: int) -> Hook:
     return tell
 
 
-def _attribute(sot: Any, frame: Frame, stack: Stack, name: str) -> None:
+def _attribute(sot: PaddleSot, frame: Frame, stack: Stack, name: str) -> None:
     if sot.host.arrays.adapter_of(stack[-1]) is not None:
         sot.tell(frame, f"attribute.{name}", [stack[-1], name])
 
 
-def _format(sot: Any, frame: Frame, stack: Stack, has_spec: bool) -> None:
+def _format(sot: PaddleSot, frame: Frame, stack: Stack, has_spec: bool) -> None:
     slot = len(stack) - 1 - has_spec
     mark = frame.watch and frame.watch.get(slot, stack[slot])
     sot.tell(frame, "statement.format", [stack[slot]], mark)
@@ -75,7 +78,7 @@ def _bare(
 
 
 def _call(op: str) -> Hook:
-    def tell(sot: Any, frame: Frame, stack: Stack, count: int) -> None:
+    def tell(sot: PaddleSot, frame: Frame, stack: Stack, count: int) -> None:
         function, args, kwargs = call_operands(stack, op, count)
         if op == "CALL_EX":
             starred = stack[-1 - count]
@@ -88,7 +91,7 @@ def _call(op: str) -> Hook:
     return tell
 
 
-def _native(sot: Any, frame: Frame, stack: Stack, instruction: tuple[Any, ...]) -> None:
+def _native(sot: PaddleSot, frame: Frame, stack: Stack, instruction: tuple[Any, ...]) -> None:
     if instruction[0].startswith("MATCH"):
         sot.statement(frame, "match", stack[-1:])
 
@@ -125,11 +128,11 @@ _BEFORE: dict[str, Hook] = {
 }
 
 
-def _returned(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
+def _returned(sot: PaddleSot, frame: Frame, stack: Stack, _: object) -> None:
     sot.returned(frame, stack[-1])
 
 
-def _began(sot: Any, frame: Frame, stack: Stack, _: object) -> None:
+def _began(sot: PaddleSot, frame: Frame, stack: Stack, _: object) -> None:
     sot.began(frame)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from sot.errors.reasons import DataDependencyControlFlowBreak, DataDependencyOperationBreak
-from sot.targets import patterns
+from sot.targets import patterns, syntax
 from sot.targets.events import Call
 from sot.targets.rule import Rule
 
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 
 def _ordering(call: Call[Dynamo]) -> str | None:
     """The `sorted`, `min` or `max` that this truth test is a comparison of."""
-    found: str | None = call.model.orderings.get(id(call.frame))
-    return found
+    return call.model.orderings.get(id(call.frame))
 
 
 def _branches(call: Call[Dynamo]) -> bool:
@@ -27,7 +27,7 @@ def _fails_to_assert(call: Call) -> bool:
     """Dynamo turns `assert tensor, "constant"` into an op, and no other form."""
     if call.assertion != "constant":
         return call.assertion is not None
-    return not call.is_plain_assertion
+    return not syntax.is_plain_assertion(call.frame)
 
 
 def _is_random(call: Call) -> bool:
@@ -48,10 +48,9 @@ def _searches_by_value(call: Call) -> bool:
     return call.is_array(wanted) and (call.value(wanted).shape == () or items[0] is not wanted)
 
 
-def _rule(**fields: Any) -> Rule:
-    fields.setdefault("reason", DataDependencyControlFlowBreak)
-    return Rule(on="operator.truth", screen=patterns.on_array, **fields)
-
+_rule = partial(
+    Rule, reason=DataDependencyControlFlowBreak, on="operator.truth", screen=patterns.on_array
+)
 
 RULES = (
     _rule(
@@ -75,7 +74,7 @@ RULES = (
     ),
     _rule(
         name="check-on-array",
-        when=lambda call: _branches(call) and patterns.guards_an_error(call),
+        when=lambda call: _branches(call) and syntax.guards_an_error(call.frame),
         message="this check needs the values in `{source}`",
         help='assert inside the graph, with `torch._assert_async(all_is_well, "message")`',
         changes="a failure raises RuntimeError; on a GPU it shows later and ends the process's "
@@ -85,7 +84,7 @@ RULES = (
     ),
     _rule(
         name="loop-on-array",
-        when=lambda call: _branches(call) and patterns.decides_a_loop(call),
+        when=lambda call: _branches(call) and syntax.decides_a_loop(call.frame),
         message="whether the loop goes on depends on the values in `{source}`",
         help="loop a fixed number of times and hold finished values with `torch.where`, or use "
         "`torch.while_loop`",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from sot.errors import reasons
 from sot.targets.dynamo.settings import SCALARS
 from sot.targets.events import Call
@@ -45,11 +47,12 @@ def _needs_the_value(call: Call) -> bool:
     return call.callee.name in ("range", "str", "math.isnan", "math.isinf", "math.isfinite")
 
 
+_use_of_number = partial(Rule, on="")
+
 DRAWN = (
-    Rule(
+    _use_of_number(
         name="branch-on-random-number",
         reason=reasons.DataDependencyControlFlowBreak,
-        on="",
         when=_branches,
         message="`{source}` branches on a random draw",
         help="draw with `torch.rand(())`, and select with `torch.where`",
@@ -58,10 +61,9 @@ DRAWN = (
         before="if random.uniform(0, 1) < 0.5:\n    return x.flip(0)\nreturn x",
         after="return torch.where(torch.rand(()) < 0.5, x.flip(0), x)",
     ),
-    Rule(
+    _use_of_number(
         name="random-number-as-size",
         reason=reasons.DataDependencyOperationBreak,
-        on="",
         when=_drawn_as_number,
         message="`{source}` needs the value of a random draw",
         help="draw with `torch.randint`, and index with the tensor",
@@ -70,10 +72,9 @@ DRAWN = (
         before="return x.roll(random.randint(0, 3), 0)",
         after="return x[(torch.arange(4) - torch.randint(4, ())) % 4]",
     ),
-    Rule(
+    _use_of_number(
         name="arithmetic-on-random-number",
         reason=reasons.UnsupportedOperationBreak,
-        on="",
         when=_drawn_in_arithmetic,
         message="`{source}` combines a random draw with a Python number",
         help="combine the draw with a tensor first",
@@ -83,10 +84,9 @@ DRAWN = (
 )
 
 CAPTURED = (
-    Rule(
+    _use_of_number(
         name="branch-on-captured-number",
         reason=reasons.DataDependencyControlFlowBreak,
-        on="",
         when=_branches_undecided,
         message="branch depends on `{source}`, which comes from array data",
         help="compare tensors and select with `torch.where`, or state the answer with "
@@ -96,10 +96,9 @@ CAPTURED = (
         before="if x.max().item() > 1:\n    return x / 2\nreturn x",
         after="return torch.where(x.max() > 1, x / 2, x)",
     ),
-    Rule(
+    _use_of_number(
         name="captured-number-as-value",
         reason=reasons.UnsupportedOperationBreak,
-        on="",
         when=_needs_the_value,
         message="`{source}` needs the value of a number that comes from array data",
         help="do the same with tensor ops",
@@ -110,10 +109,9 @@ CAPTURED = (
 )
 
 ADDRESSES = (
-    Rule(
+    _use_of_number(
         name="compare-addresses",
         reason=reasons.UnsupportedOperationBreak,
-        on="",
         when=lambda call: call.callee.name in _COMPARISONS,
         message="tensors inside a graph have no address for `{source}` to compare",
         help="compare the tensors themselves with `is`",

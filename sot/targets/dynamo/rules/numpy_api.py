@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sot.errors.reasons import UnsupportedNumPyAPIBreak
@@ -95,10 +96,11 @@ def _reads_constant_integer(call: Call[Dynamo]) -> bool:
     return is_integer and values.is_constant(call, value)
 
 
+_untraced = partial(Rule, reason=UnsupportedNumPyAPIBreak)
+
 RULES = (
-    Rule(
+    _untraced(
         name="numpy-integer-to-python",
-        reason=UnsupportedNumPyAPIBreak,
         on="int float bool numpy.generic.item numpy.ndarray.item",
         screen=patterns.on_array,
         when=_reads_constant_integer,
@@ -107,9 +109,8 @@ RULES = (
         before="return x * np.ceil(np.log(len(x))).astype(int).item()",
         after="return x * math.ceil(math.log(len(x)))",
     ),
-    Rule(
+    _untraced(
         name="numpy-function",
-        reason=UnsupportedNumPyAPIBreak,
         on=_is_untraced,
         message="torch.compile has no traced version of `{callee}`",
         help="use PyTorch's counterpart or simpler NumPy functions, or call it outside the "
@@ -117,9 +118,8 @@ RULES = (
         before="return torch.as_tensor(np.nanmean(x.numpy(), axis=0))",
         after="return x.nanmean(0)",
     ),
-    Rule(
+    _untraced(
         name="numpy-index-trick",
-        reason=UnsupportedNumPyAPIBreak,
         on="operator.getitem",
         screen=_is_index_trick,
         message="torch.compile cannot trace `{source}`",
@@ -127,9 +127,8 @@ RULES = (
         before="return x + torch.as_tensor(np.mgrid[:4, :4])",
         after="return x + torch.as_tensor(np.indices((4, 4)))",
     ),
-    Rule(
+    _untraced(
         name="numpy-array-of-scalars",
-        reason=UnsupportedNumPyAPIBreak,
         on="numpy.array numpy.asarray",
         when=_nests_scalars,
         message="torch.compile cannot build an array from the items in `{source}`",
@@ -137,9 +136,8 @@ RULES = (
         before="return x[:, :2] * torch.as_tensor(np.array([np.cos(1.0), 1.0]))",
         after="return x[:, :2] * torch.as_tensor(np.array([math.cos(1.0), 1.0]))",
     ),
-    Rule(
+    _untraced(
         name="numpy-objects",
-        reason=UnsupportedNumPyAPIBreak,
         on=lambda callee: callee.library == "numpy" or callee.name == "operator.getitem",
         screen=values.unusual,
         when=_holds_objects,

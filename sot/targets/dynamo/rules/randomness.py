@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from sot.errors import reasons
 from sot.libraries.callees import Callee
@@ -44,10 +45,11 @@ def _reads_a_draw(call: Call) -> bool:
     return op is not None and op.name.startswith("numpy.random.") and op.code is call.frame.code
 
 
+_random_state = partial(Rule, reason=reasons.UnsupportedRandomAPIBreak)
+
 RULES = (
-    Rule(
+    _random_state(
         name="python-random",
-        reason=reasons.UnsupportedRandomAPIBreak,
         on=_is_python_random,
         when=_uses_global_state,
         message="`{source}` uses Python's random state, which is outside the graph",
@@ -69,9 +71,8 @@ RULES = (
         before="rng = random.Random(0)\n\ndef f(x):\n    return x[rng.choice([[0, 1], [2, 3]])]",
         after="return x[torch.randperm(4)[:2]]",
     ),
-    Rule(
+    _random_state(
         name="numpy-random",
-        reason=reasons.UnsupportedRandomAPIBreak,
         on="numpy.random.* numpy.ndarray.item",
         when=lambda call: (_reads_a_draw if call.name == "item" else _numpy_draw_breaks)(call),
         message="`{source}` draws a NumPy random number that the graph cannot hold",
@@ -81,9 +82,8 @@ RULES = (
         before="return x * np.random.uniform(0, 1)",
         after="return x * torch.rand(())",
     ),
-    Rule(
+    _random_state(
         name="random-state",
-        reason=reasons.UnsupportedRandomAPIBreak,
         on=under(
             "torch.random torch.cuda.random",
             "manual_seed manual_seed_all get_rng_state set_rng_state",
@@ -94,18 +94,16 @@ RULES = (
         after="def f(x):\n    return x + torch.randn_like(x)\n\n"
         "def main(x):\n    torch.manual_seed(1)\n    return f(x)",
     ),
-    Rule(
+    _random_state(
         name="random-fill",
-        reason=reasons.UnsupportedRandomAPIBreak,
         on="torch.Tensor.random_",
         message="torch.compile cannot trace `Tensor.random_`",
         help="use `torch.randint_like`",
         before="return x + torch.empty_like(x).random_(0, 9)",
         after="return x + torch.randint_like(x, 0, 9)",
     ),
-    Rule(
+    _random_state(
         name="generator-argument",
-        reason=reasons.UnsupportedRandomAPIBreak,
         on=values.is_op,
         screen=values.unusual,
         when=lambda call: call.keyword("generator") is not None,

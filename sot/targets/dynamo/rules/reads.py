@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sot.errors.reasons import DataDependencyOperationBreak as Read
+from sot.errors.reasons import DataDependencyOperationBreak
 from sot.libraries.adapter import library_of
 from sot.targets import patterns
 from sot.targets.dynamo import values
@@ -99,10 +100,11 @@ def _needs_number(call: Call[Dynamo]) -> bool:
 _ITEMS = "operator.getitem operator.setitem"
 _KEEP = "keep the value as a tensor, and read it after the compiled function returns"
 
+_read_of_data = partial(Rule, reason=DataDependencyOperationBreak)
+
 RULES = (
-    Rule(
+    _read_of_data(
         name="array-to-python",
-        reason=Read,
         on="""
             torch.Tensor.item numpy.ndarray.item numpy.generic.item int float bool complex
             operator.index torch.sym_int torch.sym_float torch.sym_not torch.sym_sqrt
@@ -117,9 +119,8 @@ RULES = (
         before="return x / x.max().item()",
         after="return x / x.max()",
     ),
-    Rule(
+    _read_of_data(
         name="array-to-list",
-        reason=Read,
         on=under("torch.Tensor numpy.ndarray numpy.generic", "tolist"),
         when=_lists_floats,
         message="`{source}` pulls array data into a Python list",
@@ -127,9 +128,8 @@ RULES = (
         before="return x * sum(x[0].tolist())",
         after="return x * x[0].sum()",
     ),
-    Rule(
+    _read_of_data(
         name="math-on-array",
-        reason=Read,
         on="math.*",
         when=_math_on_array,
         message="`{callee}` needs the array in `{source}` as a Python number",
@@ -137,9 +137,8 @@ RULES = (
         before="return x * math.exp(x.mean())",
         after="return x * torch.exp(x.mean())",
     ),
-    Rule(
+    _read_of_data(
         name="range-of-array",
-        reason=Read,
         on="range",
         when=lambda call: any(map(call.is_array, call.args)),
         message="the length of `{source}` depends on array data",
@@ -149,9 +148,8 @@ RULES = (
         after="rounds = (x[0] > 0).sum()\nfor n in range(x.size(1)):\n"
         "    x = torch.where(n < rounds, x * 2, x)\nreturn x",
     ),
-    Rule(
+    _read_of_data(
         name="array-in-text",
-        reason=Read,
         on="str repr operator.mod",
         when=lambda call: (
             type(call.args[0]) is str and call.has_array(call.args[1])
@@ -163,9 +161,8 @@ RULES = (
         before='return x * 2, "%.2f" % x.max()',
         after='return x * 2, f"{x.max():.2f}"',
     ),
-    Rule(
+    _read_of_data(
         name="search-in-array",
-        reason=Read,
         on="operator.contains",
         screen=patterns.on_array,
         lifted_by=SCALARS,
@@ -174,9 +171,8 @@ RULES = (
         before="return x * (0 in x)",
         after="return x * (x == 0).any()",
     ),
-    Rule(
+    _read_of_data(
         name="compare-whole-arrays",
-        reason=Read,
         on=under("torch torch.Tensor numpy", "equal allclose array_equal array_equiv"),
         when=lambda call: call.callee.name != "numpy.equal",
         message="`{source}` turns array data into a Python bool",
@@ -184,10 +180,9 @@ RULES = (
         before="return x * torch.equal(x, x.T)",
         after="return x * (x == x.T).all()",
     ),
-    Rule(
+    _read_of_data(
         name="array-as-slice-bound",
         resumes=False,
-        reason=Read,
         on=_ITEMS,
         screen=_has_array_key,
         when=lambda call: _slice_bound(call) is not None,
@@ -200,9 +195,8 @@ RULES = (
         after="keep = torch.arange(len(x)) < (x[:, 0] > 0).sum()\n"
         "return (x * keep[:, None]).sum(0)",
     ),
-    Rule(
+    _read_of_data(
         name="array-as-index",
-        reason=Read,
         on=_ITEMS,
         screen=_has_array_key,
         when=lambda call: patterns.reads_contents(call) and _scalar_index(call) is not None,
@@ -213,9 +207,8 @@ RULES = (
         before="return x[x.sum(1).argmax()]",
         after="return x[x.sum(1).argmax()[None]].squeeze(0)",
     ),
-    Rule(
+    _read_of_data(
         name="array-as-list-index",
-        reason=Read,
         on=_ITEMS,
         screen=_has_array_key,
         when=_indexes_a_sequence,
@@ -226,9 +219,8 @@ RULES = (
         before="return [x, -x][x[0, :2].argmax()]",
         after="return torch.stack([x, -x])[x[0, :2].argmax()[None]].squeeze(0)",
     ),
-    Rule(
+    _read_of_data(
         name="tensor-assertion",
-        reason=Read,
         on="torch._assert torch._check_tensor_all",
         screen=patterns.on_array,
         when=lambda call: call.name == "_assert" or not _is_captured(call),
@@ -238,9 +230,8 @@ RULES = (
         before='torch._assert(x.isfinite().all(), "overflow")\nreturn x * 2',
         after='torch._assert_async(x.isfinite().all(), "overflow")\nreturn x * 2',
     ),
-    Rule(
+    _read_of_data(
         name="op-reads-data",
-        reason=Read,
         on=under("torch torch.Tensor numpy", "cov corrcoef tensor_split")
         + """
             torch.nn.functional.gaussian_nll_loss torch.nn.init.trunc_normal_ numpy.pad
@@ -255,9 +246,8 @@ RULES = (
         before="return torch.cov(x)",
         after="centred = x - x.mean(1, keepdim=True)\nreturn centred @ centred.T / (x.size(1) - 1)",
     ),
-    Rule(
+    _read_of_data(
         name="array-as-number",
-        reason=Read,
         on=values.is_op,
         screen=values.unusual,
         when=_needs_number,

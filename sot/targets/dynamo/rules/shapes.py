@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from sot.errors.reasons import DataDependencyDynamicShapeBreak as Shape
+from sot.errors.reasons import DataDependencyDynamicShapeBreak
 from sot.graph import Op, Value
 from sot.targets import patterns
 from sot.targets.dynamo.settings import SHAPES
@@ -56,10 +57,11 @@ def _has_no_class_count(call: Call) -> bool:
     return type(count) is int and count == -1
 
 
+_shape_from_data = partial(Rule, reason=DataDependencyDynamicShapeBreak)
+
 RULES = (
-    Rule(
+    _shape_from_data(
         name="boolean-mask",
-        reason=Shape,
         on="operator.getitem",
         screen=_may_be_masked,
         when=patterns.indexes_with_mask,
@@ -70,9 +72,8 @@ RULES = (
         before="return x[x > 0].sum()",
         after="return torch.where(x > 0, x, 0).sum()",
     ),
-    Rule(
+    _shape_from_data(
         name="masked-select",
-        reason=Shape,
         on=under(_OWNERS, "masked_select"),
         culprit=lambda call: call.argument(1, "mask"),
         lifted_by=SHAPES,
@@ -81,9 +82,8 @@ RULES = (
         before="return x.masked_select(x > 0).mean()",
         after="return torch.where(x > 0, x, 0).sum() / (x > 0).sum()",
     ),
-    Rule(
+    _shape_from_data(
         name="data-dependent-shape",
-        reason=Shape,
         on=under(_OWNERS, "nonzero argwhere flatnonzero where"),
         when=lambda call: call.name != "where" or len(call.operands) == 1,
         lifted_by=SHAPES,
@@ -95,9 +95,8 @@ RULES = (
         "return x.index_add(0, rows, x[rows].exp())",
         after="return x + torch.where(x[:, :1] > 0, x.exp(), 0)",
     ),
-    Rule(
+    _shape_from_data(
         name="distinct-values",
-        reason=Shape,
         on=under(_OWNERS, "unique unique_consecutive bincount"),
         lifted_by=SHAPES,
         message="the shape of `{source}` depends on which values occur",
@@ -107,9 +106,8 @@ RULES = (
         after="labels = x.argmax(1)\n"
         "return labels.new_zeros(4).scatter_add(0, labels, torch.ones_like(labels))",
     ),
-    Rule(
+    _shape_from_data(
         name="repeat-by-array",
-        reason=Shape,
         on="torch.repeat_interleave torch.Tensor.repeat_interleave numpy.repeat "
         "numpy.ndarray.repeat",
         when=_has_array_counts,
@@ -120,9 +118,8 @@ RULES = (
         before="return x.repeat_interleave(x[0].argsort(), dim=0)",
         after="return x.repeat_interleave(x[0].argsort(), dim=0, output_size=6)",
     ),
-    Rule(
+    _shape_from_data(
         name="one-hot-without-count",
-        reason=Shape,
         on="torch.nn.functional.one_hot",
         when=_has_no_class_count,
         message="the width of `{source}` depends on the largest label",
@@ -130,9 +127,8 @@ RULES = (
         before="return F.one_hot(x[0].argsort())",
         after="return F.one_hot(x[0].argsort(), num_classes=4)",
     ),
-    Rule(
+    _shape_from_data(
         name="op-of-unknown-shape",
-        reason=Shape,
         on="""
             torch.combinations torch.linalg.lstsq numpy.linalg.lstsq torch.ctc_loss
             torch.nn.functional.ctc_loss

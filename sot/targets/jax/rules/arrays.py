@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sot.errors import reasons
@@ -75,75 +76,69 @@ def _assigns_item(call: Call[Jit]) -> bool:
     return type(view(call).args[0]) is TracedValue or call.library(call.args[0]) == "jax"
 
 
-MASK = Rule(
+_found_by_inference = partial(Rule, on="")
+
+MASK = _found_by_inference(
     name="boolean-mask",
     reason=reasons.DataDependencyDynamicShapeBreak,
-    on="",
     message="the size of `{source}` depends on the values in the mask",
     help="keep the shape, and use `jnp.where`, or the `where=` of a reduction",
     before="return x[x > 1].sum()",
     after="return jnp.where(x > 1, x, 0).sum()",
 )
-TRACED_SLICE = Rule(
+TRACED_SLICE = _found_by_inference(
     name="traced-slice",
     reason=reasons.DataDependencyDynamicShapeBreak,
-    on="",
     message="a bound of the slice in `{source}` is traced",
     help="use `lax.dynamic_slice` if the length is fixed, and otherwise a mask from `jnp.arange`",
     changes="a start that is out of range is clamped",
     before="start = x[0].argmin()\nreturn x[start : start + 1]",
     after="return lax.dynamic_slice_in_dim(x, x[0].argmin(), 1)",
 )
-SIZE_FROM_DATA = Rule(
+SIZE_FROM_DATA = _found_by_inference(
     name="size-from-data",
     reason=reasons.DataDependencyDynamicShapeBreak,
-    on="",
     message="the size of what `{callee}` returns depends on data",
     help="fix it with the function's `size`, `length`, `num_segments` or `total_repeat_length`",
     changes="the result is padded or cut to that size",
     before="return jnp.bincount(x.argmax(0) * 0 + 3)",
     after="return jnp.bincount(x.argmax(0) * 0 + 3, length=4)",
 )
-TRACED_SHAPE = Rule(
+TRACED_SHAPE = _found_by_inference(
     name="traced-shape",
     reason=reasons.DataDependencyDynamicShapeBreak,
-    on="",
     message="`{callee}` needs a static size or axis, but is given a tracer",
     help=f"compute it from shapes with Python or NumPy and not `jax.numpy`, or {MAKE_STATIC}",
     before="return x.reshape(jnp.prod(jnp.array(x.shape)))",
     after="return x.reshape(math.prod(x.shape))",
 )
-TRACED_INTEGER = Rule(
+TRACED_INTEGER = _found_by_inference(
     name="traced-integer",
     reason=reasons.DataDependencyOperationBreak,
-    on="",
     message="`{callee}` reads one of its arguments as a Python value, but is given a tracer",
     help=MAKE_STATIC,
     changes=RECOMPILES,
     **static_example("axis", "return jnp.concatenate([x, x], axis)", "1"),
 )
-TRACED_FLAG = Rule(
+TRACED_FLAG = _found_by_inference(
     name="traced-flag",
     reason=reasons.DataDependencyControlFlowBreak,
-    on="",
     message="`{callee}` branches on one of its arguments, but is given a tracer",
     help=MAKE_STATIC,
     changes=RECOMPILES,
     **static_example("k", "return lax.top_k(x, k)[0]", "2"),
 )
-TRACED_STATIC = Rule(
+TRACED_STATIC = _found_by_inference(
     name="traced-static-argument",
     reason=reasons.UnsupportedOperationBreak,
-    on="",
     message="`{callee}` is given a tracer for an argument that must be static",
     help=MAKE_STATIC,
     changes=RECOMPILES,
     **static_example("copies", "return jnp.tile(x, (copies, 1))", "2"),
 )
-REVERSE_THROUGH_LOOP = Rule(
+REVERSE_THROUGH_LOOP = _found_by_inference(
     name="gradient-of-open-loop",
     reason=reasons.UnsupportedOperationBreak,
-    on="",
     message="`{source}` differentiates through a `{callee}` whose number of steps is traced",
     help="give the loop static bounds, or use `lax.scan`",
     changes=RECOMPILES,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sot.errors import reasons
 from sot.simulator.kinds import SCALARS
 from sot.simulator.thrown import own
-from sot.targets import patterns
+from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.jax.numbers import parts_of
 from sot.targets.jax.tracers import TracedValue, View, tracers_in
@@ -231,7 +231,7 @@ RULES = (
         name="assert-on-array",
         reason=reasons.DataDependencyControlFlowBreak,
         on=_TRUTH,
-        when=lambda call: _first_is_traced(call) and patterns.guards_an_error(call),
+        when=lambda call: _first_is_traced(call) and syntax.guards_an_error(call.frame),
         message="a check depends on the values in `{source}`",
         help="check on the host through `jax.debug.callback`, or use `checkify`",
         changes="the error comes when the compiled code runs",
@@ -243,7 +243,7 @@ RULES = (
         name="loop-on-array",
         reason=reasons.DataDependencyControlFlowBreak,
         on=_TRUTH,
-        when=lambda call: _first_is_traced(call) and patterns.decides_a_loop(call),
+        when=lambda call: _first_is_traced(call) and syntax.decides_a_loop(call.frame),
         message="whether the loop goes on depends on the values in `{source}`",
         help="write the loop with `lax.while_loop`",
         changes="it cannot be differentiated in reverse mode",

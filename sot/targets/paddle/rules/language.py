@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from types import GeneratorType
 from typing import Any
 
@@ -55,9 +56,7 @@ def _given_a_shape(body: str) -> dict[str, str]:
     return {"before": source.format("x.shape"), "after": source.format("list(x.shape)")}
 
 
-def _gives_up(**fields: Any) -> Rule:
-    return FallbackRule(reason=reasons.UnsupportedOperationBreak, **fields)
-
+_gives_up = partial(FallbackRule, reason=reasons.UnsupportedOperationBreak)
 
 RULES = (
     _gives_up(

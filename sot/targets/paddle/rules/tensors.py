@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 import sys
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from sot.errors import reasons
-from sot.targets import patterns
+from sot.targets import patterns, syntax
 from sot.targets.events import Call
 from sot.targets.paddle.frames import FallbackRule, ShutdownRule
 from sot.targets.paddle.values import first_is, holds_tensor, kind_of, kinds
@@ -63,10 +62,7 @@ def _is_open_size(call: Call) -> bool:
     return bool(getattr(call.scalar, "is_live", False))
 
 
-def _branch(**fields: Any) -> Rule:
-    return Rule(**{"reason": reasons.DataDependencyControlFlowBreak, "on": _TESTS, **fields})
-
-
+_branch = partial(Rule, reason=reasons.DataDependencyControlFlowBreak, on=_TESTS)
 _SELECTED = "kept = x[x > 0]\n"
 
 SIZE_RULES = (
@@ -116,7 +112,9 @@ RULES = (
     ),
     _branch(
         name="check-on-array",
-        when=lambda call: _on_tensor(call) and (call.assertion or patterns.guards_an_error(call)),
+        when=lambda call: (
+            _on_tensor(call) and (call.assertion or syntax.guards_an_error(call.frame))
+        ),
         message="this check needs the values in `{source}`",
         help="check in the caller, before or after the converted function",
         before='assert x.isfinite().all(), "not finite"\nreturn x * 2',
@@ -125,7 +123,7 @@ RULES = (
     ),
     _branch(
         name="loop-on-array",
-        when=lambda call: _on_tensor(call) and patterns.decides_a_loop(call),
+        when=lambda call: _on_tensor(call) and syntax.decides_a_loop(call.frame),
         message="whether the loop goes on depends on the values in `{source}`",
         help="loop a fixed number of times and hold finished values with `paddle.where`",
         changes="every round then runs",
