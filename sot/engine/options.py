@@ -100,7 +100,7 @@ def as_compiled(options: Options, function: object) -> Options:
     for adapter in adapters_in_use():
         compiled = adapter.compile_options(function)
         target = options.target or compiled.get("target")
-        names = ("target", *OPTIONS_OF[target]) if target else compiled
+        names = ("target", *OPTIONS_OF.get(target, ())) if target else compiled
         unset = compiled.keys() & {name for name in names if getattr(options, name) is None}
         if unset:
             options = attrs.evolve(options, **{name: compiled[name] for name in unset})

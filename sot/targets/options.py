@@ -8,6 +8,8 @@ from typing import Any
 from attrs import Attribute, field, fields_dict, frozen
 from attrs.validators import optional
 
+from sot.targets import TARGETS
+
 OPTIONS_OF = {
     "dynamo": ("fullgraph", "dynamic", "recompile_limit"),
     "jax": ("static_argnums", "static_argnames", "arrays_only"),
@@ -64,7 +66,7 @@ class TargetOptions:
     def fitting_targets(self) -> list[str]:
         """The targets that have all the options given."""
         given = set(self._given())
-        fitting = [target for target, names in OPTIONS_OF.items() if given.issubset(names)]
+        fitting = [target for target in TARGETS if given.issubset(OPTIONS_OF.get(target, ()))]
         if not fitting:
             owners = (f"{name} is for {_owners(name)}" for name in self._given())
             raise TypeError(f"no target has all these options: {'; '.join(owners)}")
@@ -72,7 +74,7 @@ class TargetOptions:
 
     def check_against(self, target: str) -> None:
         for name in self._given():
-            if name not in OPTIONS_OF[target]:
+            if name not in OPTIONS_OF.get(target, ()):
                 raise TypeError(
                     f"the target {target!r} has no option {name}, which is for {_owners(name)}"
                 )
