@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from sot.graph.places import place_at
 from sot.records.places import Place
 from sot.simulator.trees import Walker
 
-_ARGUMENTS = Walker((tuple, list, dict, slice))
+_ARGUMENTS = Walker((tuple, list, dict, slice), scalars=False)
 
 
 @define(eq=False)
@@ -52,7 +53,7 @@ class Op:
     def place(self) -> Place:
         return place_at(self.code, self.at)
 
-    @property
+    @cached_property  # rules that trace a value back ask for it again and again
     def inputs(self) -> list[Value]:
         return [v for v in _ARGUMENTS.leaves((self.args, self.kwargs)) if type(v) is Value]
 

@@ -1,4 +1,4 @@
-"""What a call does to arrays outside its ops. Export replays that, or refuses the segment."""
+"""Notes what builtins do to arrays outside of ops, so that export can replay it or refuse."""
 
 from __future__ import annotations
 

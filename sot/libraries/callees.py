@@ -30,6 +30,10 @@ class Callee(NamedTuple):
         return self.name.rpartition(".")[2]
 
 
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _text(value: object) -> str:
     return value if type(value) is str else ""
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from sot.libraries import load
-from sot.libraries.adapter import adapter_for, module_of
+from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
-from sot.simulator.kinds import mro_of
 from sot.simulator.native import run_plain
 from sot.simulator.trees import Walker
 
@@ -246,17 +245,6 @@ def map_sketches(change: Callable[[Sketch], Any], tree: object) -> Any:
     return map_leaves(changed, tree)
 
 
-def _sketch_any(value: object) -> Sketch | None:
-    for base in mro_of(type(value))[:-1]:
-        adapter = adapter_for(module_of(base).partition(".")[0])
-        if adapter is not None and issubclass(type(value), adapter.array_types):
-            sketch = standins_for(adapter.name).sketch(value)
-            if sketch is None:
-                raise NoInference("its result has no shape")
-            return sketch
-    return None
-
-
 def attempt(
     function: Callable[..., object],
     args: object,
@@ -269,18 +257,21 @@ def attempt(
     `keep` may add the values of a resulting array to its sketch.
     """
     operands: list[object] = []
+    adapter_of = ArrayTypes().adapter_of
 
     def fill(sketch: Sketch) -> object:
         operands.append(make(sketch))
         return operands[-1]
 
     def read(leaf: object) -> object:
-        sketch = None if type(leaf) in (int, float, bool) else _sketch_any(leaf)
-        if sketch is None:
+        adapter = adapter_of(leaf)
+        if adapter is None:
             return leaf
+        sketch = standins_for(adapter.name).sketch(leaf)
+        if sketch is None:
+            raise NoInference("its result has no shape")
         sketch = keep(sketch, leaf) if keep else sketch
-        same = (number for number, operand in enumerate(operands) if operand is leaf)
-        number = next(same, None)
+        number = next((n for n, operand in enumerate(operands) if operand is leaf), None)
         return sketch if number is None else OwnOperand(number, sketch)
 
     given, named = map_sketches(fill, (args, kwargs))

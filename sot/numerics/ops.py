@@ -5,27 +5,24 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
+from sot.libraries.callees import names
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-CASTS = _words("to type type_as astype cast asarray as_tensor convert_element_type")
-WIDENINGS = _words("float double float32 float64")
-SELECTIONS = _words("where select masked_fill")
-ARITHMETIC = _words(
+CASTS = names("to type type_as astype cast asarray as_tensor convert_element_type")
+WIDENINGS = names("float double float32 float64")
+SELECTIONS = names("where select masked_fill")
+ARITHMETIC = names(
     "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift subtract multiply"
 )
-BIASED = _words("addbmm addmm addmv addr baddbmm")
+BIASED = names("addbmm addmm addmv addr baddbmm")
 """They add their first operand to a product."""
-COMPARISONS = _words("eq equal ne not_equal")
-GRADIENTS = _words("backward grad")
-READS = _words("item tolist")
-BLANKS = _words("new_ones new_zeros ones ones_like zeros zeros_like")
-NORMS = _words("batch_norm instance_norm")
+COMPARISONS = names("eq equal ne not_equal")
+GRADIENTS = names("backward grad")
+READS = names("item tolist")
+BLANKS = names("new_ones new_zeros ones ones_like zeros zeros_like")
+NORMS = names("batch_norm instance_norm")
 """They update running statistics, which they do not return."""
-TOTALS = _words("average mean norm sum")
-_ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | _words("""
+TOTALS = names("average mean norm sum")
+_ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | names("""
     abs absolute acos acosh addcdiv addcmul arccos arccosh arcsin arcsinh arctan arctan2 arctanh
     array asin asinh atan atan2 atanh bfloat16 bool ceil clamp clamp_max clamp_min clip clone copy
     copysign cos cosh cpu cuda div divide dropout elu eq equal erf erfinv exp exp2 expm1 float16
@@ -35,23 +32,23 @@ _ELEMENTWISE = (CASTS | WIDENINGS | SELECTIONS | ARITHMETIC - {"matmul"}) | _wor
     neg negative not_equal pos power reciprocal relu remainder round rsqrt rsub scale sigmoid sign
     silu sin sinh softplus sqrt square tan tanh to_tensor true_divide trunc xlogy
 """)
-_VIEWS = _words("""
+_VIEWS = names("""
     H T broadcast_to chunk contiguous data detach expand expand_as expand_dims flatten getitem
     mT moveaxis movedim narrow permute ravel requires_grad reshape split squeeze stop_gradient
     swapaxes t transpose unbind unflatten unsqueeze view view_as
 """)
-_BLIND = _words("""
+_BLIND = names("""
     empty empty_like empty_permuted empty_strided isfinite isinf isnan isneginf isposinf ndarray
     new new_empty new_empty_strided new_ones new_zeros ones_like rand_like randn_like resize
     resize_as zeros_like Tensor FloatTensor HalfTensor DoubleTensor
 """)
-_IGNORE_THEIR_FIRST = _words("full_like new_full new_tensor")
-_OVERWRITE = _words("""
+_IGNORE_THEIR_FIRST = names("full_like new_full new_tensor")
+_OVERWRITE = names("""
     bernoulli_ copy_ copyto exponential_ fill fill_ normal_ random_ uniform_ zero_ _foreach_copy_
     _foreach_zero_
 """)
-_WRITE = _words("copyto fill fill_diagonal place put put_along_axis putmask at")
-_SCATTER = _words("index_copy_ index_put_ masked_scatter_ scatter_")
+_WRITE = names("copyto fill fill_diagonal place put put_along_axis putmask at")
+_SCATTER = names("index_copy_ index_put_ masked_scatter_ scatter_")
 
 
 class Traits(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sot.libraries.callees import Callee
+from sot.libraries.callees import Callee, names
 from sot.libraries.silence import no_warnings
 from sot.libraries.standins import (
     Answer,
@@ -38,27 +38,21 @@ _KNOWN = 256
 """Elements up to which an array made from constants keeps its values."""
 _LARGE_SIDE = 32
 _PRIMES = ((37, 41, 43, 47, 53, 59), (61, 73, 67, 83, 71, 79))
-_EFFECTS = frozenset(
-    """
+_EFFECTS = names("""
     save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap tofile
     dump info show_config show_runtime test seterr seterrcall setbufsize seed shuffle setflags
     nditer frombuffer from_dlpack as_strided frompyfunc __enter__ __exit__ __setstate__ __dlpack__
     spawn advance add_docstring add_newdoc openfile fromtextfile
-    """.split()  # noqa: SIM905
-)
+""")
 _ABOUT_FILES = ("format", "npyio", "datasource", "memmap", "f2py", "ctypeslib", "testing")
 """Parts of the names of the modules that work on files, or on the process."""
-_VIEWS = frozenset(
-    """
+_VIEWS = names("""
     reshape transpose swapaxes moveaxis squeeze expand_dims broadcast_to split array_split T mT
     shape ndim size len asarray asanyarray nbytes itemsize dtype real flip view setitem
     isscalar iscomplexobj isrealobj result_type
-    """.split()  # noqa: SIM905
-)
+""")
 _GROWING = ("repeat", "tile", "pad", "resize")
-_SQUARING = frozenset(
-    "eye identity tri tril_indices triu_indices diag diagflat vander cov corrcoef".split()  # noqa: SIM905
-)
+_SQUARING = names("eye identity tri tril_indices triu_indices diag diagflat vander cov corrcoef")
 _UNEQUAL = ("broadcast", "mismatch", "aligned", "must match")
 _ABOUT_SHAPES = (*_UNEQUAL, "shape", "dimension", "axis", "size", "indices", "square")
 # The classes whose methods may be tried with no array; a random generator is swapped first.

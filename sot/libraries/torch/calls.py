@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import torch
 
+from sot.libraries.callees import names
 from sot.libraries.standins import Question, Sketch
-
-
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 FILL_LIMIT, _TRIAL_LIMIT, _LIST_LIMIT = 1 << 22, 1 << 24, 1 << 14

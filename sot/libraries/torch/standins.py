@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from sot.libraries.callees import Callee
+from sot.libraries.callees import Callee, names
 from sot.libraries.silence import no_warnings
 from sot.libraries.standins import (
     Answer,
@@ -42,7 +42,6 @@ from sot.libraries.torch.calls import (
     large_sides,
     legacy_name,
     moved,
-    names,
 )
 from sot.simulator.thrown import ignoring, own
 
