@@ -33,6 +33,8 @@ class Span(NamedTuple):
 
 
 class Listing:
+    """A code object's blocks of neutral instructions, its positions and its handlers."""
+
     def __init__(self, code: CodeType) -> None:
         # Weak, so that a cache of listings does not keep generated code alive.
         self._code: Callable[[], CodeType | None] = weakref.ref(code)

@@ -26,6 +26,8 @@ def _next(offsets: list[int], after: int) -> int:
 
 
 class Outline:
+    """All of a code object's instructions, indexed for questions about its control flow."""
+
     def __init__(self, listing: Listing) -> None:
         self.instructions: list[Instruction] = []
         """In the order in which they are stored."""

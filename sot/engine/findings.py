@@ -78,6 +78,8 @@ def with_outcome(found: Break, outcome: Outcome) -> Break:
 
 
 class _Hits:
+    """One break, and all the times and ways that a call has come to it."""
+
     def __init__(self, found: Break, cost: Cost, earlier: tuple[int, int]) -> None:
         self.found, self.cost, self.earlier = found, cost, earlier
         self.count = 0

@@ -17,6 +17,8 @@ from sot.targets.options import OPTIONS_OF, TargetOptions, is_flag, is_limit
 
 
 class TraceOptions(TypedDict, total=False):
+    """The keywords of `sot.trace`, for type checkers."""
+
     target: str | None
     fullgraph: bool | None
     dynamic: bool | None

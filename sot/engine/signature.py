@@ -77,6 +77,8 @@ def unpacked_in_vain(frame: Frame) -> set[int]:
 
 
 class Signature:
+    """A traced function's parameters, so that reports can name an argument as the user does."""
+
     def __init__(self, function: object) -> None:
         outer, self._bound = _python_function(function)
         inner = outer

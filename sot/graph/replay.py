@@ -37,6 +37,8 @@ def _may_write(op: Op) -> bool:
 
 
 class Replays:
+    """A graph's segments as steps that can be run again, which export writes out."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._gaps: dict[int, Gap] = {}

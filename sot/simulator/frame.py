@@ -11,10 +11,11 @@ from attrs import frozen
 
 from sot.decode import NULL
 from sot.decode.versions import FREES_LAST_LOCAL_FIRST
-from sot.simulator.program import Program, Stack, Step
+from sot.simulator.program import Program, Stack, Step, StepSource
 
 if TYPE_CHECKING:
     from sot.simulator.machine import Machine
+    from sot.simulator.marks import Watch
 
 RETURN: Final = object()
 """From a handler: the frame is over, and its result is on top of the stack."""
@@ -58,7 +59,7 @@ class Frame:
     """While suspended in `yield from` or `await`: where to go on when that is over."""
     ledger: object = None
     """For the world to keep its notes on this frame."""
-    watch: Any = None
+    watch: Watch | None = None
     """The marks on this frame's values, if it has any."""
 
     def __init__(
@@ -77,7 +78,7 @@ class Frame:
         self.globals = function.__globals__
         self.locals = slots
         self.stack: Stack = []
-        self.blocks: Any = program.blocks
+        self.blocks: StepSource = program.blocks
         self.at = 0
         """The offset of the instruction being run."""
         self.cursor: Iterator[Step] = iter(program.blocks[0])

@@ -20,6 +20,8 @@ CONTAINERS = frozenset(map(id, (tuple, list, dict, set, frozenset, range)))
 
 
 class Kind:
+    """A class as one run knows it: lookups that run no user code, and what they have found."""
+
     def __init__(self, cls: type) -> None:
         self.cls = cls
         bases = mro_of(cls) or type.__getattribute__(cls, "__mro__")  # that readies a C type

@@ -18,7 +18,7 @@ from sot.simulator.program import Handler, Stack, Step
 
 
 class Mark:
-    """Subclasses say what becomes of the mark when its value is used."""
+    """A note on a value. Subclasses say what becomes of it when the value is used."""
 
     def placed(self, frame: Frame) -> None:
         """The mark has come to `frame`, as an argument or a result."""
@@ -92,8 +92,7 @@ def watch(frame: Frame) -> Watch:
     if frame.watch is None:
         frame.watch = frame.blocks = Watch(frame)
         frame.cursor = iter(list(map(_watched, frame.cursor)))
-    found: Watch = frame.watch
-    return found
+    return frame.watch
 
 
 def steps_ahead(frame: Frame) -> list[Step]:
@@ -104,8 +103,8 @@ def steps_ahead(frame: Frame) -> list[Step]:
 
 
 def _end_watch(frame: Frame) -> None:
-    if frame.blocks is frame.watch:
-        frame.watch, frame.blocks = None, frame.blocks.blocks
+    if frame.watch is frame.blocks:
+        frame.watch, frame.blocks = None, watch(frame).blocks
         frame.cursor = iter(steps_ahead(frame))
 
 
@@ -118,7 +117,7 @@ def marked(frame: Frame, result: object, mark: Mark) -> object:
 
 def _step(frame: Frame, stack: Stack, step: Step) -> Any:
     handler, arg, _ = step
-    op, state = OP_OF.get(handler, ""), frame.watch
+    op, state = OP_OF.get(handler, ""), frame.watch or watch(frame)
     if state.before_step is not None:
         state.before_step(frame, step)
     if not state.marks:
@@ -136,7 +135,7 @@ def _step(frame: Frame, stack: Stack, step: Step) -> Any:
 
 def _marks_from(frame: Frame, base: int) -> list[Mark | None]:
     """Take the marks off the stack from `base` up."""
-    state, stack = frame.watch, frame.stack
+    state, stack = watch(frame), frame.stack
     marks = [state.get(slot, stack[slot]) for slot in range(base, len(stack))]
     for slot in range(base, len(stack)):
         state.marks.pop(slot, None)
@@ -145,11 +144,11 @@ def _marks_from(frame: Frame, base: int) -> list[Mark | None]:
 
 def _load(frame: Frame, stack: Stack, handler: Handler, slot: int) -> None:
     handler(frame, stack, slot)
-    frame.watch.put(len(stack) - 1, stack[-1], frame.watch.get(~slot, stack[-1]))
+    watch(frame).put(len(stack) - 1, stack[-1], watch(frame).get(~slot, stack[-1]))
 
 
 def _store(frame: Frame, stack: Stack, handler: Handler, slot: int) -> None:
-    frame.watch.put(~slot, stack[-1], _marks_from(frame, len(stack) - 1)[0])
+    watch(frame).put(~slot, stack[-1], _marks_from(frame, len(stack) - 1)[0])
     handler(frame, stack, slot)
 
 
@@ -159,13 +158,13 @@ def _shuffle(frame: Frame, stack: Stack, handler: Handler, depth: int) -> None:
     handler(frame, marks, depth)
     handler(frame, stack, depth)
     for slot, mark in enumerate(marks, base):
-        frame.watch.put(slot, stack[slot], mark)
+        watch(frame).put(slot, stack[slot], mark)
 
 
 def _build(frame: Frame, stack: Stack, handler: Handler, count: int) -> None:
     marks = _marks_from(frame, len(stack) - count)
     handler(frame, stack, count)
-    frame.watch.put(len(stack) - 1, stack[-1], _holding(enumerate(marks)))
+    watch(frame).put(len(stack) - 1, stack[-1], _holding(enumerate(marks)))
 
 
 def _concatenate(frame: Frame, stack: Stack, handler: Handler, count: int) -> Any:
@@ -182,21 +181,21 @@ def _unpack(frame: Frame, stack: Stack, handler: Handler, count: int) -> None:
     (mark,) = _marks_from(frame, len(stack) - 1)
     handler(frame, stack, count)
     for index in range(count if mark else 0):
-        frame.watch.put(len(stack) - 1 - index, stack[-1 - index], mark and mark.item(index))
+        watch(frame).put(len(stack) - 1 - index, stack[-1 - index], mark and mark.item(index))
 
 
 def _merge(frame: Frame, stack: Stack, handler: Handler, depth: int) -> None:
     (mark,) = _marks_from(frame, len(stack) - 1)
     handler(frame, stack, depth)
     if mark is not None:
-        frame.watch.put(len(stack) - depth, stack[-depth], mark)
+        watch(frame).put(len(stack) - depth, stack[-depth], mark)
 
 
 def _next(frame: Frame, stack: Stack, handler: Handler, end: int) -> Any:
-    mark = frame.watch.get(len(stack) - 1, stack[-1])
+    mark = watch(frame).get(len(stack) - 1, stack[-1])
     signal = handler(frame, stack, end)
     if signal is None and mark is not None:
-        frame.watch.put(len(stack) - 1, stack[-1], mark.item(NULL))
+        watch(frame).put(len(stack) - 1, stack[-1], mark.item(NULL))
     return signal
 
 
@@ -206,7 +205,7 @@ def _branch(frame: Frame, stack: Stack, handler: Handler, targets: Any) -> Any:
     taken = handler(frame, stack, targets)
     if mark is not None:
         if len(stack) == size:
-            frame.watch.put(size - 1, stack[-1], mark)
+            watch(frame).put(size - 1, stack[-1], mark)
         mark.branch(frame, OP_OF[handler], targets, taken)
     return taken
 
@@ -245,7 +244,7 @@ def _derived(
 
 def _landed(frame: Frame, signal: object, mark: Mark | None) -> Any:
     if mark is not None and signal is None:
-        frame.watch.put(len(frame.stack) - 1, frame.stack[-1], mark)
+        watch(frame).put(len(frame.stack) - 1, frame.stack[-1], mark)
     return signal
 
 

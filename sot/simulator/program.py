@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sot.decode import NULL, Listing
 from sot.simulator.weak import WeakKeys
@@ -26,6 +26,12 @@ def handler(function: _H) -> _H:
     """Register the handler of the neutral op that has the function's name."""
     HANDLERS[function.__name__.strip("_").upper()] = function
     return function
+
+
+class StepSource(Protocol):
+    """Where a frame gets each block's steps: its program, or something that looks on."""
+
+    def __getitem__(self, start: int, /) -> list[Step]: ...
 
 
 class Blocks(dict[int, list[Step]]):

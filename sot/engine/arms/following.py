@@ -159,16 +159,16 @@ class _Follower:
             (value,), self._handed = self._handed, None
             if not frame.stack or frame.stack[-1] is not value:
                 self._give_up(frame, "a value that differs goes through native code here")
-        if op == "MAKE_CELL" and _is_ours(frame.watch.get(~arg, frame.locals[arg])):
+        if op == "MAKE_CELL" and _is_ours(watch(frame).get(~arg, frame.locals[arg])):
             self._new_cell = arg, self._compiled(frame, ~arg, frame.locals[arg])
-            frame.watch.put(~arg, None, None)
+            watch(frame).put(~arg, None, None)
         elif op in ENDS:
             self._hand_over(frame, op)
         elif op not in MOVES and self._differs(frame, op, arg):
             self._fork_at(frame, op, step)
 
     def _compiled(self, frame: Frame, slot: int, value: object) -> Any:
-        return self._unmarked(value, frame.watch.get(slot, value))
+        return self._unmarked(value, watch(frame).get(slot, value))
 
     def _unmarked(self, value: Any, mark: Mark | None) -> object:
         if type(mark) is WhenCompiled:
@@ -186,7 +186,7 @@ class _Follower:
         used, differences = operands(op, arg, frame.stack), self.differences
         base = len(frame.stack) - len(used)
         compiled, differs = used, False
-        if frame.watch.marks:
+        if watch(frame).marks:
             compiled = [self._compiled(frame, slot, v) for slot, v in enumerate(used, base)]
             differs = any(map(operator.is_not, used, compiled))
         if self.reads_differences and not differs:
@@ -220,7 +220,7 @@ class _Follower:
         ghost = self._ghost = Ghost(frame.locals[:], frame.stack[:], plain(steps_ahead(frame)))
         ghost.steps[:0] = [] if self._is_early else [step]
         twins: dict[int, Any] = {}
-        for slot, (real, mark) in frame.watch.marks.items():
+        for slot, (real, mark) in watch(frame).marks.items():
             values, index = (ghost.stack, slot) if slot >= 0 else (ghost.locals, ~slot)
             if index >= len(values) or values[index] is not real:
                 continue
@@ -234,7 +234,7 @@ class _Follower:
         self._forked_to = self._ghost.steps[0][2] if self._ghost else frame.at
         self._contents = snapshots(frame, op, step[1]) if op in MAY_WRITE else []
         is_another_call = op in CALLS and any(
-            _is_ours(frame.watch.get(slot, frame.stack[slot]))
+            _is_ours(watch(frame).get(slot, frame.stack[slot]))
             for slot in range(len(frame.stack))[-len(operands(op, step[1], frame.stack)) :][:2]
         )
         frame.context = frame.context.with_state(
@@ -390,9 +390,9 @@ class _Follower:
 
             def keep(result: object, error: BaseException | None) -> object:
                 follower = begun.watch and begun.watch.before_step
-                known = isinstance(follower, _Follower) and follower.returned is not NULL
+                compiled = follower.returned if isinstance(follower, _Follower) else NULL
                 if error is None:
-                    self._awaited = id(code), follower.returned if known else result
+                    self._awaited = id(code), result if compiled is NULL else compiled
                 return result
 
             return then(begun, keep)
@@ -432,7 +432,7 @@ class _Follower:
             self._spread(frame)
 
     def _meet(self, frame: Frame) -> bool:
-        ghost, state, differences = self._ghost, frame.watch, self.differences
+        ghost, state, differences = self._ghost, watch(frame), self.differences
         self._ghost, self._is_apart, self._is_stuck = None, False, False
         frame.context = frame.context.with_state(eager_only=False, is_judged=True)
         for slot in [slot for slot, (_, mark) in state.marks.items() if _is_ours(mark)]:

@@ -16,7 +16,10 @@ _SHORT_ENDING = 8
 
 
 class Places:
-    """CPython copies short endings into both arms of a branch, and the copies are one place."""
+    """The places of one code object.
+
+    CPython copies short endings into both arms of a branch, and the copies are one place.
+    """
 
     def __init__(self, frame: Frame) -> None:
         self._listing = frame.program.listing

@@ -37,7 +37,7 @@ _CONVERSION = Callee("sot.conversion", "sot", "sot", None, True)
 
 
 class Hook:
-    """Serves as a profile function or as a trace function."""
+    """A profile or trace function that examines the user's code which one native call enters."""
 
     def __init__(
         self, run: Run, frame: Frame, names: Container[str] | None, install: Callable[[Any], None]

@@ -45,7 +45,7 @@ def is_special(name: object) -> bool:
 
 
 class Screen:
-    """Remembers each class that one run meets."""
+    """Tells whether values have methods of the user's, remembering each class that it meets."""
 
     def __init__(self, names: Container[str] | None = None) -> None:
         self.names = names

@@ -33,6 +33,8 @@ class _Visits:
 
 
 class Arms:
+    """The branches on array data in one function's traces, and the arms taken so far."""
+
     def __init__(self) -> None:
         self._codes: dict[int, tuple[CodeType, Listing, set[int], set[int]]] = {}
         """For each code object: where data entered it, and the blocks that were jumped to."""

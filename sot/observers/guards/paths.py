@@ -24,6 +24,8 @@ class Named(str):
 
 
 class Path(NamedTuple):
+    """The way from an argument or a global to a value, like `self.layers[0].scale`."""
+
     root: Hashable
     """Keeps apart the paths that are spelt alike."""
     text: str

@@ -86,6 +86,8 @@ _PARTS = {
 
 
 class Reads:
+    """The tree of one run's reads, as it grows. Guards are written from it afterwards."""
+
     def __init__(
         self, tracked: dict[int, Container[Any]], arrays: ArrayTypes, policy: Recompiling
     ) -> None:

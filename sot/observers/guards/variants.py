@@ -36,6 +36,8 @@ def _outline(run: Run) -> Hashable:
 
 
 class Variants:
+    """The guards of one traced function: a variant for each kind of call that it has had."""
+
     def __init__(self, generation: int) -> None:
         self.generation = generation
         self.guards: list[tuple[Check, SotErrorBase | None]] = []
