@@ -1,6 +1,7 @@
 """One measurement, in a process of its own: `python measure.py NAME ARGS...` prints JSON."""
 
 import gc
+import itertools
 import json
 import logging
 import runpy
@@ -73,6 +74,29 @@ def decoder(name, layers):
     per_call(calls, 3, 1)
     eager, ours = per_call(calls, 5, 30)
     assert sot.report(traced).traces == 1
+    return {"eager": eager, "sot": ours}
+
+
+def counted_decoder(name, layers):
+    """The same with a step counter, which decides a branch and is new at each call."""
+    from corpus.cases.torch import hf_models
+
+    import sot
+
+    model, inputs = hf_models.build(name, int(layers))
+
+    def step(inputs, number):
+        result = model(**inputs)
+        if number % 1000 == 999:
+            print(result[0].sum().item())
+        return result
+
+    traced, numbers = sot.trace(step), itertools.count()
+    calls = [lambda: step(inputs, 0), lambda: traced(inputs, next(numbers))]
+    per_call(calls, 20, 1)
+    settled = sot.report(traced).traces
+    eager, ours = per_call(calls, 5, 30)
+    assert sot.report(traced).traces == settled and sot.report(traced).clean
     return {"eager": eager, "sot": ours}
 
 

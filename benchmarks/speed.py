@@ -75,18 +75,20 @@ def draw(results, path):
 
 
 def steady_state():
-    small, large = measure("one_op"), measure("decoder", "llama", 24)
+    small = measure("one_op")
     yield (
         "overhead on one op",
         *(f"{small[k] * 1e6:.2f} µs" for k in small),
         (f"{small['sot'] / small['compile']:.2f} of torch.compile's"),
     )
-    yield (
-        "24-layer decoder",
-        f"{large['sot'] * 1e3:.2f} ms",
-        f"{large['eager'] * 1e3:.2f} ms",
-        (f"{large['sot'] / large['eager']:.3f}x eager"),
-    )
+    for job, title in ("decoder", ""), ("counted_decoder", ", with a step counter"):
+        large = measure(job, "llama", 24)
+        yield (
+            f"24-layer decoder{title}",
+            f"{large['sot'] * 1e3:.2f} ms",
+            f"{large['eager'] * 1e3:.2f} ms",
+            (f"{large['sot'] / large['eager']:.3f}x eager"),
+        )
 
 
 def plain_python():

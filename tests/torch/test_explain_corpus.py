@@ -31,7 +31,6 @@ for name in ("llama", "big_bird", "longformer", "mixtral"):
 # Each has one wrong line. Every other case must be exact, which holds F1 at the README's 0.99
 # with no second pass over the corpus.
 KNOWN_MISSES = {
-    "torch_applied_cases-case_attention_kernel_by_old_manager",
     "torch_applied_cases-case_ensemble_with_stacked_state",
     "torch_applied_cases-case_latent_kl_divergence",  # right only until torch has cached the pair
     "torch_applied_cases-case_nested_tensor_padding",

@@ -3,13 +3,17 @@
 Each is taken only if PyTorch's code still names exactly what the shortcut looks at.
 """
 
+from collections import OrderedDict
+from collections.abc import Iterable
+from types import FunctionType, GetSetDescriptorType
 from typing import Any
 
 import torch
 from torch.nn.modules import module as plumbing
 
-from sot.simulator import Frame, Keywords, Route, Thrown
+from sot.simulator import Frame, Keywords, Machine, Route, Thrown
 from sot.simulator.handlers.objects import load_attr, push
+from sot.simulator.kinds import Kind
 from sot.simulator.native import run_native
 from sot.simulator.program import Stack
 from sot.simulator.shortcuts import TailCall
@@ -17,9 +21,12 @@ from sot.simulator.shortcuts import TailCall
 _OWN = vars(torch.nn.Module)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("backward_hooks", "backward_pre_hooks", "forward_hooks", "forward_pre_hooks")
+_OWN_HOOKS = [f"_{kind}" for kind in _HOOKS]
+_GLOBAL_HOOKS = [f"_global_{kind}" for kind in _HOOKS]
 _READ_BEFORE_FORWARD = {
     *"torch _C _get_tracing_state _slow_forward forward".split(),  # noqa: SIM905
-    *(f"{scope}_{kind}" for scope in ("", "_global") for kind in _HOOKS),
+    *_OWN_HOOKS,
+    *_GLOBAL_HOOKS,
 }
 _is_jit_tracing = torch._C._get_tracing_state
 _generic_getattribute: object = object.__getattribute__
@@ -42,6 +49,33 @@ def _goes_straight_to_forward(module: torch.nn.Module) -> bool:
     )
 
 
+def _is_unwritten(machine: Machine, kind: Kind, module: object, tables: Iterable[str]) -> bool:
+    """On stand-ins, whether these tables are as they look, and run no code when they are read."""
+    if type(kind.lookup("__dict__")) is not GetSetDescriptorType:
+        return False
+    state, written = module.__dict__, machine.tracked.get
+    if type(state) is not dict or written(id(module)) is not None or id(state) in machine.tracked:
+        return False
+    return all(_is_plain(machine, state.get(table)) for table in tables)
+
+
+def _is_plain(machine: Machine, table: object) -> bool:
+    return (type(table) is dict or type(table) is OrderedDict) and id(table) not in machine.tracked
+
+
+def _calls_plainly(machine: Machine, kind: Kind, module: object) -> bool:
+    """On stand-ins, whether nothing on the way to `forward` is written or needs a checkpoint."""
+    return (
+        _is_unwritten(machine, kind, module, _OWN_HOOKS)
+        and _is_plain(machine, vars(plumbing))
+        and all(_is_plain(machine, vars(plumbing)[name]) for name in _GLOBAL_HOOKS)
+        and kind.lookup("_call_impl") is _CALL_IMPL.function
+        and kind.lookup("_compiled_call_impl") is None
+        and type(kind.lookup("forward")) is FunctionType
+        and "forward" not in module.__dict__
+    )
+
+
 def _begin_call_impl(frame: Frame, stack: Stack, _: object) -> Frame:
     return _CALL_IMPL.frame(frame, frame.locals[:])
 
@@ -58,12 +92,13 @@ def _begin_forward(frame: Frame, stack: Stack, _: object) -> Frame | None:
 def _call(frame: Frame, function: object, args: list[object], kwargs: Keywords) -> object:
     machine = frame.machine
     # Marks on the arguments follow only real instructions.
-    if args and machine.is_real and frame.watch is None and not _is_jit_tracing():
+    if args and frame.watch is None and not _is_jit_tracing():
         module = args[0]
         kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
         if (
             kind.getattribute is _generic_getattribute
             and issubclass(kind.cls, torch.nn.Module)
+            and (machine.is_real or _calls_plainly(machine, kind, module))
             and _class_attribute(kind.cls, "_call_impl") is _CALL_IMPL.function
             and _class_attribute(kind.cls, "_compiled_call_impl") is None
             and "_forward_pre_hooks" in module.__dict__
@@ -78,10 +113,11 @@ def _call(frame: Frame, function: object, args: list[object], kwargs: Keywords) 
 
 def _getattr(frame: Frame, function: object, args: list[Any], kwargs: Keywords) -> object:
     machine = frame.machine
-    if len(args) == 2 and not kwargs and type(args[1]) is str and machine.is_real:
+    if len(args) == 2 and not kwargs and type(args[1]) is str:
         module, name = args
         kind = machine.kinds.get(id(type(module))) or machine.kind(type(module))
-        if kind.getattribute is _generic_getattribute:
+        is_generic = kind.getattribute is _generic_getattribute
+        if is_generic and (machine.is_real or _is_unwritten(machine, kind, module, _REGISTRIES)):
             state = module.__dict__
             for registry in _REGISTRIES:
                 members = state.get(registry)
@@ -93,7 +129,8 @@ def _getattr(frame: Frame, function: object, args: list[Any], kwargs: Keywords) 
             else:
                 for registry in _REGISTRIES:
                     machine.reader.read_member(frame, module, registry, name)
-                return _raise_missing(frame, function, module, name)
+                if machine.is_real:
+                    return _raise_missing(frame, function, module, name)
     return machine.inline(frame, function, args, kwargs)
 
 
