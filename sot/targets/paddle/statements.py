@@ -58,7 +58,7 @@ def _attribute(sot: PaddleSot, frame: Frame, stack: Stack, name: str) -> None:
 def _format(sot: PaddleSot, frame: Frame, stack: Stack, has_spec: bool) -> None:
     slot = len(stack) - 1 - has_spec
     mark = frame.watch and frame.watch.get(slot, stack[slot])
-    sot.tell(frame, "statement.format", [stack[slot]], mark)
+    sot.tell(frame, "statement.format", [stack[slot]], mark if isinstance(mark, Traced) else None)
 
 
 def _bare(
