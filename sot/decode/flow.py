@@ -1,5 +1,6 @@
 """Questions about the control flow around an instruction."""
 
+import dis
 from collections.abc import Iterator
 from typing import Literal
 
@@ -44,6 +45,21 @@ def assertion_at(listing: Listing, at: int) -> Literal["constant", "computed"] |
             ops = [op for op, _, _ in rest]
             return "constant" if ops in (["RAISE"], ["LOAD_CONST", "CALL", "RAISE"]) else "computed"
     return None
+
+
+def last_empty_stack(listing: Listing, at: int) -> int:
+    """The last offset up to `at` with nothing on the stack: where its statement or loop begins."""
+    found, depth, targets = 0, 0, dict[int, int]()
+    for instruction in dis.get_instructions(listing.code):
+        if instruction.offset > 2 * at:
+            break
+        depth = targets.get(instruction.offset, depth)
+        found = found if depth else instruction.offset // 2
+        opcode, arg = instruction.opcode, instruction.arg
+        if opcode in dis.hasjrel:
+            targets[instruction.argval] = depth + dis.stack_effect(opcode, arg, jump=True)
+        depth += dis.stack_effect(opcode, arg, jump=False)
+    return found
 
 
 def narrowest_span(listing: Listing, at: int) -> Span:

@@ -6,18 +6,20 @@ import os
 from collections import Counter
 from collections.abc import Hashable
 
-from attrs import evolve
+from attrs import asdict, evolve
 
 from sot.engine.origins import origin_note, users_call
 from sot.engine.sites import user_place
 from sot.errors.reasons import BreakGraphReasonBase, DataDependencyBreak
+from sot.graph.costs import Bill, Charge
 from sot.graph.places import Site, place_at, quote
+from sot.graph.stretches import Cost
 from sot.records.breaks import MAX_STACKS, Break, Caller, CallPath
 from sot.records.effects import Effect
 from sot.records.places import Place, at
 from sot.reporting.report import Tally
 from sot.targets.events import Call
-from sot.targets.model import Cost, Outcome
+from sot.targets.model import Outcome
 from sot.targets.rule import Rule, Target
 
 
@@ -80,23 +82,17 @@ def with_outcome(found: Break, outcome: Outcome) -> Break:
 class _Hits:
     """One break, and all the times and ways that a call has come to it."""
 
-    def __init__(self, found: Break, cost: Cost, earlier: tuple[int, int]) -> None:
-        self.found, self.cost, self.earlier = found, cost, earlier
+    def __init__(self, found: Break, cost: Cost) -> None:
+        self.found, self.cost = found, cost
         self.count = 0
         self.paths: Counter[tuple[Site, ...]] = Counter()
 
-    def record(self) -> Break:
+    def record(self, charge: Charge) -> Break:
         stacks = tuple(
             CallPath(frames=tuple(place_at(*site) for site in path), count=count)
             for path, count in self.paths.items()
         )
-        return evolve(
-            self.found,
-            count=self.count,
-            stacks=stacks,
-            graphs=self.cost.graphs - self.earlier[0],
-            uncompiled_ops=self.cost.uncompiled_ops - self.earlier[1],
-        )
+        return evolve(self.found, count=self.count, stacks=stacks, **asdict(charge))
 
 
 class Findings:
@@ -109,24 +105,19 @@ class Findings:
         self.tally = Tally()
         self._hits: dict[Hashable, _Hits] = {}
 
-    def hit(
-        self,
-        key: Hashable,
-        found: Break,
-        path: tuple[Site, ...],
-        cost: Cost,
-        earlier: tuple[int, int],
-    ) -> None:
-        """Count a hit. `earlier` is the graphs and ops that `cost` had before it."""
-        hits = self._hits.get(key) or self._hits.setdefault(key, _Hits(found, cost, earlier))
+    def hit(self, key: Hashable, found: Break, path: tuple[Site, ...], cost: Cost) -> None:
+        hits = self._hits.get(key) or self._hits.setdefault(key, _Hits(found, cost))
         if hits.found.hidden and not found.hidden:
             hits.found = found
         hits.count += 1
         if path in hits.paths or len(hits.paths) < MAX_STACKS:
             hits.paths[path] += 1
 
-    def close(self) -> Tally:
-        for hits in self._hits.values():
-            self.tally.note("breaks", hits.record())
+    def close(self, bill: Bill) -> Tally:
+        lines: dict[Hashable, Charge] = {}
+        for hits in self._hits.values():  # those on one line are one record, with the sum
+            charge = lines.setdefault(hits.found.key, Charge())
+            charge.add(bill.charges[hits.cost])
+            self.tally.note("breaks", hits.record(charge))
         self._hits.clear()
         return self.tally

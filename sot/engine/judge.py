@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from sot.engine.findings import describe_break, describe_effect, with_outcome
 from sot.engine.scopes import scopes_of
 from sot.engine.sites import user_frames
+from sot.graph.stretches import Cost
 from sot.records.breaks import Break
 from sot.simulator import Frame
 from sot.simulator.thrown import own
 from sot.targets.events import Call
-from sot.targets.model import Cost
 from sot.targets.rule import Rule
 
 if TYPE_CHECKING:
@@ -61,9 +61,9 @@ class Notebook:
         key = (id(path[-1][0]), path[-1][1], rule) if path else rule
         if key not in self._described:
             found = describe_break(rule, call, run.target)
-            self._described[key] = found, Cost(f"{os.path.basename(found.file)}:{found.line}"), {}
+            label = f"{os.path.basename(found.file)}:{found.line}"
+            self._described[key] = found, Cost(label, call.callee.name), {}
         found, cost, by_visibility = self._described[key]
-        earlier = cost.graphs, cost.uncompiled_ops
         outcome = run.model.on_break(rule, call, cost)
         shows = outcome.hidden_by is None
         if shows not in by_visibility:
@@ -71,7 +71,7 @@ class Notebook:
         found = by_visibility[shows]
         run.graph.cut(found)
         for scope in scopes_of(call.frame.context):
-            scope.findings.hit(key, found, path, cost, earlier)
+            scope.findings.hit(key, found, path, cost)
         for consequence in outcome.consequences:
             self.add_break(*consequence)
         for on_break in run.hooks("on_break"):

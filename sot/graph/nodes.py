@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from attrs import define, field
 
 from sot.graph.places import place_at
+from sot.graph.stretches import Stretch
 from sot.records.places import Place
 from sot.simulator.trees import Walker
 
@@ -48,6 +49,7 @@ class Op:
     outputs: list[Value] = field(factory=list)
     eager: bool = False
     """Whether the compiler had given up on the function by the time it ran this op."""
+    stretch: Stretch | None = field(default=None, repr=False)
 
     @property
     def place(self) -> Place:

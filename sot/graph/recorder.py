@@ -10,6 +10,7 @@ from types import CodeType, EllipsisType, GeneratorType, ModuleType
 from typing import Any, Protocol
 
 from sot.graph.nodes import Gap, Graph, Op, Opaque, ReplayStep, Segment, Value
+from sot.graph.stretches import Stretch
 from sot.records.places import Place
 from sot.simulator.kinds import SCALARS
 from sot.simulator.trees import Walker
@@ -50,6 +51,10 @@ class Recorder:
         self.graphs = 0
         self.cuts = 0
         """How many breaks there have been."""
+        self.unkept: dict[tuple[int, int], tuple[Op, int]] = {}
+        """For each instruction that made ops past `max_ops`: the latest, and how many."""
+        self.implied: list[Op] = []
+        """What the compiler makes a graph for, although no op shows it."""
         self.takes_replay_steps = True
         self.arrays, self.describers = arrays, arrays.describers
         self._max_ops = max_ops
@@ -181,6 +186,7 @@ class Recorder:
                 self._changed_in_place(results)
         else:  # with no links to earlier ops, so that memory stays flat
             op = Op(name, (), None, code, at)
+            self.unkept[id(code), at] = op, self.unkept.get((id(code), at), (op, 0))[1] + 1
             self.graph.truncated = True
             if len(self._values) > 4 * self._max_ops:
                 self._values.clear()
@@ -191,6 +197,10 @@ class Recorder:
             if keeps:
                 op.outputs.append(value)
         return op
+
+    def imply(self, stretch: Stretch, at: int) -> None:
+        if stretch.code is not None and len(self.implied) < self._max_ops:
+            self.implied.append(Op("", (), None, stretch.code, at, stretch=stretch))
 
     def _keywords(self, kwargs: dict[str, object]) -> dict[str, object]:
         return dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))

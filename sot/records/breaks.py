@@ -12,7 +12,7 @@ from sot.records.places import Counted, Place, at
 
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
-_OPS_PER_GRAPH = 4  # for ranking: entering a graph takes about as long as a few small eager ops
+_OP, _GRAPH_CALL = 5_000, 20_000  # each takes about as long as writing this many elements
 
 
 @frozen(kw_only=True)
@@ -45,9 +45,13 @@ class Break(Counted):
     hidden_by: str = ""
     """The file name and line of that earlier one."""
     graphs: int = 0
-    """How many more graphs there are because of it."""
+    """How many more graphs are compiled because of it. Like the next three, for one call."""
+    graph_calls: int = 0
+    """How many more times a graph is entered."""
     uncompiled_ops: int = 0
-    """How many ops run outside any graph because of it."""
+    """How many ops run outside any graph."""
+    unfused_elements: int = 0
+    """How many elements are written to memory that one graph could have kept in registers."""
     called_from: Place | None = None
     """For a break in an installed package, the user's call that led to it."""
     callers: tuple[Caller, ...] = ()
@@ -74,7 +78,9 @@ class Break(Counted):
     @property
     def cost(self) -> tuple[int, ...]:
         """Reports list the dearest breaks first."""
-        return not self.hidden, self.uncompiled_ops + _OPS_PER_GRAPH * self.graphs, self.count
+        calls = max(self.graph_calls, self.graphs)  # reports of earlier releases have only graphs
+        work = self.unfused_elements + _OP * self.uncompiled_ops + _GRAPH_CALL * calls
+        return not self.hidden, work, self.count
 
     def merged(self, other: Self) -> Self:
         paths = {path.frames: path.count for path in self.stacks}
@@ -85,8 +91,10 @@ class Break(Counted):
         return evolve(
             first.with_spans_of([second]),
             count=self.count + other.count,
-            graphs=self.graphs + other.graphs,
-            uncompiled_ops=self.uncompiled_ops + other.uncompiled_ops,
+            graphs=max(self.graphs, other.graphs),
+            graph_calls=max(self.graph_calls, other.graph_calls),
+            uncompiled_ops=max(self.uncompiled_ops, other.uncompiled_ops),
+            unfused_elements=max(self.unfused_elements, other.unfused_elements),
             stacks=tuple(CallPath(frames=frames, count=n) for frames, n in paths.items()),
         )
 

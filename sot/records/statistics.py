@@ -26,7 +26,7 @@ class FunctionOps:
         return self.file, self.line, self.function
 
     def merged(self, other: Self) -> Self:
-        return evolve(self, graphs=self.graphs + other.graphs, ops=self.ops + other.ops)
+        return evolve(self, graphs=max(self.graphs, other.graphs), ops=max(self.ops, other.ops))
 
 
 @frozen(kw_only=True)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # loaded by the runs and reports that need them
     from sot.reporting.tables import Table
 
 TOTALS = ("calls", "traces", "compiles", "instructions", "graphs", "ops")
+_OF_ONE_CALL = ("graphs", "ops")
 STATISTICS = ("by_reason", "by_class", "by_place", "by_function", "by_call_path")
 TABLES = (
     "breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers",
@@ -51,7 +52,9 @@ class Report:
     """How often the compiler is predicted to compile the function."""
     instructions: int = 0
     graphs: int = 0
+    """How many graphs the compiler makes for one call: the most of any simulated call."""
     ops: int = 0
+    """The most of any simulated call."""
     breaks: list[Break] = field(factory=list)
     effects: list[Effect] = field(factory=list)
     """What compiles, but then behaves differently. These are not breaks."""
@@ -247,7 +250,8 @@ class Tally:
 
     def add(self, report: Report) -> None:
         for name in TOTALS:
-            self.totals[name] += getattr(report, name)
+            combine = max if name in _OF_ONE_CALL else sum
+            self.totals[name] = combine((self.totals[name], getattr(report, name)))
         for name in TABLES:
             for record in getattr(report, name):
                 self.note(name, record)

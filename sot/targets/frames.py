@@ -8,15 +8,14 @@ from itertools import pairwise
 
 from sot.errors import reasons
 from sot.graph.places import short_name
+from sot.graph.stretches import Cost
 from sot.simulator import Frame
-from sot.targets.model import CompilerModel, Cost, Outcome
+from sot.targets.model import CompilerModel, Outcome
 
 
 class Ledger:
     """A compiler's account of one frame. It refers to none of the frame's values."""
 
-    ops = 0
-    """Its own, since it began or last resumed."""
     lost_to: Cost | None = None
     """The break since which it runs uncompiled."""
     sealed_by: Cost | None = None

@@ -11,6 +11,7 @@ from sot.errors.reasons import InlineCallBreak
 from sot.graph import Op
 from sot.graph.places import Site
 from sot.graph.recorder import Recorder
+from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.records.breaks import Compiler
@@ -52,16 +53,6 @@ class ModelHost(Protocol):
     ) -> _T | None: ...
 
 
-@define(eq=False)
-class Cost:
-    """What one break has cost so far. It can grow until the call ends."""
-
-    label: str
-    """How notes on other breaks refer to this one."""
-    graphs: int = 0
-    uncompiled_ops: int = 0
-
-
 @define
 class Outcome:
     """What the compiler makes of one hit of a rule: whether it gets there, and what follows."""
@@ -96,6 +87,8 @@ class CompilerModel:
         self.host = host
         self.fullgraph = bool(host.options.fullgraph)
         self.first_break: Cost | None = None
+        self.outermost = Stretch()
+        """The traced call itself, around all of the user's frames."""
         self.enabled: set[str] = set()
         """The names of its settings that are on."""
 
@@ -152,13 +145,14 @@ class CompilerModel:
 
     def on_op(self, frame: Frame, op: Op) -> None:
         """The user's frame has added `op` to the graph."""
+        op.stretch = self.outermost
 
     def on_raise(self, frame: Frame, error: BaseException) -> None:
         """`error` starts to unwind from `frame`."""
 
     def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         """The rule has applied. The graph has not been cut yet."""
-        cost.graphs += self.host.graph.is_open
+        self.outermost = self.outermost.end(call.frame.at, cost)
         return Outcome()
 
     def event(

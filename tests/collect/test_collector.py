@@ -50,8 +50,8 @@ def test_breaks_are_counted_by_class_place_function_and_path():
         f"step:{start + 4}": 1,
     }
     assert [(f.function, f.ops, f.graphs) for f in report.functions] == [
-        ("scale", 9, 4),
-        ("step", 2, 2),
+        ("scale", 9, 2),
+        ("step", 2, 1),
     ]
 
 

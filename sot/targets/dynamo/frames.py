@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from sot.decode import NULL
+from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.frames import Ledger
 from sot.targets.identities import is_instance, manager_name, own_attributes
-from sot.targets.model import Cost
 
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
@@ -30,8 +30,8 @@ _VALUES = Walker((list, dict), (tuple,), depth=5, max_items=64, scalars=False)
 class DynamoLedger(Ledger):
     """Dynamo's account of one frame: whether it is inlined, and what its breaks left behind."""
 
-    callees = 0
-    """Since the frame began or last resumed: its callees that had any op."""
+    stretch: Stretch | None = None
+    """What it has run since it began or last resumed; None before its first op or break."""
     is_own = False
     """Whether a break has made it a frame of its own, no longer inlined in its caller."""
     has_tensor: bool | None = None
@@ -73,15 +73,14 @@ def is_disabled(frame: Frame) -> bool:
     return frame.parent is not None and is_in(frame.parent, "torch", "nonrecursive_disable_wrapper")
 
 
+def is_only_inlined(code: CodeType) -> bool:
+    is_hook = code.co_name in ("__getattr__", "__setattr__")
+    return bool(library_of(code.co_filename) or code.co_flags & _SUSPENDS or is_hook)
+
+
 def can_stand_alone(frame: Frame) -> bool:
     """Whether Dynamo ever compiles this code other than by inlining it."""
-    code = frame.code
-    return not (
-        library_of(code.co_filename)
-        or is_generator(frame)
-        or code.co_name in ("__getattr__", "__setattr__")
-        or is_disabled(frame)
-    )
+    return not (is_only_inlined(frame.code) or is_disabled(frame))
 
 
 def seals(frame: Frame) -> bool:

@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from sot.errors import reasons
 from sot.graph import Op
 from sot.graph.places import Site, short_name
+from sot.graph.stretches import Cost
 from sot.libraries.adapter import STANDARD_LIBRARY, library_of, module_of
 from sot.libraries.callees import Callee, identify
 from sot.records.breaks import Compiler
@@ -25,10 +26,11 @@ from sot.targets.dynamo import frames, releases, result_tracking, settings
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import models, python, training
+from sot.targets.dynamo.stretches import Stretches
 from sot.targets.events import Call
 from sot.targets.frames import hide, name_of_break, stop_at_first, tell_callers
 from sot.targets.identities import is_instance, own_attributes
-from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
+from sot.targets.model import CompilerModel, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
 
@@ -113,6 +115,7 @@ class Dynamo(CompilerModel):
         """Whether a gradient hook or a custom `backward` is being examined."""
         self.examined: dict[Hashable, object] = {}
         """By their code and arguments, the functions examined without being run."""
+        self.stretches = Stretches(self)
         self._abandoned: dict[int, Cost] = {}
 
     @classmethod
@@ -209,26 +212,9 @@ class Dynamo(CompilerModel):
 
     def on_op(self, frame: Frame, op: Op) -> None:
         ledger = self.ledger(frame)
-        if not ledger.ops and not ledger.callees:
-            self._joins_callers(frame)
-        ledger.ops += 1
+        op.stretch = ledger.stretch or self.stretches.of(frame)
         if ledger.lost_to is not None:
-            ledger.lost_to.uncompiled_ops += 1
             op.eager = True
-
-    def _joins_callers(self, frame: Frame) -> None:
-        """`frame` has its first op. Under a caller that runs uncompiled, that starts a graph."""
-        caller = frame.parent
-        while caller is not None:
-            if library_of(caller.code.co_filename) is None:
-                ledger = self.ledger(caller)
-                ledger.callees += 1
-                if ledger.lost_to is not None:
-                    ledger.lost_to.graphs += 1
-                    return
-                if ledger.ops or ledger.callees > 1:
-                    return
-            caller = caller.parent
 
     def on_raise(self, frame: Frame, error: BaseException) -> None:
         if issubclass(type(error), ImportError) and syntax.is_import(frame):
@@ -274,10 +260,17 @@ class Dynamo(CompilerModel):
             ledgers[number].is_own, ledgers[number].latest = True, cost
         hider = sealed or hider or self.first_break
         self.first_break = self.first_break or cost
+        self.outermost.lose(cost)
+        is_sealed = sealed is not None
+        for number, frame in enumerate(stack[start:], start):
+            is_sealed |= ledgers[number].sealed_by is not None
+            if number not in compiled and library_of(frame.code.co_filename) is None:
+                self.stretches.of(frame).lose(ledgers[number].lost_to or hider or cost, is_sealed)
         if not compiled and hider is not None and rule is not training.OPTIMIZER_STEP:
             hide(self, hider, cost, outcome)
             return
-        cost.graphs += self.host.graph.is_open
+        if rule is training.OPTIMIZER_STEP:
+            self.stretches.step_optimizer(call, cost)
         for number in compiled:
             self._decide(rule, call, cost, outcome, stack[number:], ledgers[number])
         own = [(f, self.ledger(f)) for f in stack if library_of(f.code.co_filename) is None]
@@ -329,7 +322,7 @@ class Dynamo(CompilerModel):
             ledger.has_tensor = gives_tensor or frames.resumes_with_tensor(arrays, frame)
             if callees and not ledger.has_tensor:
                 then(callees[0], partial(self._hands_back, ledger))
-            ledger.ops = ledger.callees = 0
+            self.stretches.resume(frame, call, cost)
             ledger.pending = tuple(
                 (id(value.__self__), value.__name__, frame.line)
                 for value in frame.stack
@@ -340,8 +333,7 @@ class Dynamo(CompilerModel):
         ledger.lost_to = cost
         if loss.whole:
             self._abandoned[id(frame.code)] = cost
-            cost.uncompiled_ops += ledger.ops
-            cost.graphs += ledger.callees
+        self.stretches.give_up(frame, cost, loss.whole)
         if not frames.is_comprehension(frame):
             name = short_name(frame.code)
             part = f"`{name}` itself" if loss.whole else f"the rest of `{name}`"

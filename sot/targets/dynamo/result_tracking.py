@@ -112,6 +112,8 @@ def _record_items(dynamo: Dynamo, frame: Frame, args: list[Any], first: int, mad
     parts = made.__reduce__()[1] if type(made) in (zip, enumerate, map) else [made]
     for array, items in islice(zip(args, parts, strict=False), first, None):
         value = dynamo.host.graph.value_of(array)
+        if value is not None:
+            dynamo.stretches.take_rows(frame)
         if value is None or len(value.shape or ()) != 1:
             continue
         if not str(value.dtype).startswith("torch."):

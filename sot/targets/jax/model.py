@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sot.errors import reasons
 from sot.errors.texts import TracedSource
 from sot.graph.places import Site
+from sot.graph.stretches import Cost
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee, identify
 from sot.records.breaks import Compiler
@@ -25,7 +26,7 @@ from sot.targets.jax.recompiles import policy
 from sot.targets.jax.rules import arrays, effects, python
 from sot.targets.jax.tracers import TracedValue, Tracers, View, tracers_in
 from sot.targets.jax.world import world_of
-from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
+from sot.targets.model import CompilerModel, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
 

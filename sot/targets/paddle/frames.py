@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 
 from sot.graph.places import Site
+from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.kinds import is_class
@@ -21,7 +22,6 @@ from sot.simulator.machine import kind_of
 from sot.targets import syntax
 from sot.targets.frames import Ledger
 from sot.targets.identities import own_attributes
-from sot.targets.model import Cost
 from sot.targets.rule import Rule
 
 _INLINED = ("nn.layer.", "vision.", "distribution.", "utils.layers_utils.")
@@ -57,7 +57,9 @@ class PaddleLedger(Ledger):
     compares: str = ""
     """The `any`, `all`, `min` or `max` in progress, if its items have not been seen yet."""
 
-    def __init__(self) -> None:
+    def __init__(self, stretch: Stretch) -> None:
+        self.stretch = stretch
+        """What it has run since it began or last resumed."""
         self.callees: dict[int, PaddleLedger] = {}
         """By the id of their code, those inlined since it began or last resumed."""
 

@@ -12,6 +12,7 @@ from attrs import evolve
 
 from sot.graph import Op
 from sot.graph.places import Site, short_name
+from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee, identify
 from sot.records.breaks import Compiler
@@ -22,7 +23,7 @@ from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.extending import is_declared
 from sot.targets.frames import hide, name_of_break, tell_callers
-from sot.targets.model import CompilerModel, Cost, ModelHost, Outcome
+from sot.targets.model import CompilerModel, ModelHost, Outcome
 from sot.targets.paddle import frames, statements, values
 from sot.targets.paddle.frames import FallbackRule, PaddleLedger, ShutdownRule
 from sot.targets.paddle.rules import paddle_api, whole_frames
@@ -131,7 +132,7 @@ class PaddleSot(CompilerModel):
             self._ledgers[frame] = self._open_ledger(frame)
             self._judge_start(frame)
         elif self._simulates(frame) and not frames.is_property(frame, frame.parent or frame):
-            self._inlined[frame] = PaddleLedger()
+            self._inlined[frame] = PaddleLedger(self.outermost)
             statements.join_late(frame)
 
     def _ledger(self, frame: Frame) -> PaddleLedger | None:
@@ -144,14 +145,16 @@ class PaddleSot(CompilerModel):
         self._judge_as_root(frame, "frame.start", given, whole_frames.start_of(frame))
 
     def _open_ledger(self, frame: Frame) -> PaddleLedger:
-        ledger, caller, is_op = PaddleLedger(), frame.parent, False
+        caller, is_op = frame.parent, False
         while caller is not None and caller not in self._ledgers:
             is_op = is_op or frames.is_one_op(caller)
             caller = caller.parent
         if caller is None:
+            ledger = PaddleLedger(Stretch(frame.code))
             ledger.is_root = True
             return ledger
         outer = self._ledgers[caller]
+        ledger = PaddleLedger(Stretch(frame.code, outer.stretch, caller.at))
         made_for_real = outer.latest[1] if outer.latest and outer.has_broken_at(caller.at) else None
         ledger.sealed_by = ledger.lost_to = outer.sealed_by
         ledger.made_root_by = outer.lost_to or made_for_real
@@ -269,14 +272,10 @@ class PaddleSot(CompilerModel):
         self.sizes.on_op(op)
         ledger = self._ledgers.get(frame)
         if ledger is None:
-            return
-        if ledger.lost_to is not None:
-            ledger.lost_to.uncompiled_ops += 1
-            op.eager = True
-            return
-        if not ledger.ops and ledger.made_root_by and not ledger.latest:
-            ledger.made_root_by.graphs += 1
-        ledger.ops += 1
+            ledger = next(filter(None, map(self._ledgers.get, frame.callers())), None)
+            op.stretch = ledger.stretch if ledger else self.outermost
+        else:
+            op.stretch, op.eager = ledger.stretch, ledger.lost_to is not None
 
     # What a break does to the frames.
 
@@ -297,13 +296,13 @@ class PaddleSot(CompilerModel):
         hider = ledgers[-1].sealed_by or (ledgers[root].lost_to if root == len(stack) - 1 else None)
         if hider is not None:
             return hide(self, hider, cost, outcome)
-        cost.graphs += self.host.graph.is_open
         if call.site is not None:
             self._blame(rule, ledgers[-1], outcome)
         promoted: list[PaddleLedger] = []
         for frame, ledger in zip(stack[root:], ledgers[root:], strict=True):
             if frame.code.co_flags & CO_GENERATOR and not ledger.is_root:
                 ledger.is_root, ledger.lost_to = True, cost  # its consumer breaks in its place
+                ledger.stretch.lose(cost)
             self._promote(ledger, cost, promoted)
             if ledger.lost_to is None:
                 self._decide(rule, frame, frame is call.frame, cost, outcome, promoted)
@@ -337,16 +336,16 @@ class PaddleSot(CompilerModel):
             self._stale |= values.known_only_in_a_graph(
                 self.host.contents(syntax.live_values(frame))
             )
-            ledger.ops = 0
+            ledger.stretch = ledger.stretch.end(frame.at, cost)
             ledger.callees.clear()
             return
         if seals:
             for inner in frame.machine.top.callers() if frame.machine.top else ():
                 if inner in self._ledgers:
                     self._ledgers[inner].sealed_by = self._ledgers[inner].lost_to = cost
+                    self._ledgers[inner].stretch.lose(cost, seals=True)
                 if inner is frame:
                     break
-            cost.uncompiled_ops += ledger.ops
             outcome.notes.append(f"Paddle SOT runs {part}, and all that it calls, uncompiled")
             return
         self._abandon(ledger, cost, promoted)
@@ -367,9 +366,8 @@ class PaddleSot(CompilerModel):
 
     def _abandon(self, ledger: PaddleLedger, cause: Cost, promoted: list[PaddleLedger]) -> None:
         ledger.lost_to = cause
-        cause.uncompiled_ops += ledger.ops
+        ledger.stretch.lose(cause)
         for callee in ledger.callees.values():
-            cause.graphs += bool(callee.ops) and callee.latent is None
             self._promote(callee, cause, promoted)
 
     def _follow_up(

@@ -1,0 +1,94 @@
+"""Where Dynamo's graphs begin and end in each frame."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sot.decode import flow
+from sot.graph.stretches import Cost, Stretch
+from sot.libraries.adapter import library_of
+from sot.simulator import Frame
+from sot.targets import syntax
+from sot.targets.dynamo import frames
+from sot.targets.events import Call
+from sot.targets.identities import is_instance
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
+
+_ANYWHERE = -2  # an offset at which no break is
+
+
+class _Stretch(Stretch):
+    @property
+    def only_inlined(self) -> bool:
+        return self.code is not None and frames.is_only_inlined(self.code)
+
+
+class Stretches:
+    """The stretches of one call's frames. Each is kept in its frame's ledger."""
+
+    def __init__(self, dynamo: Dynamo) -> None:
+        self._dynamo = dynamo
+        self._statements: dict[tuple[int, int], int] = {}
+
+    def of(self, frame: Frame) -> Stretch:
+        """The frame's current one, which is begun if need be, with those of the user's callers."""
+        unbegun, stretch, at = [], self._dynamo.outermost, 0
+        caller: Frame | None = frame
+        while caller is not None:
+            if caller is frame or library_of(caller.code.co_filename) is None:
+                ledger = self._dynamo.ledger(caller)
+                if ledger.stretch is not None:
+                    stretch, at = ledger.stretch, caller.at
+                    break
+                unbegun.append((caller, ledger))
+            caller = caller.parent
+        for caller, ledger in reversed(unbegun):
+            stretch = ledger.stretch = _Stretch(caller.code, stretch, at)
+            at = caller.at
+        return stretch
+
+    def resume(self, frame: Frame, call: Call[Dynamo], cost: Cost) -> None:
+        stretch = self.of(frame)
+        if call.frame is frame and call.name == "truth" and syntax.branch(frame):
+            self._dynamo.host.graph.imply(stretch, _ANYWHERE)  # a graph returns what is tested
+        self._dynamo.ledger(frame).stretch = stretch.end(frame.at, cost)
+
+    def give_up(self, frame: Frame, cost: Cost, whole: bool) -> None:
+        """Unless all is lost, Dynamo keeps a graph of the earlier statements, if of two ops."""
+        stretch = self.of(frame)
+        if not whole:
+            key = id(frame.code), frame.at
+            if key not in self._statements:
+                self._statements[key] = flow.last_empty_stack(frame.program.listing, frame.at)
+            start = self._statements[key]
+            if self._has_two_ops(stretch, range(start, frame.at + 1)):
+                stretch = self._dynamo.ledger(frame).stretch = stretch.end(frame.at, cost, start)
+        stretch.lose(cost)
+
+    def _has_two_ops(self, stretch: Stretch, left_out: range) -> bool:
+        graph, count = self._dynamo.host.graph, 0
+        if graph.graph.truncated or not graph.is_open:
+            return graph.is_open
+        for op in reversed(graph.graph.segments[-1].ops):
+            inner, at = op.stretch, op.at
+            while inner is not None and inner is not stretch:
+                inner, at = inner.caller, inner.called_at
+            count += inner is stretch and at not in left_out and at != stretch.began_at
+            if inner is None or count == 2:
+                break
+        return count == 2
+
+    def take_rows(self, frame: Frame) -> None:
+        """Each row of an array that is iterated over is an op to Dynamo."""
+        if library_of(frame.code.co_filename) is None and not frame.context.eager_only:
+            self._dynamo.host.graph.imply(self.of(frame), frame.at)
+
+    def step_optimizer(self, call: Call[Dynamo], cost: Cost) -> None:
+        """The update is a graph of its own, which no op of ours shows."""
+        optimizer = call.args[0] if call.args else None
+        if not is_instance(optimizer, "torch.optim", "LBFGS", "SparseAdam"):
+            update = Stretch(call.function.__code__)
+            update.began_by = cost
+            self._dynamo.host.graph.imply(update, _ANYWHERE)
