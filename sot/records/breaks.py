@@ -12,7 +12,8 @@ from sot.records.places import Counted, Place, at
 
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
-_OP, _GRAPH_CALL = 5_000, 20_000  # each takes about as long as writing this many elements
+# For ranking, in small eager ops. `benchmarks/break_ranking.py` checks the order that they give.
+_OPS_PER_GRAPH_CALL, _ELEMENTS_PER_OP = 4, 5_000
 
 
 @frozen(kw_only=True)
@@ -79,7 +80,8 @@ class Break(Counted):
     def cost(self) -> tuple[int, ...]:
         """Reports list the dearest breaks first."""
         calls = max(self.graph_calls, self.graphs)  # reports of earlier releases have only graphs
-        work = self.unfused_elements + _OP * self.uncompiled_ops + _GRAPH_CALL * calls
+        work = self.uncompiled_ops + _OPS_PER_GRAPH_CALL * calls
+        work += self.unfused_elements // _ELEMENTS_PER_OP
         return not self.hidden, work, self.count
 
     def merged(self, other: Self) -> Self:

@@ -347,4 +347,6 @@ class Dynamo(CompilerModel):
     ) -> object:
         """The result of a call that broke is one of the inputs of the caller's next graph."""
         ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
+        if ledger.has_tensor and ledger.stretch and not ledger.lost_to:
+            ledger.stretch.lost_to = None
         return result

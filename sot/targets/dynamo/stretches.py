@@ -49,11 +49,14 @@ class Stretches:
             at = caller.at
         return stretch
 
-    def resume(self, frame: Frame, call: Call[Dynamo], cost: Cost) -> None:
-        stretch = self.of(frame)
-        if call.frame is frame and call.name == "truth" and syntax.branch(frame):
+    def resume(self, frame: Frame, call: Call, cost: Cost) -> None:
+        stretch, ledger = self.of(frame), self._dynamo.ledger(frame)
+        is_branch = call.frame is frame and call.name == "truth" and syntax.branch(frame)
+        if is_branch and not self._dynamo.in_backward:
             self._dynamo.host.graph.imply(stretch, _ANYWHERE)  # a graph returns what is tested
-        self._dynamo.ledger(frame).stretch = stretch.end(frame.at, cost)
+        ledger.stretch = stretch.end(frame.at, cost)
+        if not ledger.has_tensor:
+            ledger.stretch.lose(cost)
 
     def give_up(self, frame: Frame, cost: Cost, whole: bool) -> None:
         """Unless all is lost, Dynamo keeps a graph of the earlier statements, if of two ops."""
@@ -72,20 +75,22 @@ class Stretches:
         if graph.graph.truncated or not graph.is_open:
             return graph.is_open
         for op in reversed(graph.graph.segments[-1].ops):
-            inner, at = op.stretch, op.at
+            inner: Stretch | None = op.stretch
+            at = op.at
             while inner is not None and inner is not stretch:
-                inner, at = inner.caller, inner.called_at
-            count += inner is stretch and at not in left_out and at != stretch.began_at
-            if inner is None or count == 2:
+                at, inner = inner.called_at, inner.caller
+            if inner is None or count > 1:
                 break
-        return count == 2
+            if at not in left_out and at != stretch.began_at:
+                count += len(op.outputs)  # taking one of several results is an op too
+        return count > 1
 
     def take_rows(self, frame: Frame) -> None:
         """Each row of an array that is iterated over is an op to Dynamo."""
         if library_of(frame.code.co_filename) is None and not frame.context.eager_only:
             self._dynamo.host.graph.imply(self.of(frame), frame.at)
 
-    def step_optimizer(self, call: Call[Dynamo], cost: Cost) -> None:
+    def step_optimizer(self, call: Call, cost: Cost) -> None:
         """The update is a graph of its own, which no op of ours shows."""
         optimizer = call.args[0] if call.args else None
         if not is_instance(optimizer, "torch.optim", "LBFGS", "SparseAdam"):
