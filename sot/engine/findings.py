@@ -39,6 +39,8 @@ def describe_break(rule: Rule, call: Call, target: Target) -> Break:
     place = place_at(*call.site) if call.site else user_place(call.frame)
     message = rule.message.format(source=quote(place) or call.callee.name, callee=call.callee.name)
     notes = [origin_note(rule, call, place)] if issubclass(rule.reason, DataDependencyBreak) else []
+    if rule.raises:
+        notes.append(f"{target.compiler} does not break the graph here: it raises an error")
     called_from = users_call(call.frame, place)
     if called_from is not None:
         where = f"{called_from.file.removeprefix(os.getcwd() + os.sep)}:{called_from.line}"
@@ -51,6 +53,7 @@ def describe_break(rule: Rule, call: Call, target: Target) -> Break:
         message=message,
         help=rule.worded_for(call).advice,
         notes=tuple(filter(None, notes)),
+        raises=rule.raises,
         called_from=called_from,
     )
 
@@ -72,7 +75,7 @@ def with_outcome(found: Break, outcome: Outcome) -> Break:
     cause = outcome.hidden_by
     return evolve(
         found,
-        notes=(*found.notes, *outcome.notes),
+        notes=found.notes if found.raises and not cause else (*found.notes, *outcome.notes),
         hidden=cause is not None,
         hidden_by=cause.label if cause else "",
         callers=tuple(callers),

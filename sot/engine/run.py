@@ -272,7 +272,7 @@ class Run(World):
 
     def raised(self, frame: Frame, error: BaseException, op: str) -> None:
         if self.executor.is_certain(frame, error):
-            self.safely(frame, self.model.on_raise, frame, error)
+            self.safely(frame, self.model.on_raise, frame, error, op)
             for on_raise in self.hooks("on_raise"):
                 on_raise(frame, error, op)
 

@@ -41,6 +41,8 @@ class Break(Counted):
     message: str
     help: str
     notes: tuple[str, ...] = ()
+    raises: bool = False
+    """The compiler does not break the graph here: it raises an error, and the call fails."""
     hidden: bool = False
     """The compiler shows this break only once an earlier one is fixed."""
     hidden_by: str = ""
@@ -93,6 +95,7 @@ class Break(Counted):
         return evolve(
             first.with_spans_of([second]),
             count=self.count + other.count,
+            raises=self.raises or other.raises,
             graphs=max(self.graphs, other.graphs),
             graph_calls=max(self.graph_calls, other.graph_calls),
             uncompiled_ops=max(self.uncompiled_ops, other.uncompiled_ops),

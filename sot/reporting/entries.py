@@ -86,6 +86,8 @@ def verdict(report: Report) -> str:
         found += f", {counted(len(report.recompiles), 'cause')} of recompiles"
     if report.compilers:
         found += f" under {printable(' and '.join(_compilers(report)))}"
+    if errors := sum(entry.raises and not entry.hidden for entry in report.breaks):
+        found = f"the compiler raises an error in {counted(errors, 'place')}; {found}"
     if report.numerics:
         found = f"{counted(len(report.numerics), 'numerics finding')}, {found}"
     if not report.complete:

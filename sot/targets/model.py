@@ -147,8 +147,8 @@ class CompilerModel:
         """The user's frame has added `op` to the graph."""
         op.stretch = self.outermost
 
-    def on_raise(self, frame: Frame, error: BaseException) -> None:
-        """`error` starts to unwind from `frame`."""
+    def on_raise(self, frame: Frame, error: BaseException, op: str) -> None:
+        """`error` starts to unwind from `frame`. If an op has raised it, `op` is its name."""
 
     def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         """The rule has applied. The graph has not been cut yet."""

@@ -22,6 +22,8 @@ def _entry(target: Target, rule: Rule) -> Iterator[str]:
     yield f"`{rule.reason.__name__}`: {rule.message.format(source='...', callee='...')}."
     yield f"Fix: {rule.help}."
     yield f"What changes: {rule.changes}." if rule.changes else "Behaviour does not change."
+    if rule.raises:
+        yield "The compiler raises an error here, and does not break the graph."
     if rule.on_numpy:
         yield f"On NumPy arrays: {rule.on_numpy.advice}."
     if rule.lifted_by:

@@ -46,6 +46,8 @@ class Rule:
     reason: type[BreakGraphReasonBase]
     breaks: bool = True
     """False for what compiles but then behaves differently. The report lists it under `effects`."""
+    raises: bool = False
+    """Whether the compiler raises an error here, in every mode, where it could have broken."""
     on: str | Callable[[Callee], object]
     """The names of the callees to look at, between spaces; `math.*` is all that is in `math`."""
     when: Callable[[Call[Any]], object] | None = None

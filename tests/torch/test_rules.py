@@ -16,7 +16,7 @@ from sot.targets.dynamo import releases, settings
 
 TARGET = target_named("dynamo")
 RULES_OFF = releases.row_for(settings.release()).rules_off
-RULES = [rule for rule in TARGET.rules if rule.name not in RULES_OFF]
+RULES = [rule for rule in TARGET.rules if rule.breaks and rule.name not in RULES_OFF]
 ON_NUMPY = [rule.on_numpy for rule in RULES if rule.on_numpy]
 each_rule = pytest.mark.parametrize(
     "rule", RULES + ON_NUMPY, ids=lambda rule: rule.name + "-numpy" * (rule in ON_NUMPY)
@@ -71,6 +71,11 @@ def test_the_example_breaks_where_sot_says(rule):
     shown = [found for found in found_by_sot(rule, "before") if not found.hidden]
     predicted = {found.line for found in shown if found.rule == rule.name}
     assert predicted
+    if rule.raises:
+        assert all(found.raises for found in shown if found.rule == rule.name)
+        with pytest.raises(Exception):  # noqa: B017 - it ran under `trace`, so this is Dynamo's
+            found_by_dynamo(rule, "before")
+        return
     assert predicted & found_by_dynamo(rule, "before")[0]
 
 

@@ -7,6 +7,8 @@ from sot.targets.dynamo.recompiles import RECOMPILING
 from sot.targets.dynamo.rules import (
     branches,
     containers,
+    errors,
+    language,
     models,
     numbers,
     numpy_advice,
@@ -15,7 +17,9 @@ from sot.targets.dynamo.rules import (
     python,
     randomness,
     reads,
+    registered_ops,
     shapes,
+    skipped,
     torch_api,
     training,
 )
@@ -28,6 +32,7 @@ _QUESTIONS = (
     "torch._dynamo.external_utils.is_compiling",
 )
 _TABLES = (
+    errors,
     branches,
     containers,
     randomness,
@@ -40,6 +45,9 @@ _TABLES = (
     numpy_api,
     python,
     objects,
+    language,
+    registered_ops,
+    skipped,
 )
 
 TARGET = Target(

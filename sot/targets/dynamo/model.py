@@ -22,10 +22,10 @@ from sot.simulator.callables import then
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import frames, releases, result_tracking, settings
+from sot.targets.dynamo import frames, releases, result_tracking, settings, trace_rules
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
-from sot.targets.dynamo.rules import models, python, training
+from sot.targets.dynamo.rules import errors, models, python, training
 from sot.targets.dynamo.stretches import Stretches
 from sot.targets.events import Call
 from sot.targets.frames import hide, name_of_break, stop_at_first, tell_callers
@@ -70,7 +70,9 @@ def _runs_eagerly(frame: Frame) -> bool:
 def _is_modelled_deprecation(frame: Frame) -> bool:
     """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
     if frame.code.co_qualname == _DEPRECATED:
-        return bool(frame.function.__module__ == "torch.backends.cuda")
+        home = str(frame.function.__module__)
+        is_op = home.partition(".")[0] == "torch" and trace_rules.treatment(frame.function) == "op"
+        return is_op or home == "torch.backends.cuda"
     if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
         return False
     cls = frame.locals[0]
@@ -102,6 +104,8 @@ class Dynamo(CompilerModel):
             self.enabled |= {settings.SCALARS, settings.SHAPES}
         self.made: dict[int, int] = {}
         """By id, the iterators and context managers made so far, and after how many breaks."""
+        self.written_dicts: dict[int, int] = {}
+        """By id, the dicts that were written to, and after how many breaks."""
         self.orderings: dict[int, str] = {}
         """By the id of its caller's frame, each `sorted`, `min` or `max` that is under way."""
         self.deferred_texts: list[object] = []
@@ -136,7 +140,7 @@ class Dynamo(CompilerModel):
 
     def own_route(self, function: object) -> Route | None:
         asks = function is inspect.signature or function is dataclasses.fields
-        return _ask_natively if asks else None
+        return _ask_natively if asks else errors.refusal(self, function)
 
     def around_route(self, callee: Callee, route: Route) -> Route:
         return result_tracking.around_route(self, callee, route)
@@ -216,7 +220,9 @@ class Dynamo(CompilerModel):
         if ledger.lost_to is not None:
             op.eager = True
 
-    def on_raise(self, frame: Frame, error: BaseException) -> None:
+    def on_raise(self, frame: Frame, error: BaseException, op: str) -> None:
+        if op:
+            errors.note_failed_op(self, frame, error)
         if issubclass(type(error), ImportError) and syntax.is_import(frame):
             call = self.event(identify(__import__), __import__, [], None, frame)
             self.host.judge([python.FAILED_IMPORT], call)

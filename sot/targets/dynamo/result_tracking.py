@@ -16,8 +16,17 @@ from sot.simulator.kinds import SCALARS
 from sot.simulator.marks import Holding, Mark, marked, watch
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import settings, unexecuted
-from sot.targets.dynamo.rules import containers, numbers, objects, python, shapes, training
+from sot.targets.dynamo import settings, unexecuted, values
+from sot.targets.dynamo.rules import (
+    containers,
+    errors,
+    numbers,
+    objects,
+    python,
+    shapes,
+    skipped,
+    training,
+)
 from sot.targets.patterns import ancestors, has_dtype
 from sot.targets.rule import Rule, words
 from sot.targets.scalars import AllTraced, Traced
@@ -27,11 +36,12 @@ if TYPE_CHECKING:
 
 _STANDARD = sys.stdlib_module_names
 _MAX_PLAIN_ITEMS = 1000
-_MAKERS = frozenset(words("iter zip map filter enumerate reversed"))
+_MAKERS = frozenset(words("iter zip map filter enumerate reversed mappingproxy"))
 _ITERATE = frozenset(words("iter zip map enumerate list tuple"))
 _UNBIND = Callee("torch.Tensor.unbind", "torch", "torch", None, False)
 _SEQUENCE_ITERATORS: tuple[type, ...] = type(iter(())), type(iter([]))
 _ORDERINGS = frozenset(words("sorted list.sort min max"))
+_DICT_WRITERS = frozenset(words("operator.setitem dict.update dict.setdefault dict.pop"))
 _DRAWS = frozenset(words("uniform randint randrange", "random.Random."))
 _READS = frozenset(words("int float bool torch.Tensor.item torch.Tensor.tolist"))
 _SIZES = frozenset(["len", *words("shape size numel nelement", "torch.Tensor.")])
@@ -48,6 +58,12 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_make_manager, dynamo, route)
     if name in unexecuted.ROUTES:
         return partial(unexecuted.ROUTES[name], dynamo, route)
+    if name == "isinstance":
+        return partial(errors.check_instance, dynamo, route)
+    if name in _DICT_WRITERS:
+        return partial(_write, dynamo, route)
+    if name == "id":
+        return partial(_identify, dynamo, route)
     if name == "format":
         return partial(_format, dynamo, route)
     if name == "str.join":
@@ -70,6 +86,9 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_make_leaf, dynamo, callee, route)
     if name == "torch.utils.checkpoint.checkpoint":
         dynamo.has_checkpointed = True
+    if callee.adapter and values.is_op(callee) and skipped.may_return_python_value(callee):
+        is_judged = dynamo.host.target.names(callee) or name in dynamo.host.target.answers
+        return route if is_judged else partial(skipped.judge_result, dynamo, callee, route)
     return route
 
 
@@ -149,6 +168,25 @@ def _make(dynamo: Dynamo, route: Route, *call: Any) -> Any:
     if not call[2] or made is not call[2][0]:
         dynamo.made[id(made)] = dynamo.host.graph.cuts
     return made
+
+
+def _write(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    if args and type(args[0]) is dict:
+        dynamo.written_dicts[id(args[0])] = dynamo.host.graph.cuts
+    return route(frame, function, args, kwargs)
+
+
+def _identify(
+    dynamo: Dynamo, route: Route, frame: Frame, function: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """A tensor that the graph computes has a made-up id, which can only serve as a key."""
+    graph = dynamo.host.graph
+    value = graph.value_of(args[0]) if args and dynamo.host.arrays.adapter_of(args[0]) else None
+    if value is None or value.op is None or value.segment < graph.segment:
+        return route(frame, function, args, kwargs)
+    return _trace_result(dynamo, numbers.ADDRESSES, route, frame, function, args, kwargs)
 
 
 def _make_manager(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:

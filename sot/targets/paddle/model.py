@@ -261,7 +261,7 @@ class PaddleSot(CompilerModel):
             if ledger.is_root:
                 self.host.judge([rule], call)
 
-    def on_raise(self, frame: Frame, error: BaseException) -> None:
+    def on_raise(self, frame: Frame, error: BaseException, op: str) -> None:
         is_simulated = issubclass(type(error), _FROM_BUILTINS) and frame in self._ledgers
         if is_simulated and not syntax.is_raise(frame):
             self.statement(frame, "error", [])

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from sot.errors import reasons
-from sot.libraries.adapter import module_of
+from sot.libraries.adapter import library_of, module_of
 from sot.libraries.callees import Callee
 from sot.simulator import Keywords
 from sot.simulator.frame import cell_contents
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.stubs import SCAFFOLD, has_marker
 from sot.targets import patterns, syntax
-from sot.targets.dynamo import frames, settings
+from sot.targets.dynamo import frames, settings, trace_rules
 from sot.targets.events import Call
 from sot.targets.identities import is_exactly, is_instance, manager_name, own_attributes
 from sot.targets.model import CompilerModel
@@ -38,19 +38,25 @@ _SKIPPED_PACKAGES = frozenset(
 )
 _MODELLED_MODULES = frozenset(
     words("""
-        _abc _struct _typing _weakref builtins collections functools itertools math operator re
-        sys types typing weakref
+        _abc _typing _weakref builtins collections functools itertools math operator re
+        types typing weakref
     """)
 )
 _MODELLED_FUNCTIONS = frozenset(
-    words(
-        "os.fspath _thread._local _random.Random.__new__ _random.Random.random _random.Random.seed"
-    )
+    words("""
+        os.fspath _thread._local _random.Random.__new__ _random.Random.random _random.Random.seed
+        _struct.pack _struct.unpack sys.exc_info sys.exception sys.getrecursionlimit sys.intern
+        sys.get_int_max_str_digits sys.set_int_max_str_digits bytes.decode
+    """)
 )
+_UNMODELLED_CLASSES = ("bytes.", "bytearray.", "memoryview.")
 _UNMODELLED = frozenset(
     words("""
-    bytes bytearray memoryview dir exec object input breakpoint compile sys.getsizeof
-    sys.getrefcount eval globals _weakref.proxy sys._getframe
+    bytes bytearray memoryview dir exec object input breakpoint compile eval globals _weakref.proxy
+    property staticmethod classmethod function module type.mro
+    int.to_bytes int.from_bytes float.fromhex dict_keys.isdisjoint
+    BaseException.add_note re.Pattern.finditer _weakref.getweakrefcount _abc.get_cache_token
+    operator.indexOf operator.inv
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource
     traceback.format_stack traceback.extract_stack json.dumps json.loads
@@ -60,9 +66,12 @@ _UNBUILDABLE = """
     types.SimpleNamespace method itertools.combinations_with_replacement decimal.Decimal
     datetime.timedelta statistics.mean statistics.stdev statistics.variance statistics.pstdev
     string.Template.substitute queue.Queue.put queue.Queue.get
+    contextlib.closing.__init__ contextlib.AsyncExitStack typing.NamedTuple
+    typing.TypeVar.__init__ dataclasses.make_dataclass weakref.WeakValueDictionary.__setitem__
     functools.partialmethod.__get__ torch._functorch.eager_transforms.linearize
     torch.nn.init._make_deprecate.<locals>.deprecated_init
 """
+_FOLDED = ("importlib.metadata.version", "importlib.util.find_spec")
 _CLASS_MAKERS = words("type type.__new__ abc.ABCMeta.__new__ enum.EnumType.__new__")
 _RESTARTED = frozenset(
     map(id, (zip, map, filter, enumerate, itertools.combinations_with_replacement))
@@ -104,7 +113,7 @@ def _is_unknown_c_function(callee: Callee) -> bool:
     return not (
         callee.is_python
         or callee.adapter
-        or callee.module in _MODELLED_MODULES
+        or (callee.module in _MODELLED_MODULES and not callee.name.startswith(_UNMODELLED_CLASSES))
         or callee.name in _MODELLED_FUNCTIONS
         or callee.name.endswith((".__exit__", ".__enter__"))
     )
@@ -141,7 +150,8 @@ def _came_from_outside(call: Call[Dynamo], iterator: Any) -> bool:
     if type(iterator) is itertools.combinations_with_replacement:  # its making was a break
         return "itertools.combinations_with_replacement" not in call.model.release.traced
     if type(iterator) is GeneratorType:
-        return not has_marker(iterator.gi_code, SCAFFOLD)
+        code = iterator.gi_code  # PyTorch's managers are not simulated, whoever makes them
+        return not has_marker(code, SCAFFOLD) and library_of(code.co_filename) != "torch"
     made = call.model.made.get(id(iterator))
     restarted = id(type(iterator)) in _RESTARTED and made != call.graph.cuts
     return made is None or restarted
@@ -153,7 +163,8 @@ def _manager_is_unsupported(call: Call[Dynamo]) -> bool:
     manager = call.args[0]
     home, (maker, name) = module_of(type(manager)), manager_name(manager)
     if not call.callee.is_python:
-        return home != "io" and home != "_io"
+        is_modelled = home.startswith("torch.") and trace_rules.has_model(type(manager))
+        return home != "io" and home != "_io" and not is_modelled
     is_modelled = home.startswith(("torch.", "numpy")) and name not in ("no_grad", "enable_grad")
     if is_modelled or (maker, name) == ("contextlib", "nullcontext"):
         return False
@@ -490,9 +501,10 @@ RULES = (
         name="skipped-package",
         reason=reasons.InlineCallBreak,
         on=lambda callee: (
-            callee.module.partition(".")[0] in _SKIPPED_PACKAGES or callee.name == "re.finditer"
+            callee.module.partition(".")[0] in _SKIPPED_PACKAGES
+            or callee.name in ("re.finditer", "re.purge")
         ),
-        when=lambda call: call.name != "__new__",
+        when=lambda call: call.name != "__new__" and call.callee.name not in _FOLDED,
         message="torch.compile does not enter `{callee}`",
         help=_OUTSIDE,
         before='return x * importlib.import_module("math").pi',

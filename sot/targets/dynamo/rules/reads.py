@@ -109,7 +109,7 @@ RULES = (
             torch.Tensor.item numpy.ndarray.item numpy.generic.item int float bool complex
             operator.index torch.sym_int torch.sym_float torch.sym_not torch.sym_sqrt
             torch.is_nonzero torch.Tensor.is_nonzero torch.Tensor.__bool__ torch.Tensor.__int__
-            torch.Tensor.__float__
+            torch.Tensor.__float__ torch.Tensor.__complex__
         """,
         screen=patterns.on_array,
         when=lambda call: _is_unread(call, call.args[0]),
@@ -163,7 +163,7 @@ RULES = (
     ),
     _read_of_data(
         name="search-in-array",
-        on="operator.contains",
+        on="operator.contains torch.Tensor.__contains__",
         screen=patterns.on_array,
         lifted_by=SCALARS,
         message="`{source}` turns array data into a Python bool",

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import Any
 
 from sot.errors.reasons import DataDependencyDynamicShapeBreak
 from sot.graph import Op, Value
+from sot.libraries.callees import Callee
 from sot.targets import patterns
+from sot.targets.dynamo import operators, values
+from sot.targets.dynamo.operators import DYNAMIC_SHAPE, tagged
 from sot.targets.dynamo.settings import SHAPES
 from sot.targets.events import Call
 from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule, under, words
 
-_OWNERS = "torch torch.Tensor torch._ops.aten numpy numpy.ndarray"
-_COUNTING = frozenset(
-    words("""
-        nonzero argwhere flatnonzero masked_select unique unique_consecutive bincount
-        repeat_interleave
-    """)
-)
+_OWNERS = "torch torch.Tensor numpy numpy.ndarray"
+_ALSO_COUNTING = ("flatnonzero", "combinations")
+_ADVISED = words("nonzero argwhere masked_select unique unique_consecutive bincount")
+"""They have rules of their own, for the sake of the advice."""
+_BY_ARGUMENTS = ("index", "one_hot", "repeat_interleave")
 _BASIC_INDICES = {id(type(index)) for index in (0, None, ..., slice(0))}
 
 
@@ -27,6 +29,21 @@ def _may_be_masked(model: CompilerModel, args: list[object], kwargs: Any) -> boo
     parts = args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]
     basic = _BASIC_INDICES.issuperset(map(id, map(type, parts)))
     return not basic and patterns.on_array(model, args, kwargs)
+
+
+def _always_counts(name: str) -> bool:
+    """Whether the shape of what this function gives depends on the data, whatever it is given."""
+    if name in _ALSO_COUNTING:
+        return True
+    is_tagged = "torch" in sys.modules and operators.stem(name) in tagged(DYNAMIC_SHAPE)
+    return is_tagged and name not in _BY_ARGUMENTS
+
+
+def _is_of_unknown_shape(callee: Callee) -> bool:
+    if callee.library != "torch":
+        return callee.name == "numpy.linalg.lstsq"
+    name = callee.name.rpartition(".")[2]
+    return _always_counts(name) and values.is_op(callee) and name not in _ADVISED
 
 
 def data_dependent_size(op: Op, output: Value) -> int | None:
@@ -40,7 +57,7 @@ def data_dependent_size(op: Op, output: Value) -> int | None:
             n for n, p in enumerate(parts) if type(p) is Value and patterns.has_dtype(p, "bool")
         )
         return next((shape[min(n, len(shape) - 1)] for n in masks), None)
-    counts = name in _COUNTING and (name != "repeat_interleave" or len(op.inputs) > 1)
+    counts = _always_counts(name) or (name == "repeat_interleave" and len(op.inputs) > 1)
     return shape[0] if counts or (name == "where" and len(op.args) == 1) else None
 
 
@@ -129,10 +146,7 @@ RULES = (
     ),
     _shape_from_data(
         name="op-of-unknown-shape",
-        on="""
-            torch.combinations torch.linalg.lstsq numpy.linalg.lstsq torch.ctc_loss
-            torch.nn.functional.ctc_loss
-        """,
+        on=_is_of_unknown_shape,
         message="torch.compile cannot tell the shapes inside `{source}` without the data",
         help="call it on the result of the compiled function; for least squares, use `pinv`",
         before="return torch.linalg.lstsq(x[:, :2], x[:, 2:]).solution",

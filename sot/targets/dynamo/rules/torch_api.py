@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.errors import reasons
-from sot.libraries.callees import Callee
 from sot.targets import patterns
 from sot.targets.dynamo import values
 from sot.targets.dynamo.rules.training import requires_grad
@@ -17,65 +17,7 @@ from sot.targets.rule import Rule, under, words
 if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
 
-_SKIPPED = tuple(
-    words(
-        """
-        _C._functorch.is_functorch _C._functorch.is_gradtracking _C._functorch.is_legacy
-        _C._functorch.get_unwrapped _C._functorch.maybe_get_ autograd.functional.
-        _lobpcg. autograd.anomaly_mode. autograd.gradcheck. autograd.graph. cuda.memory. export.
-        hub. jit._async. jit._script. jit._trace.trace nested.nested_tensor nested.as_nested_tensor
-        multiprocessing.
-        quasirandom. utils.data. utils.dlpack. utils.flop_counter.
-        utils.tensorboard. ao.quantization.quantize
-        """,
-        "torch.",
-    )
-)
-_SKIPPED_FUNCTIONS = frozenset(
-    words(
-        """
-        typename set_num_threads _C._to_dlpack jit.isinstance compiler.disable
-        utils.checkpoint.checkpoint_sequential compiler.cudagraph_mark_step_begin mps.is_available
-        backends.mkldnn.MkldnnModule.is_available
-        """,
-        "torch.",
-    )
-)
-_QUERIES = " ".join(
-    (
-        under(
-            "torch.Tensor",
-            """
-            grad_dtype storage_offset storage is_pinned is_shared is_signed is_conj is_neg
-            is_same_size is_set_to is_distributed is_inference dense_dim sparse_dim
-            """,
-        ),
-        under(
-            "torch",
-            """
-            get_device is_conj is_neg is_signed is_same_size is_inference is_distributed is_storage
-            result_type can_cast get_default_device get_num_threads get_float32_matmul_precision
-            is_inference_mode_enabled cuda.device_count cuda.memory.memory_allocated
-            cuda.memory.max_memory_allocated backends.mps.is_available backends.cudnn.is_available
-            backends.cuda.is_built backends.mps.is_built is_anomaly_enabled
-            backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
-            backends.cuda.math_sdp_enabled _C.StorageBase.data_ptr
-            """,
-        ),
-    )
-)
 _RESHAPES_IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ detach_ as_strided_"
-
-
-def _is_skipped(callee: Callee) -> bool:
-    name = callee.name
-    if name.endswith(".empty_cache"):
-        return False
-    return name in _SKIPPED_FUNCTIONS or (name.startswith(_SKIPPED) and "<locals>" not in name)
-
-
-def _is_method(callee: Callee) -> bool:
-    return callee.is_python and "." in callee.name[len(callee.module) + 1 :]
 
 
 def _is_sparse(call: Call[Dynamo], value: Any) -> bool:
@@ -100,11 +42,18 @@ def _makes_sparse(call: Call[Dynamo]) -> bool:
 
 
 def _resizes_out(call: Call) -> bool:
-    out = call.keyword("out")
-    if call.library(out) != "torch":
-        return False
-    shape, _, _, _, contiguous = call.arrays.adapter_of(out).signature(out)  # type: ignore[union-attr]
-    return not contiguous or 0 in shape
+    for out in call.arrays_in(call.keyword("out")):
+        if (adapter := call.arrays.adapter_of(out)) and adapter.name == "torch":
+            shape, _, _, _, contiguous = adapter.signature(out)
+            if not contiguous or 0 in shape:
+                return True
+    return False
+
+
+def _has_computed_message(call: Call) -> bool:
+    """Dynamo takes the message of a check from a function that captures no local of the graph."""
+    message = call.argument(1, "message")
+    return type(message) is FunctionType and message.__closure__ is not None
 
 
 def _replaces_data(call: Call[Dynamo]) -> bool:
@@ -146,7 +95,6 @@ _PRIOR = (
     "def f(x):\n    return torch.distributions.kl_divergence(Prior(x, 1), Prior(0, 1))"
 )
 _ROWS = "rows = [torch.ones(2), torch.ones(4)]\n"
-_OUTSIDE = "call it outside the compiled function, and pass the result in"
 
 RULES = (
     Rule(
@@ -157,15 +105,6 @@ RULES = (
         help="remove the request if it is no longer needed",
         before="torch._dynamo.graph_break()\nreturn x * 2",
         after="return x * 2",
-    ),
-    Rule(
-        name="tensor-query",
-        reason=reasons.UnsupportedOperationBreak,
-        on=_QUERIES,
-        message="a graph cannot hold the Python object that `{source}` returns",
-        help="ask outside the compiled function, or work from `shape`, `dtype` and `device`",
-        before="return x.to(torch.result_type(x, x.double()))",
-        after="return x.to(torch.promote_types(x.dtype, torch.float64))",
     ),
     Rule(
         name="grad-fn",
@@ -192,7 +131,7 @@ RULES = (
     Rule(
         name="resize-in-place",
         reason=reasons.UnsupportedTorchAPIBreak,
-        on=under("torch.Tensor", "resize_ resize_as_"),
+        on=under("torch.Tensor", "resize_ resize_as_ sparse_resize_ sparse_resize_and_clear_"),
         message="torch.compile cannot trace `{callee}`",
         help="make a new tensor, or take a view",
         before="return x.clone().resize_(2, 8)",
@@ -201,13 +140,44 @@ RULES = (
     Rule(
         name="change-storage",
         reason=reasons.UnsupportedOperationBreak,
-        on="setattr " + under("torch.Tensor", "share_memory_ apply_ map_ to_mkldnn"),
+        on="setattr " + under("torch.Tensor", "share_memory_ apply_ map_ map2_ to_mkldnn"),
         screen=patterns.on_array,
         when=lambda call: call.name != "setattr" or _replaces_data(call),
         message="a graph cannot change a tensor's storage as `{source}` does",
         help="compute a new tensor, or write into this one with `copy_`",
         before="y = x + 1\ny.data = x * 2\nreturn y",
         after="y = x + 1\ny.copy_(x * 2)\nreturn y",
+    ),
+    Rule(
+        name="set-storage",
+        reason=reasons.UnsupportedTorchAPIBreak,
+        on="torch.Tensor.set_",
+        when=lambda call: len(call.args) > 2,
+        message="torch.compile cannot trace `set_` with an offset, a size or strides",
+        help="take a view with `as_strided`",
+        before="return torch.empty(0).set_(x, 0, (2, 2), (2, 1)) * 2",
+        after="return x.as_strided((2, 2), (2, 1), 0) * 2",
+    ),
+    Rule(
+        name="reserved-keyword",
+        reason=reasons.UnsupportedOperationBreak,
+        on="torch.Tensor.uniform_",
+        when=lambda call: call.keyword("from") is not None,
+        message="the code of a graph cannot pass `from` by name",
+        help="pass the bounds by position",
+        before='return x.clone().uniform_(**{"from": 0, "to": 2})',
+        after="return x.clone().uniform_(0, 2)",
+    ),
+    Rule(
+        name="computed-check-message",
+        reason=reasons.UnsupportedOperationBreak,
+        on=under("torch", "_check _check_index _check_value _check_type _check_not_implemented"),
+        when=_has_computed_message,
+        message="the message of `{source}` uses the function's variables",
+        help="give it a constant message",
+        changes="the message says less",
+        before='torch._check(len(x) > 1, lambda: f"too short: {x.shape}")\nreturn x * 2',
+        after='torch._check(len(x) > 1, lambda: "too short")\nreturn x * 2',
     ),
     Rule(
         name="resized-out",
@@ -290,26 +260,5 @@ RULES = (
         help="call it once on distributions of the same classes, before the compiled function runs",
         before=_PRIOR,
         after=_PRIOR + "\n\ntorch.distributions.kl_divergence(Prior(0, 1), Prior(0, 1))",
-    ),
-    Rule(
-        name="torch-object",
-        reason=reasons.InlineCallBreak,
-        on=lambda callee: _is_skipped(callee) and _is_method(callee),
-        when=lambda call: call.name not in ("__iter__", "__next__", "__len__", "__getitem__"),
-        message="torch.compile does not enter `{source}`",
-        help="use it around the compiled function, not inside",
-        before="with torch.autograd.set_detect_anomaly(False):\n    return x * 2",
-        after="def f(x):\n    return x * 2\n\ndef main(x):\n"
-        "    with torch.autograd.set_detect_anomaly(False):\n        return f(x)",
-    ),
-    Rule(
-        name="torch-function",
-        reason=reasons.UnsupportedTorchAPIBreak,
-        on=lambda callee: _is_skipped(callee) and not _is_method(callee),
-        when=lambda call: call.keyword("layout") is None,
-        message="torch.compile does not trace `{callee}`",
-        help=_OUTSIDE + "; or write it out in tensor ops",
-        before="return torch.utils.data.default_collate([x, x])",
-        after="return torch.stack([x, x])",
     ),
 )

@@ -231,7 +231,7 @@ RULES = (
     Rule(
         name="effect-in-checkpoint",
         reason=UnsupportedOperationBreak,
-        on="list.append list.extend operator.setitem dict.__setitem__ dict.update "
+        on="list.append list.extend operator.setitem dict.__setitem__ dict.update setattr "
         "torch.nn.modules.module.Module.__setattr__",
         screen=lambda model, args, kwargs: model.has_checkpointed or model.in_backward,
         when=lambda call: not call.is_array(call.args[0]) and _escapes_checkpoint(call),

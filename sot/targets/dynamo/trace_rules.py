@@ -1,0 +1,175 @@
+"""What the installed Dynamo skips, inlines, takes as one op, or has a model of.
+
+Importing Dynamo takes seconds, so its lists are read from its source, each when first needed. That
+also serves a release that came out after `sot`. Ask only about what is PyTorch's own.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from types import FunctionType
+from typing import Literal
+
+from sot.libraries.callees import Callee
+
+Treatment = Literal["skip", "inline", "op", "model"]
+Folders = tuple[str, ...]
+
+_TREATMENTS: dict[str, Treatment] = {
+    "SkipFunctionVariable": "skip",
+    "UserFunctionVariable": "inline",
+    "TorchInGraphFunctionVariable": "op",
+}
+_OP: Treatment = "op"
+_MODELS = ("variables/torch.py", "variables/builder.py", "variables/user_defined.py")
+_NAME = re.compile(r'"(torch[\w.#]*)"')
+_ENTRY = re.compile(r'"(torch[\w.#]*)": \(?\s*(\w+)')
+_CODE_BEFORE = re.compile(r"""[^#"'`]*?(\w[\w.]*\.|(?<![\w.]))""")
+
+
+@cache
+def source(file: str, package: str = "torch._dynamo") -> str:
+    """The text of a file of a package that is installed with PyTorch."""
+    top, *folders = package.split(".")
+    with open(os.path.join(_site(), top, *folders, file), encoding="utf-8") as opened:
+        return opened.read()
+
+
+def _site() -> str:
+    return os.path.dirname(os.path.dirname(str(sys.modules["torch"].__file__)))
+
+
+def _between(start: str, end: str) -> str:
+    """Part of `trace_rules.py`, from one name at the start of a line to another."""
+    text = source("trace_rules.py")
+    first = text.index(f"\n{start}")
+    return text[first : text.index(f"\n{end}", first + 1)]
+
+
+@cache
+def _exceptions() -> dict[str, Treatment]:
+    """The functions that Dynamo lists one by one, some with a model of their own."""
+    entries = _ENTRY.findall(_between("manual_torch_name_rule_map", "}"))
+    return {name: _TREATMENTS.get(variable, "model") for name, variable in entries}
+
+
+@cache
+def _ops() -> frozenset[str]:
+    return frozenset(_NAME.findall(_between("torch_c_binding_in_graph", "torch_name_rule_map")))
+
+
+@cache
+def _skipped_names() -> frozenset[str]:
+    return frozenset(_last(name) for name, how in _exceptions().items() if how == "skip")
+
+
+@cache
+def _inlined_modules() -> Folders:
+    """Dynamo compares paths by prefix, so `torch._tensor` takes in `torch._tensor_str`."""
+    lists = _between("LEGACY_MOD_INLINELIST", "MOD_INLINELIST = set")
+    lists += _between("MOD_INLINELIST = set", "@functools").partition("\nMOD_SKIPLIST")[0]
+    return tuple(_NAME.findall(lists.partition("\nNGB_")[0]))
+
+
+@cache
+def _skipped_modules() -> Folders:
+    has_list = "\nMOD_SKIPLIST" in source("trace_rules.py")  # before that, all of it was skipped
+    return tuple(_NAME.findall(_between("MOD_SKIPLIST", "]"))) if has_list else ("torch",)
+
+
+def skips_module(module: str) -> bool:
+    """Whether Dynamo refuses to inline the functions of a module, but for those that it lists."""
+    module = "torch.__init__" if module == "torch" else module
+    if module == "torch.optim.lr_scheduler":
+        return True
+    return not module.startswith(_inlined_modules()) and module.startswith(_skipped_modules())
+
+
+def _last(name: str) -> str:
+    return name.replace("#", ".").rpartition(".")[2]
+
+
+def _named(name: str) -> object:
+    """What a dotted name stands for, among what has been imported. It runs no code."""
+    path, found = "", None
+    for part in name.replace("#", ".").split("."):
+        path = f"{path}.{part}" if path else part
+        space = getattr(found, "__dict__", {})
+        space = vars(space["m"]) if part not in space and "m" in space else space  # a backend's
+        found = space[part] if part in space else sys.modules.get(path)
+    return found
+
+
+def _is(name: str, function: object) -> bool:
+    found = _named(name)
+    return found is function or getattr(found, "__dict__", {}).get("__wrapped__") is function
+
+
+@cache
+def _by_last_name() -> dict[str, list[tuple[str, Treatment]]]:
+    table: dict[str, list[tuple[str, Treatment]]] = {}
+    for name, how in (dict.fromkeys(_ops(), _OP) | _exceptions()).items():
+        table.setdefault(_last(name), []).append((name, how))
+    return table
+
+
+def is_listed_op(callee: Callee) -> bool:
+    """A quick test by name, which misses what Dynamo lists under an alias."""
+    names = callee.name, f"{callee.module}.{_last(callee.name)}"
+    return _exceptions().get(callee.name, "" if _ops().isdisjoint(names) else "op") == "op"
+
+
+def may_skip(callee: Callee) -> bool:
+    """A quick test by name, which nearly all of a model's calls fail."""
+    if _last(callee.name) in _skipped_names():
+        return True
+    return (not callee.is_python or skips_module(callee.module)) and not is_listed_op(callee)
+
+
+def treatment(function: object) -> Treatment:
+    """What Dynamo's lists say of a function, which is no method of tensors."""
+    for name, how in _by_last_name().get(getattr(function, "__name__", ""), ()):
+        if _is(name, function):
+            return how
+    if type(function) is not FunctionType:
+        return "skip"
+    return "skip" if skips_module(str(function.__globals__.get("__name__"))) else "inline"
+
+
+def _mentions(text: str, name: str) -> Iterator[str]:
+    """What comes before each use of `name` in code: a dotted path, or nothing."""
+    at = text.find(name)
+    while at >= 0:
+        end = at + len(name)
+        if not text[at : end + 1].isidentifier():
+            found = _CODE_BEFORE.fullmatch(text, text.rfind("\n", 0, at) + 1, at)
+            if found:
+                yield found[1]
+        at = text.find(name, end)
+
+
+@cache
+def _paths_to(name: str, file: str) -> frozenset[str]:
+    return frozenset(_mentions(source(file), name))
+
+
+def has_model(thing: object) -> bool:
+    """Whether Dynamo's code names this function or class, and so has its own way to trace it."""
+    own = getattr(thing, "__name__", "")
+    is_imported = isinstance(thing, type) and not own.islower()
+    return any(
+        _is(path + name, thing) if path else is_imported and name == own
+        for file in _MODELS
+        for name in filter(None, dict.fromkeys((own, own.lstrip("_"))))
+        for path in _paths_to(name, file)
+    )
+
+
+def has_method_model(name: str) -> bool:
+    """Whether Dynamo works out this method of tensors itself."""
+    text = source("variables/tensor.py")
+    return f"def method_{name}(" in text or f"method_{name} =" in text
