@@ -19,6 +19,7 @@ from sot.simulator.instrument import OP_OF, Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.machine import kind_of
 from sot.simulator.program import Program, Stack, Step, program_for
+from sot.targets.scalars import Traced
 
 if TYPE_CHECKING:
     from sot.targets.paddle.model import PaddleSot
