@@ -47,14 +47,15 @@ def assertion_at(listing: Listing, at: int) -> Literal["constant", "computed"] |
     return None
 
 
-def last_empty_stack(listing: Listing, at: int) -> int:
-    """The last offset up to `at` with nothing on the stack: where its statement or loop begins."""
+def start_of_statement(listing: Listing, at: int) -> int:
+    """Where the outermost loop, `with` or `try` around `at` begins, or else its statement."""
     found, depth, targets = 0, 0, dict[int, int]()
     for instruction in dis.get_instructions(listing.code):
         if instruction.offset > 2 * at:
             break
         depth = targets.get(instruction.offset, depth)
-        found = found if depth else instruction.offset // 2
+        if not depth and listing.handler_at(instruction.offset // 2) is None:
+            found = instruction.offset // 2
         opcode, arg = instruction.opcode, instruction.arg
         if opcode in dis.hasjrel:
             targets[instruction.argval] = depth + dis.stack_effect(opcode, arg, jump=True)

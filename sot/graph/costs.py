@@ -12,7 +12,7 @@ from attrs import define
 
 from sot.graph.nodes import Op, Value
 from sot.graph.stretches import Cost, Stretch
-from sot.graph.variants import Variants, operands
+from sot.graph.variants import Variants, Weights, operands
 
 _VIEWS = """
     view view_as reshape reshape_as flatten unflatten ravel squeeze unsqueeze expand expand_as
@@ -80,12 +80,15 @@ class Bill:
     less than `graphs`.
     """
 
-    def __init__(self, ops: Sequence[Op], unkept: Iterable[tuple[Op, int]]) -> None:
+    def __init__(
+        self, ops: Sequence[Op], unkept: Iterable[tuple[Op, int]], weights: Weights
+    ) -> None:
         """`unkept` has ops of which only the place is known, and how often each really ran."""
         self.graphs = 0
         self.charges: defaultdict[Cost | None, Charge] = defaultdict(Charge)
         self.graphs_by_code: Counter[int] = Counter()
         """By the id of a code object, how many of the graphs hold its ops."""
+        self._weights = weights
         self._homes: dict[Stretch, tuple[_Home, bool]] = {}
         self._skipped: dict[tuple[int, int], Cost] = {}
         self._variants: dict[tuple[int, int], Variants] = {}
@@ -150,7 +153,7 @@ class Bill:
         key, is_extra = (id(stretch.code), stretch.began_at), self.graphs > 0
         charge.graph_calls += is_extra
         if key not in self._variants:
-            self._variants[key] = Variants(ops)
+            self._variants[key] = Variants(ops, self._weights)
         elif not (ops[0].outputs and self._variants[key].needs_another(ops)):
             return
         self.graphs += 1

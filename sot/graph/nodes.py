@@ -62,7 +62,7 @@ class Op:
 
 @define(eq=False)
 class Segment:
-    """The ops between two breaks: one graph to the compiler."""
+    """The ops between two breaks. `sot.graph.costs` sorts them into the compiler's graphs."""
 
     ops: list[Op] = field(factory=list)
     ended_by: Place | None = None

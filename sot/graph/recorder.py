@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from sot.graph.nodes import Gap, Graph, Op, Opaque, ReplayStep, Segment, Value
 from sot.graph.stretches import Stretch
+from sot.graph.variants import Weights
 from sot.records.places import Place
 from sot.simulator.kinds import SCALARS
 from sot.simulator.trees import Walker
@@ -55,6 +56,9 @@ class Recorder:
         """For each instruction that made ops past `max_ops`: the latest, and how many."""
         self.implied: list[Op] = []
         """What the compiler makes a graph for, although no op shows it."""
+        self.weight_ids: set[int] = set()
+        self.trained_ids: set[int] = set()
+        """Of the arrays known to need a gradient. The model fills both sets in, at breaks."""
         self.takes_replay_steps = True
         self.arrays, self.describers = arrays, arrays.describers
         self._max_ops = max_ops
@@ -201,6 +205,12 @@ class Recorder:
     def imply(self, stretch: Stretch, at: int) -> None:
         if stretch.code is not None and len(self.implied) < self._max_ops:
             self.implied.append(Op("", (), None, stretch.code, at, stretch=stretch))
+
+    def weights(self) -> Weights:
+        def inputs(ids: set[int]) -> set[Value]:
+            return {value for value in map(self._values.get, ids) if value and value.op is None}
+
+        return Weights(inputs(self.weight_ids), inputs(self.trained_ids))
 
     def _keywords(self, kwargs: dict[str, object]) -> dict[str, object]:
         return dict(zip(kwargs, self.arguments([*kwargs.values()]), strict=True))

@@ -13,7 +13,7 @@ from sot.records.places import Counted, Place, at
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
 # For ranking, in small eager ops. `benchmarks/break_ranking.py` checks the order that they give.
-_OPS_PER_GRAPH_CALL, _ELEMENTS_PER_OP = 4, 5_000
+_OPS_PER_GRAPH_CALL, ELEMENTS_PER_OP = 4, 5_000
 
 
 @frozen(kw_only=True)
@@ -83,7 +83,7 @@ class Break(Counted):
         """Reports list the dearest breaks first."""
         calls = max(self.graph_calls, self.graphs)  # reports of earlier releases have only graphs
         work = self.uncompiled_ops + _OPS_PER_GRAPH_CALL * calls
-        work += self.unfused_elements // _ELEMENTS_PER_OP
+        work += self.unfused_elements // ELEMENTS_PER_OP
         return not self.hidden, work, self.count
 
     def merged(self, other: Self) -> Self:

@@ -55,14 +55,15 @@ class SourceFile:
 
 @frozen(kw_only=True)
 class Timeline:
-    """The graphs of one trace, in order. The place is the function of its first op."""
+    """The segments of one trace, in order. The place is the function of its first op."""
 
     file: str
     line: int
     function: str
     graphs: int
+    """How many segments there are. The compiler may share their graphs, or make none."""
     segments: tuple[tuple[int, str, int], ...]
-    """For each of the first graphs: its ops, and the file and line of the break that ends it."""
+    """For each of the first segments: its ops, and the file and line of the break that ends it."""
 
     @property
     def key(self) -> Hashable:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from attrs import evolve
 
-from sot.records.breaks import Break
+from sot.records.breaks import ELEMENTS_PER_OP, Break
 from sot.records.exceptions import Raised
 from sot.records.places import Counted, Place
 from sot.records.recompiles import Recompile
@@ -140,13 +140,23 @@ def times(record: Counted) -> str:
     return f" ({record.count:,} times)" if record.count > 1 else ""
 
 
+def _cost(found: Break) -> str:
+    """Calls and elements are named only where they add to what the other two say."""
+    counts = {
+        "more graph": found.graphs,
+        "more graph call": found.graph_calls * (found.graph_calls > found.graphs),
+        "uncompiled op": found.uncompiled_ops,
+        "unfused element": found.unfused_elements * (found.unfused_elements >= ELEMENTS_PER_OP),
+    }
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
 def _remarks(record: Break | Recompile, uneven: dict[int, str]) -> list[tuple[str, str]]:
     notes = [uneven[id(record)], *record.notes] if id(record) in uneven else record.notes
     remarks = [("note", note) for note in notes]
     if isinstance(record, Break):
-        costs = {"more graph": record.graphs, "uncompiled op": record.uncompiled_ops}
-        cost = " and ".join(counted(count, noun) for noun, count in costs.items() if count)
-        remarks += [("cost", cost)] if cost else []
+        remarks += [("cost", cost)] if (cost := _cost(record)) else []
     return [*remarks, ("help", record.help)]
 
 

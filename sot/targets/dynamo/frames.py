@@ -50,6 +50,8 @@ class Loss(NamedTuple):
     """Completes "this is ..., so"."""
     whole: bool
     """Whether the ops before the break are lost too, and the code is never tried again."""
+    goes_back: bool = True
+    """Whether Dynamo then looks for an earlier statement at which to end a graph."""
 
 
 def is_module(value: object) -> bool:
@@ -92,6 +94,11 @@ def holds_tensor(arrays: ArrayTypes, values: Iterable[object]) -> bool:
     return any(arrays.adapter_of(leaf) or is_module(leaf) for leaf in _VALUES.leaves([*values]))
 
 
+def values_in_sight(frame: Frame) -> Iterable[object]:
+    named = [dict.get(frame.globals, name) for name in frame.code.co_names]
+    return _VALUES.leaves([[*frame.variables().values()], named])
+
+
 def names_a_library(frame: Frame) -> bool:
     for name in frame.code.co_names:
         value = dict.get(frame.globals, name)
@@ -130,7 +137,7 @@ def _is_native_manager(manager: object) -> bool:
 def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:
     """Why Dynamo cannot resume `frame` after its current instruction; None if it can."""
     if in_generator and not syntax.enters_with(frame):
-        return Loss("inside a generator", True)
+        return Loss("inside a generator", True, goes_back=False)
     if not resumable or not (
         syntax.is_call_subscript_or_store(frame)
         or syntax.is_comparison(frame)
@@ -145,5 +152,5 @@ def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool
     iterated = callee.stack if callee and is_comprehension(callee) else ()
     is_stuck = any(type(value) in _UNRESTORABLE for value in (*frame.stack, *iterated))
     if is_stuck or syntax.loops_before_returning(frame):
-        return Loss("inside a loop", True)
+        return Loss("inside a loop", True, goes_back=False)
     return None

@@ -267,6 +267,7 @@ class Dynamo(CompilerModel):
         hider = sealed or hider or self.first_break
         self.first_break = self.first_break or cost
         self.outermost.lose(cost)
+        self.stretches.note_weights(stack)
         is_sealed = sealed is not None
         for number, frame in enumerate(stack[start:], start):
             is_sealed |= ledgers[number].sealed_by is not None
@@ -339,10 +340,10 @@ class Dynamo(CompilerModel):
         ledger.lost_to = cost
         if loss.whole:
             self._abandoned[id(frame.code)] = cost
-        self.stretches.give_up(frame, cost, loss.whole)
+        keeps_start = self.stretches.give_up(frame, cost, loss.goes_back)
         if not frames.is_comprehension(frame):
             name = short_name(frame.code)
-            part = f"`{name}` itself" if loss.whole else f"the rest of `{name}`"
+            part = f"`{name}` itself" if loss.whole and not keeps_start else f"the rest of `{name}`"
             subject = name_of_break(frame, innermost)
             outcome.notes.append(
                 f"{subject} is {loss.why}, so torch.compile runs {part} uncompiled"
@@ -353,6 +354,4 @@ class Dynamo(CompilerModel):
     ) -> object:
         """The result of a call that broke is one of the inputs of the caller's next graph."""
         ledger.has_tensor = ledger.has_tensor or frames.holds_tensor(self.host.arrays, [result])
-        if ledger.has_tensor and ledger.stretch and not ledger.lost_to:
-            ledger.stretch.lost_to = None
         return result

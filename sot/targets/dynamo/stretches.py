@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from sot.decode import flow
 from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import library_of
 from sot.simulator import Frame
+from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.dynamo import frames
 from sot.targets.events import Call
-from sot.targets.identities import is_instance
+from sot.targets.identities import is_instance, own_attributes
 
 if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
 
 _ANYWHERE = -2  # an offset at which no break is
+_TABLES = Walker((list,), (dict,), depth=2, scalars=False)
+
+
+def _held_by(module: object) -> list[object]:
+    tables = map(own_attributes(module).get, ("_parameters", "_buffers", "_modules"))
+    return [*_TABLES.leaves([*tables])]
 
 
 class _Stretch(Stretch):
@@ -31,6 +39,8 @@ class Stretches:
     def __init__(self, dynamo: Dynamo) -> None:
         self._dynamo = dynamo
         self._statements: dict[tuple[int, int], int] = {}
+        self._searched: set[int] = set()
+        """The ids of the code objects and modules in which weights have been looked for."""
 
     def of(self, frame: Frame) -> Stretch:
         """The frame's current one, which is begun if need be, with those of the user's callers."""
@@ -55,20 +65,19 @@ class Stretches:
         if is_branch and not self._dynamo.in_backward:
             self._dynamo.host.graph.imply(stretch, _ANYWHERE)  # a graph returns what is tested
         ledger.stretch = stretch.end(frame.at, cost)
-        if not ledger.has_tensor:
-            ledger.stretch.lose(cost)
 
-    def give_up(self, frame: Frame, cost: Cost, whole: bool) -> None:
-        """Unless all is lost, Dynamo keeps a graph of the earlier statements, if of two ops."""
-        stretch = self.of(frame)
-        if not whole:
+    def give_up(self, frame: Frame, cost: Cost, goes_back: bool) -> bool:
+        """Returns whether the earlier statements stay a graph, for which they need two ops."""
+        stretch = before = self.of(frame)
+        if goes_back:
             key = id(frame.code), frame.at
             if key not in self._statements:
-                self._statements[key] = flow.last_empty_stack(frame.program.listing, frame.at)
+                self._statements[key] = flow.start_of_statement(frame.program.listing, frame.at)
             start = self._statements[key]
             if self._has_two_ops(stretch, range(start, frame.at + 1)):
                 stretch = self._dynamo.ledger(frame).stretch = stretch.end(frame.at, cost, start)
         stretch.lose(cost)
+        return stretch is not before
 
     def _has_two_ops(self, stretch: Stretch, left_out: range) -> bool:
         graph, count = self._dynamo.host.graph, 0
@@ -84,6 +93,26 @@ class Stretches:
             if at not in left_out and at != stretch.began_at:
                 count += len(op.outputs)  # taking one of several results is an op too
         return count > 1
+
+    def note_weights(self, stack: list[Frame]) -> None:
+        """A function is compiled again for weights of other shapes, and once gradients flow."""
+        torch, graph = sys.modules.get("torch"), self._dynamo.host.graph
+        fresh = [frame for frame in stack if id(frame.code) not in self._searched]
+        self._searched.update(id(frame.code) for frame in fresh)
+        if torch is None or not fresh:
+            return
+        pending = [value for frame in fresh for value in frames.values_in_sight(frame)]
+        with torch._C.DisableTorchFunction():
+            while pending:
+                value = pending.pop()
+                if issubclass(type(value), torch.Tensor):
+                    if torch.is_grad_enabled() and torch.Tensor.requires_grad.__get__(value):
+                        graph.trained_ids.add(id(value))
+                elif frames.is_module(value) and id(value) not in self._searched:
+                    self._searched.add(id(value))
+                    held = _held_by(value)
+                    graph.weight_ids.update(map(id, held))
+                    pending += held
 
     def take_rows(self, frame: Frame) -> None:
         """Each row of an array that is iterated over is an op to Dynamo."""
