@@ -75,7 +75,8 @@ class CompilerModel:
     - planning, once for each callee or code: `own_route`, `is_opaque`, `around_route`,
       `is_in_force` and `instrumented`;
     - running: `begin`, `on_op`, `on_raise`, `on_refcount` and `on_finish`;
-    - when a rule applies: `never_sees`, `site_of` and `on_break`.
+    - when a rule applies: `never_sees`, `site_of` and `on_break`;
+    - when code goes on natively: `never_enters`.
 
     This base class stands for a compiler that runs into every break and carries on.
     """
@@ -133,6 +134,10 @@ class CompilerModel:
 
     def is_opaque(self, function: object) -> bool:
         """Whether the compiler takes this Python function as one op, and does not look inside."""
+        return False
+
+    def never_enters(self, callee: Callee) -> bool:
+        """Whether the compiler keeps out of this Python function's whole package."""
         return False
 
     def around_route(self, callee: Callee, route: Route) -> Route:

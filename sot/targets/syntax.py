@@ -68,6 +68,13 @@ def is_kept_as_a_value(frame: Frame) -> bool:
     )
 
 
+def follows_read_of(frame: Frame, attribute: str) -> bool:
+    """Whether the instruction before the current one reads that attribute."""
+    return any(
+        step[:2] == ("LOAD_ATTR", attribute) for step in outline(frame).ending(frame.at - 1, 1)
+    )
+
+
 def first_read_of_global(frame: Frame, name: str) -> int | None:
     code = instructions(frame)
     return next((at for op, arg, at in code if op == "LOAD_GLOBAL" and arg == name), None)

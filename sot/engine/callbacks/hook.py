@@ -14,7 +14,7 @@ from sot.engine.callbacks.records import plain_reads
 from sot.engine.callbacks.screen import is_special, methods_of
 from sot.errors.exceptions import FallbackError
 from sot.libraries.adapter import library_of
-from sot.libraries.callees import Callee
+from sot.libraries.callees import Callee, identify
 from sot.simulator import Frame, Keywords, this_thread
 from sot.simulator.callables import simulates
 from sot.simulator.frame import cell_contents
@@ -77,8 +77,11 @@ class Hook:
 
 
 def goes_on_natively(run: Run, frame: Frame, real: FrameType) -> None:
+    function = function_like(real)
+    if run.model.never_enters(identify(function)):
+        return
     why = f"`{real.f_code.co_qualname}` was begun outside the traced call, and goes on natively"
-    run.fell_back(frame, function_like(real), FallbackError(why))
+    run.fell_back(frame, function, FallbackError(why))
 
 
 def examine(

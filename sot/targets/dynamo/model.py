@@ -22,7 +22,7 @@ from sot.simulator.callables import then
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import frames, releases, result_tracking, settings, trace_rules
+from sot.targets.dynamo import frames, releases, result_tracking, settings, trace_rules, values
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import errors, models, python, training
@@ -106,6 +106,8 @@ class Dynamo(CompilerModel):
         """By id, the iterators and context managers made so far, and after how many breaks."""
         self.written_dicts: dict[int, int] = {}
         """By id, the dicts that were written to, and after how many breaks."""
+        self.inflexible: dict[int, tuple[object, int]] = {}
+        """By id, the values whose methods it cannot call, and after how many breaks they came."""
         self.orderings: dict[int, str] = {}
         """By the id of its caller's frame, each `sorted`, `min` or `max` that is under way."""
         self.deferred_texts: list[object] = []
@@ -137,6 +139,9 @@ class Dynamo(CompilerModel):
 
     def is_opaque(self, function: object) -> bool:
         return "_dynamo_marked_constant" in own_attributes(function)
+
+    def never_enters(self, callee: Callee) -> bool:
+        return python.is_in_skipped_package(callee)
 
     def own_route(self, function: object) -> Route | None:
         asks = function is inspect.signature or function is dataclasses.fields
@@ -326,6 +331,7 @@ class Dynamo(CompilerModel):
             gives_tensor |= call.callee.adapter is not None and call.name not in ("item", "tolist")
             gives_tensor |= call.callee.name == "operator.getitem"
             gives_tensor &= not callees
+            gives_tensor &= values.is_op(call.callee) or not syntax.is_discarded(frame)
             ledger.has_tensor = gives_tensor or frames.resumes_with_tensor(arrays, frame)
             if callees and not ledger.has_tensor:
                 then(callees[0], partial(self._hands_back, ledger))

@@ -20,6 +20,7 @@ from sot.targets.dynamo import settings, unexecuted, values
 from sot.targets.dynamo.rules import (
     containers,
     errors,
+    methods,
     numbers,
     objects,
     python,
@@ -64,6 +65,8 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_write, dynamo, route)
     if name == "id":
         return partial(_identify, dynamo, route)
+    if name in methods.SOURCES:
+        return partial(methods.note_result, dynamo, route)
     if name == "format":
         return partial(_format, dynamo, route)
     if name == "str.join":

@@ -44,7 +44,7 @@ _MODELLED_MODULES = frozenset(
 )
 _MODELLED_FUNCTIONS = frozenset(
     words("""
-        os.fspath _thread._local _random.Random.__new__ _random.Random.random _random.Random.seed
+        os.fspath _random.Random.__new__ _random.Random.random _random.Random.seed
         _struct.pack _struct.unpack sys.exc_info sys.exception sys.getrecursionlimit sys.intern
         sys.get_int_max_str_digits sys.set_int_max_str_digits bytes.decode
     """)
@@ -56,7 +56,7 @@ _UNMODELLED = frozenset(
     property staticmethod classmethod function module type.mro
     int.to_bytes int.from_bytes float.fromhex dict_keys.isdisjoint
     BaseException.add_note re.Pattern.finditer _weakref.getweakrefcount _abc.get_cache_token
-    operator.indexOf operator.inv
+    operator.indexOf operator.inv __import__
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource
     traceback.format_stack traceback.extract_stack json.dumps json.loads
@@ -117,6 +117,10 @@ def _is_unknown_c_function(callee: Callee) -> bool:
         or callee.name in _MODELLED_FUNCTIONS
         or callee.name.endswith((".__exit__", ".__enter__"))
     )
+
+
+def is_in_skipped_package(callee: Callee) -> bool:
+    return callee.module.partition(".")[0] in _SKIPPED_PACKAGES
 
 
 def _is_c_call(call: Call) -> bool:
@@ -501,10 +505,9 @@ RULES = (
         name="skipped-package",
         reason=reasons.InlineCallBreak,
         on=lambda callee: (
-            callee.module.partition(".")[0] in _SKIPPED_PACKAGES
-            or callee.name in ("re.finditer", "re.purge")
+            is_in_skipped_package(callee) or callee.name in ("re.finditer", "re.purge")
         ),
-        when=lambda call: call.name != "__new__" and call.callee.name not in _FOLDED,
+        when=lambda call: call.callee.name not in _FOLDED,
         message="torch.compile does not enter `{callee}`",
         help=_OUTSIDE,
         before='return x * importlib.import_module("math").pi',

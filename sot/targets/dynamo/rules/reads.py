@@ -196,6 +196,16 @@ RULES = (
         "return (x * keep[:, None]).sum(0)",
     ),
     _read_of_data(
+        name="array-in-slice-object",
+        on="slice",
+        when=lambda call: any(map(partial(values.is_unknown_scalar, call), call.args[:3])),
+        lifted_by=SCALARS,
+        message="`{source}` reads its bounds into Python",
+        help="work the bounds out as Python numbers, or index with a tensor",
+        before="start = x[0].argmax() % 2\nreturn x[slice(start, start + 2)]",
+        after="start = x[0].argmax() % 2\nreturn x[start + torch.arange(2)]",
+    ),
+    _read_of_data(
         name="array-as-index",
         on=_ITEMS,
         screen=_has_array_key,
