@@ -24,7 +24,6 @@ _TREATMENTS: dict[str, Treatment] = {
     "UserFunctionVariable": "inline",
     "TorchInGraphFunctionVariable": "op",
 }
-_OP: Treatment = "op"
 _MODELS = ("variables/torch.py", "variables/builder.py", "variables/user_defined.py")
 _NAME = re.compile(r'"(torch[\w.#]*)"')
 _ENTRY = re.compile(r'"(torch[\w.#]*)": \(?\s*(\w+)')
@@ -43,6 +42,7 @@ def _site() -> str:
     return os.path.dirname(os.path.dirname(str(sys.modules["torch"].__file__)))
 
 
+@cache
 def _between(start: str, end: str) -> str:
     """Part of `trace_rules.py`, from one name at the start of a line to another."""
     text = source("trace_rules.py")
@@ -54,7 +54,7 @@ def _between(start: str, end: str) -> str:
 def _exceptions() -> dict[str, Treatment]:
     """The functions that Dynamo lists one by one, some with a model of their own."""
     entries = _ENTRY.findall(_between("manual_torch_name_rule_map", "}"))
-    return {name: _TREATMENTS.get(variable, "model") for name, variable in entries}
+    return {name.replace("#", "."): _TREATMENTS.get(variable, "model") for name, variable in entries}
 
 
 @cache
@@ -90,13 +90,13 @@ def skips_module(module: str) -> bool:
 
 
 def _last(name: str) -> str:
-    return name.replace("#", ".").rpartition(".")[2]
+    return name.rpartition(".")[2]
 
 
 def _named(name: str) -> object:
     """What a dotted name stands for, among what has been imported. It runs no code."""
     path, found = "", None
-    for part in name.replace("#", ".").split("."):
+    for part in name.split("."):
         path = f"{path}.{part}" if path else part
         space = getattr(found, "__dict__", {})
         space = vars(space["m"]) if part not in space and "m" in space else space  # a backend's
@@ -110,11 +110,11 @@ def _is(name: str, function: object) -> bool:
 
 
 @cache
-def _by_last_name() -> dict[str, list[tuple[str, Treatment]]]:
-    table: dict[str, list[tuple[str, Treatment]]] = {}
-    for name, how in (dict.fromkeys(_ops(), _OP) | _exceptions()).items():
-        table.setdefault(_last(name), []).append((name, how))
-    return table
+def _listed_under(last: str) -> list[str]:
+    """The dotted names in Dynamo's lists that end with this one."""
+    text = _between("manual_torch_name_rule_map", "torch_name_rule_map")
+    starts = [part for mark in ".#" for part in text.split(f'{mark}{last}"')[:-1]]
+    return [f"""{start.rpartition('"')[2]}.{last}""" for start in starts]
 
 
 def is_listed_op(callee: Callee) -> bool:
@@ -132,9 +132,9 @@ def may_skip(callee: Callee) -> bool:
 
 def treatment(function: object) -> Treatment:
     """What Dynamo's lists say of a function, which is no method of tensors."""
-    for name, how in _by_last_name().get(getattr(function, "__name__", ""), ()):
+    for name in _listed_under(getattr(function, "__name__", "")):
         if _is(name, function):
-            return how
+            return _exceptions().get(name, "op")
     if type(function) is not FunctionType:
         return "skip"
     return "skip" if skips_module(str(function.__globals__.get("__name__"))) else "inline"
