@@ -2,11 +2,11 @@
 
 import enum
 import threading
+from unittest import mock
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-import tqdm
 from torch import nn
 
 
@@ -304,10 +304,9 @@ def case_schedule_read_after_its_step():
     return fn, (torch.optim.lr_scheduler.StepLR(optimizer, 2),)
 
 
-def case_progress_bar():
+def case_skipped_class_with_own_new():
     def fn(x):
-        for scale in tqdm.tqdm([1, 2], disable=True):  # break: InlineCallBreak
-            x = x * scale
-        return x
+        spy = mock.NonCallableMock()  # break: BuiltinFunctionBreak
+        return x * (spy is not None)
 
     return fn, (torch.ones(4),)
