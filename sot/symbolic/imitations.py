@@ -16,7 +16,7 @@ from sot.simulator.attributes import optional_attribute
 from sot.simulator.kinds import SCALARS, is_class, mro_of, namespace_of
 from sot.simulator.native import run_native, run_plain
 from sot.simulator.operators import Returning
-from sot.simulator.thrown import own, raised
+from sot.simulator.thrown import raised
 from sot.symbolic import iterators
 from sot.symbolic.allowlist import native_base
 from sot.symbolic.overlay import DELETED
@@ -239,16 +239,19 @@ def _weak(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Ke
     return path.overlay.adopt(made) if count == 2 else made
 
 
+def _cache_key(value: object) -> object:
+    """Objects go by identity, since hashing one could run the user's code."""
+    if type(value) is tuple:
+        return tuple(map(_cache_key, value))
+    return id(type(value)), value if id(type(value)) in SCALARS else id(value)
+
+
 @_imitates("functools._lru_cache_wrapper.__call__")
 def _cached(path: SymbolicPath, frame: Frame, function: Any, args: Any, kwargs: Keywords) -> Any:
     """The real cache is neither read nor filled. This path has one of its own."""
     parts = (*args, *(kwargs or {}).items())
-    values = (p if id(type(p)) in SCALARS or type(p) is tuple else id(p) for p in parts)
-    key = id(function), *values, *map(type, parts)
-    try:
-        known = path.settings.get(key)
-    except own(TypeError):
-        key, known = (), None
+    key = id(function), _cache_key(parts)
+    known = path.settings.get(key)
     if known is None:
         result = frame.machine.invoke(frame, function.__wrapped__, list(args), kwargs)
         known = path.settings[key] = result, function, parts

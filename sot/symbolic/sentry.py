@@ -154,6 +154,8 @@ def _is_suspect(real: FrameType) -> bool:
     if has_marker(code, SCAFFOLD):
         return False
     if library is None:
+        if code.co_filename.startswith("<attrs generated "):  # it ends with its class's full name
+            package = code.co_filename.split()[-1].partition(".")[0]
         return not (package in _OUR_PACKAGES or package.startswith("namedtuple_"))
     if library != STANDARD_LIBRARY or package in _LANGUAGE or code.co_name in _CLASS_HOOKS:
         return False
