@@ -69,7 +69,7 @@ class Break(Counted):
 
     @property
     def key(self) -> Hashable:
-        return self.file, self.line, type(self.reason).__name__, self.target
+        return self.file, self.line, self.rule, type(self.reason).__name__, self.target
 
     @property
     def cost(self) -> tuple[int, ...]:

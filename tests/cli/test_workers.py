@@ -1,7 +1,9 @@
 """However a process of the program ends, a gate hears of its breaks or of their loss."""
 
+import glob
 import multiprocessing
 import os
+import tempfile
 
 import pytest
 
@@ -29,8 +31,10 @@ BREAK, LOST = "boolean-mask", "a worker left no report"
 
 def gated(project, *lines):
     project.write("main.py", HEAD + "".join(f"    {line}\n" for line in lines))
-    (project.folder / "tmp").mkdir()
-    return project.run(*GATE, "main.py", TMPDIR=str(project.folder / "tmp"))
+    with tempfile.TemporaryDirectory() as folder:  # short enough for the fork server's socket
+        done = project.run(*GATE, "main.py", TMPDIR=folder)
+        done.left = glob.glob(f"{folder}/sot-*")
+    return done
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,7 @@ def test_a_worker_keeps_its_exit_code_and_hides_no_break(project, method, source
     assert (done.returncode, done.stdout) == (told != "gate passed", f"{code}\n")
     assert told in done.stderr and "Traceback" not in done.stderr
     assert Report.load(project.folder / "r.json").complete == (told != LOST)
-    assert not [*project.folder.glob("tmp/sot-*")]
+    assert not done.left
 
 
 @pytest.mark.parametrize(

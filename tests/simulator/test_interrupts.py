@@ -119,6 +119,15 @@ def reaches(interrupt, action, handlers=HANDLERS, rounds=40):
     )
 
 
+@pytest.fixture
+def only_our_finalizers():
+    """Once imported, JAX has a callback on the collector, which loses Ctrl-C in any program."""
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    gc.collect()
+    yield
+    gc.callbacks[:] = callbacks
+
+
 def test_a_timeout_reaches_the_traced_functions_own_handler():
     traced = sot.trace(until_interrupted, every_call=True)
     assert reaches(traced, functools.partial(work, np.ones(3)), rounds=100)
@@ -141,7 +150,7 @@ def test_a_timeout_ends_explain_though_the_explained_code_catches_everything():
     assert reaches(until_interrupted, functools.partial(sot.explain(careful), np.ones(3)))
 
 
-def test_ctrl_c_is_not_lost_in_a_finalizer():
+def test_ctrl_c_is_not_lost_in_a_finalizer(only_our_finalizers):
     def ctrl_c(number, frame):
         fired.append(__file__)
         raise KeyboardInterrupt

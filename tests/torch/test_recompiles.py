@@ -347,3 +347,32 @@ def test_a_hook_added_later_is_traced():
     model[1].register_forward_hook(lambda module, args, out: print(out.shape))
     traced(X)
     assert len(sot.report(traced).breaks) == 1
+
+
+def test_a_growing_tensor_that_comes_to_be_split_is_never_called_clean():
+    @sot.trace
+    def step(x):
+        return x.tolist() if len(x.split(32)) > 1 else x
+
+    for length in range(2, 40):
+        step(torch.ones(length))
+    assert sot.report(step).breaks
+
+
+def test_names_beside_the_tensors_of_a_batch_decide_nothing():
+    @sot.trace
+    def step(batch):
+        moved = {k: v.to("cpu") if torch.is_tensor(v) else v for k, v in batch.items()}
+        return moved["x"] * 2
+
+    for n in range(70):
+        step({"x": torch.ones(2), "ids": [f"a{n}", f"b{n}"]})
+    assert sot.report(step).clean and sot.report(step).traces <= 2
+
+
+def test_two_rules_on_one_line_are_two_breaks():
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.AdamW(model.parameters())
+    step = sot.trace(lambda x: (optimizer.zero_grad(), model(x).sum().backward()))
+    step(torch.ones(2))
+    assert len({found.rule for found in sot.report(step).breaks}) == 2

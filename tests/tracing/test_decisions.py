@@ -1,6 +1,7 @@
 """Of an input that keeps changing, guards check what it decides; and they say when they cannot."""
 
 import collections
+import contextlib
 import itertools
 import math
 import random
@@ -42,6 +43,42 @@ def unless_it_divides(step):
         return True
 
 
+TABLE = np.ones(250)
+
+
+def look_up(step):
+    return TABLE[step]
+
+
+def caught_by_the_caller(step):
+    try:
+        look_up(step)
+    except IndexError:
+        return True
+
+
+@contextlib.contextmanager
+def forgiving():
+    try:  # noqa: SIM105
+        yield
+    except IndexError:
+        pass
+
+
+def fails_under(manager, step):
+    with manager:
+        look_up(step)
+        return False
+    return True
+
+
+def stores(step):
+    try:
+        TABLE[step] = 1
+    except IndexError:
+        return True
+
+
 class Clock:
     def __init__(self, now):
         self.now = now
@@ -71,12 +108,22 @@ SETTLING = {
     "member": lambda i: i > 99 and i in MILESTONES,
     "index": lambda i: [False, True][i // 250],
     "key": lambda i: {1: True}.get(i // 250),
+    "squeezed": lambda i: np.ones((abs(251 - i), 2)).squeeze().ndim == 1,
     "text": lambda i: f"step {i}".endswith("250"),
     "any": lambda i: any([0, i // 250]),
     "error": unless_it_divides,
+    "window": lambda i: i in range(250, 260),
 }
 UNSETTLED = {
     "range": lambda i: 249 in range(i),
+    "bound method": lambda i: any(map(i.__eq__, [250])),
+    "error in a callee": caught_by_the_caller,
+    "suppressed error": lambda i: fails_under(contextlib.suppress(IndexError), i),
+    "error in a manager's generator": lambda i: fails_under(forgiving(), i),
+    "error of a store": stores,
+    "loop over an array": lambda i: bool([None for _ in np.arange(249, i)]),
+    "another array's size": lambda i: len(np.convolve(TABLE, np.ones(i + 1), "same")) > 250,
+    "pieces": lambda i: len(np.split(np.ones(500), i // 250 + 1)) > 1,
     "generator": lambda i: max(n for n in (i, 0)) >= 250,
     "mapped": lambda i: "250" in list(map(str, [i])),
     "key function": lambda i: min([0, 1], key=lambda n: abs(i - 499 * n)),
@@ -263,3 +310,15 @@ def test_a_complete_report_has_every_break_that_ran(seed):
     calls = [(np.ones(2 + i * (seed % 2)), i, i // 40, state, ran) for i in range(130)]
     report = drive(space["step"], calls)
     assert not report.complete or {found.line for found in report.breaks} >= set(ran)
+
+
+def test_an_object_that_is_also_in_a_set_settles():
+    clock = Clock(False)
+    members, table = {clock}, {clock: 2}
+    report = drive(lambda: X * table[clock] * clock.now * (clock in members), [()] * 70)
+    assert report.complete and report.traces <= 2
+
+
+def test_a_field_that_a_format_reads_is_never_called_clean():
+    report = drive(lambda o: breaks_if(str.format("{.now}", o) == "1"), zip(map(Clock, (0, 0, 1))))
+    assert report.breaks

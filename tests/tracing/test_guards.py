@@ -1,8 +1,10 @@
 """A call like one already traced runs natively; any other is traced again."""
 
+import array
 import collections
 import contextvars
 import copy
+import ctypes
 import decimal
 import enum
 import functools
@@ -332,6 +334,13 @@ LOOKALIKES = {
     "getter": (lambda get: breaks_if(get([0, 1])), *map(operator.itemgetter, (0, 1))),
     "pattern": (lambda p: breaks_if(p.pattern == "a"), re.compile("b"), re.compile("a")),
     "bytearray": (lambda data: breaks_if(data[0]), bytearray([0]), bytearray([1])),
+    "array.array": (lambda a: breaks_if(a[0]), *(array.array("i", [v]) for v in (0, 1))),
+    "ctypes": (lambda c: breaks_if(c.value), ctypes.c_int(0), ctypes.c_int(1)),
+    "exception": (lambda e: breaks_if(e.args[0]), ValueError(0), ValueError(1)),
+    "namespace": (
+        lambda o: breaks_if("1" in str(o)),
+        *(types.SimpleNamespace(a=v) for v in (0, 1)),
+    ),
     "weak reference": (lambda r: breaks_if(r().flag), weakref.ref(OFF), weakref.ref(ON)),
     "nested ordering": (lambda v: breaks_if(v > [[0]]), [[0]], [[1]]),
     "nested search": (lambda v: breaks_if([1] in v), [[0]], [[1]]),

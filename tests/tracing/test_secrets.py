@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import itertools
 import linecache
 import random
@@ -151,6 +152,10 @@ PLACES = {
     ),
     "a field's name": (lambda x, rows: x * len(rows), lambda same, new, n: [columns(new)]),
     "a field's name at a failed op": (lambda x, rows: x @ rows, lambda s, new, n: [columns(new)]),
+    "a member of an enum": (
+        lambda x, member: x * member.value,
+        lambda same, new, n: [enum.Enum("Tenant", [new])(1)],
+    ),
     "generated code": (called, lambda same, new, n: [generated(new)]),
     "generated code with a file's name": (called, lambda same, new, n: [borrowing_a_file(new)]),
     "a key of a bad argument": (summed, lambda same, new, n: [{same: X * np.nan}]),

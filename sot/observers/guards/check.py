@@ -383,8 +383,13 @@ class Guard:
 
 
 def _reached_twice(noted: Dependencies) -> set[Node]:
-    edges = [*noted.roots]
-    for node in (*noted.reads.nodes.values(), *noted.reads.array_nodes.values()):
-        edges += filter(None, (*node.items.values(), *node.parts.values()))
-    ways_in = Counter(edge[0] for edge in edges if type(edge[0]) is Node)
+    ways_in: Counter[Node] = Counter()
+    known = {*noted.reads.nodes.values(), *noted.reads.array_nodes.values()}
+    edges = [*noted.roots, *(edge for node in known for edge in node.edges())]
+    for found, *_ in edges:
+        if type(found) is Node:
+            ways_in[found] += 1
+            if found not in known:  # the members of a set, say, which no object of theirs holds
+                known.add(found)
+                edges += found.edges()
     return {node for node, ways in ways_in.items() if ways > 1}

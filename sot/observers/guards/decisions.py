@@ -23,6 +23,8 @@ History = tuple[object, ...]
 _CLAMPS = re.compile(r"svd|^qr|diag")
 _ROUNDS = re.compile("arange|interpolate|resize|zoom|pool")
 _DROPS_WHOLE_AXES = re.compile("matmul|mm$|dot|einsum|attention|getitem|sum|mean|max$|min$|norm")
+_FITS_ITS_FIRST = re.compile("scatter|index_|copy|put|loss|entropy")
+_CUTS = re.compile("split|chunk|unbind|unstack")
 
 
 class Sample(NamedTuple):
@@ -73,6 +75,7 @@ class _Replay:
         if use.role == "computes":
             self._compute(use, given, made)
         elif use.role == "op":
+            self._keep_structure(use, given, made)
             self._are_sizes_in_doubt |= _may_hide_a_size(use, given, made)
         elif use.role == "reads-size" and self._are_sizes_in_doubt:
             raise _Unknowable
@@ -80,6 +83,25 @@ class _Replay:
             self._data.update((type(history[0]), history) for history in made)
         elif use.role == "measures":
             self._measure(made[0])
+
+    def _keep_structure(self, op: Use, given: list[History], made: list[History]) -> None:
+        """Sizes decide how many pieces some ops give, or how many axes."""
+        rank, count, results = op.form
+        sizes, scalars = given[:rank], given[rank : rank + count]
+        if _CUTS.search(op.function):
+            # Only among several pieces does a size that is left whole show an axis that is not cut.
+            whole = made if results > 1 else []
+            if any(_varies(history) and history not in whole for history in sizes) or any(
+                map(_varies, scalars)
+            ):
+                raise _Unknowable
+        elif op.function in ("squeeze", "squeeze_"):
+            axes = [axis for history in scalars for axis in history if type(axis) is int]
+            chosen = [sizes[axis] for axis in axes] if axes and sizes else sizes
+            for history in filter(_varies, chosen):
+                if (int, history) not in self._names:
+                    raise _Unknowable
+                self.out.fail_if(f"{self._spell(history)} == 1")
 
     def _measure(self, length: History) -> None:
         """A list that the run has added to is longer than it came by a fixed amount."""
@@ -131,13 +153,16 @@ def _spell_form(form: Form, names: Iterator[str]) -> str:
 
 def _may_hide_a_size(op: Use, given: list[History], made: list[History]) -> bool:
     """Whether a size of the op's result may change, or stop changing, at values not yet seen."""
-    rank, results = op.form
+    rank, count, _ = op.form
     before, after = sum(map(_varies, given[:rank])), sum(map(_varies, made))
-    if before and (_CLAMPS.search(op.function) or (results == 1 and "split" in op.function)):
+    if before and _CLAMPS.search(op.function):
         return True
     if any(map(_varies, given[rank:])) and _ROUNDS.search(op.function) and not after:
         return True
-    return after < before and len(made) >= rank and not _DROPS_WHOLE_AXES.search(op.function)
+    loses_its_own = after < before and len(made) >= rank
+    loses_anothers = made and not after and any(map(_varies, given[rank + count :]))
+    is_lost = loses_its_own or (loses_anothers and not _FITS_ITS_FIRST.search(op.function))
+    return bool(is_lost) and not _DROPS_WHOLE_AXES.search(op.function)
 
 
 def infer(

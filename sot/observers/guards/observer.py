@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import operator
+import re
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL
@@ -45,7 +46,7 @@ _USES = {
         _SEEKS: [operator.contains, dict.__contains__],
         _WRITES_ITEM: [operator.setitem, *_methods("__setitem__")],
         _READS_DEEPLY: [
-            *(copy.deepcopy, repr, str, format, sorted, min, max),
+            *(copy.deepcopy, repr, str, format, str.format, sorted, min, max),
             *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
             *_methods("index", "count"),
         ],
@@ -56,7 +57,9 @@ _USES = {
     }.items()
     for function in functions
 }
+_DOTTED_FIELD = re.compile(r"{[^{}:!]*\.")
 _USES_BY_NAME = {
+    "is_tensor": _IGNORES,
     "__getattr__": _IGNORES,  # what it reads, it says itself
     **dict.fromkeys(("array", "asarray", "tensor", "as_tensor", "to_tensor"), _READS_DEEPLY),
 }
@@ -233,6 +236,11 @@ class Dependencies(Observer, Reader):
         if use == _READS_NAMESPACE:
             reads.attribute(frame, value, "__dict__")
             return
+        if use == _READS_DEEPLY and type(args[0]) is str and _DOTTED_FIELD.search(args[0]):
+            reads.unguarded = "an attribute that `str.format` reads"
+        if use == _READS_DEEPLY and type(value) is SimpleNamespace and id(value) in self.tracked:
+            reads.attribute(frame, value, "__dict__")  # C reads its attributes, unseen
+            value = vars(value)
         node = reads.nodes.get(id(value))
         if node is None or node.container is None or node.cls() is not type(value):
             return

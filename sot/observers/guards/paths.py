@@ -10,7 +10,7 @@ from enum import Enum
 from types import CodeType
 from typing import Any, NamedTuple
 
-from sot.errors.texts import PUBLIC, attribute
+from sot.errors.texts import PUBLIC, attribute, keyword
 from sot.observers.guards.tree import ABSENT_LEAF, Node, Read
 from sot.targets.recompiling import Origin
 
@@ -81,7 +81,7 @@ def name_of(value: Any) -> Named:
     """For a class, a module, a builtin or a member of an enum."""
     if value is None:
         return Named("something since freed")
-    return Named(value._name_ if issubclass(type(value), Enum) else value.__name__)
+    return Named(keyword(value._name_) if issubclass(type(value), Enum) else value.__name__)
 
 
 def one_of(cls: type | None) -> Named:

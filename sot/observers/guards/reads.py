@@ -436,8 +436,8 @@ class Reads:
         doomed, pending = {dying}, [dying]
         while pending:
             node = pending.pop()
-            for read in (*node.items.values(), *node.parts.values()):
-                if read and type(read[0]) is Node and read[0].depth >= node.depth:
+            for read in node.edges():
+                if type(read[0]) is Node and read[0].depth >= node.depth:
                     pending += {read[0]} - doomed
                     doomed.add(read[0])
         for node in doomed:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import re
 import weakref
 from _io import _IOBase
+from array import array
 from collections import OrderedDict, deque
 from contextvars import ContextVar
 from enum import Enum
@@ -138,7 +140,11 @@ _BY_BASE: dict[int, tuple[Trait, ...]] = {
     id(str): (Trait("str({})", str.__str__),),
     id(int): (Trait("int({})", int.__int__),),
     id(float): (Trait("float({})", float.__float__),),
-    id(bytearray): (Trait("bytes({})", lambda data: bytes(memoryview(data)), False),),
+    **dict.fromkeys(
+        map(id, (bytearray, array, memoryview, ctypes.Structure.__mro__[1])),
+        (Trait("bytes({})", lambda data: bytes(memoryview(data)), False),),
+    ),
+    id(BaseException): (Trait("{}.args", vars(BaseException)["args"].__get__, False),),
     id(count): (COUNT,),
     id(MappingProxyType): (MAPPING,),
     id(BuiltinFunctionType): (_NAME, Trait("{}.__self__", _bound_container, False)),

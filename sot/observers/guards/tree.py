@@ -64,6 +64,9 @@ class Node:
         """By name: `__dict__`, slots, a method's halves. By number: cells. Or by a `Trait`
         or a `Presence`."""
 
+    def edges(self) -> list[Read]:
+        return [*filter(None, (*self.items.values(), *self.parts.values()))]
+
     @property
     def is_exact(self) -> bool:
         """Whether a container is of no subclass."""

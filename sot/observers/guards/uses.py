@@ -11,17 +11,27 @@ import math
 import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import _GeneratorContextManager
 from functools import partial
-from types import BuiltinFunctionType, GeneratorType, MethodType, MethodWrapperType, ModuleType
+from itertools import chain, pairwise
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from sot.decode.flow import is_in_try
+from sot.decode.outline import Outline
 from sot.graph.recorder import Recorder
 from sot.libraries.callees import Callee, identify
 from sot.simulator import Frame
 from sot.simulator.instrument import Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
-from sot.simulator.program import Program, Stack, Step
+from sot.simulator.program import Program, Stack, Step, program_for
 from sot.targets.syntax import is_discarded, operations_at
 
 Form = Any
@@ -63,9 +73,9 @@ class Use(NamedTuple):
     function: Any
     """What `computes`; the name of an `op`."""
     form: Form
-    """Of the operands. For an op, the rank of its first array and the number of its results."""
+    """Of the operands. For an op, the numbers of its first array's axes, scalars and results."""
     given: tuple[object, ...]
-    """The scalars among the operands; for an op, after the sizes of its first array."""
+    """The scalars among the operands; for an op, after its first array's sizes, before others'."""
     made: tuple[object, ...]
     """The scalars that came of it; for an op, the sizes of its first result."""
 
@@ -125,6 +135,19 @@ def sliced(size: int, part: slice) -> int:
     return len(range(size)[part])
 
 
+def _is_in_range(number: int, *bounds: int) -> bool:
+    return number in range(*bounds)
+
+
+def _may_swallow(method: object) -> bool:
+    """For an `__exit__`. That of `contextmanager` swallows only what its generator catches."""
+    if type(method) is not FunctionType or method is _GeneratorContextManager.__exit__:
+        return False
+    steps = Outline(program_for(method.__code__).listing).instructions
+    results = (last for last, (op, _, _) in pairwise(steps) if op == "RETURN_VALUE")
+    return any(op != "LOAD_CONST" or value for op, value, _ in results)
+
+
 def _operator(function: Any, *slots: int) -> tuple[Hook, Hook]:
     def before(uses: Uses, frame: Frame, stack: Stack, operand: object) -> None:
         uses.begin(frame, function or operand, [stack[slot] for slot in slots], {})
@@ -154,6 +177,8 @@ class Uses(Instrument):
         self._addresses: set[object] = set()
         """What `id` gave. As keys, in a copy's memo for one, they stand for their objects."""
         self._pending: dict[int, _Pending] = {}
+        self._has_catcher = False
+        """Whether a context manager or a suspended generator may swallow an exception."""
 
     @classmethod
     def weave(cls, program: Program, start: int) -> Iterator[Step]:
@@ -211,6 +236,7 @@ class Uses(Instrument):
 
     def _iterate(self, frame: Frame, stack: Stack, _: object) -> None:
         if self._graph.is_array(stack[-1]):
+            self._add(Use("reads-size", None, None, (), ()))
             self.fix(frame, self._shape(stack[-1])[:1])
         elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
@@ -218,8 +244,19 @@ class Uses(Instrument):
     def _read_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
         if name in _SIZES and self._graph.is_array(stack[-1]):
             self._add(Use("reads-size", None, None, (), ()))
-        elif name in ("real", "imag", "numerator") and id(type(stack[-1])) in SCALARS:
+        elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
+
+    def _enter_manager(self, frame: Frame, stack: Stack, _: object) -> None:
+        self._has_catcher |= _may_swallow(frame.machine.kind(type(stack[-1])).lookup("__exit__"))
+
+    def _yield(self, frame: Frame, stack: Stack, _: object) -> None:
+        self._has_catcher |= is_in_try(frame.program.listing, frame.at)
+        self._hand_over(frame, stack, None)
+
+    def _may_be_caught(self, frame: Frame) -> bool:
+        callers = frame.callers()
+        return self._has_catcher or any(is_in_try(f.program.listing, f.at) for f in callers)
 
     def _identical(self, frame: Frame, stack: Stack, _: object) -> None:
         if SCALARS.issuperset(map(id, map(type, stack[-2:]))) and None not in stack[-2:]:
@@ -255,7 +292,11 @@ class Uses(Instrument):
         is_builtin = not callee.is_python and callee.adapter is None
         if function is id:
             self._addresses.add(id(first))
-        if is_builtin and _HOLDS & {callee.name, callee.name.rpartition(".")[2]}:
+        name = callee.name.rpartition(".")[2]
+        if (is_builtin and _HOLDS & {callee.name, name}) or name == "is_tensor":
+            return
+        if function is operator.contains and type(first) is range and type(args[-1]) is int:
+            self._compute(frame, _is_in_range, args[-1], first.start, first.stop, first.step)
             return
         if self._graph.is_array(first):
             if function is operator.getitem and len(args) == 2:
@@ -328,14 +369,16 @@ class Uses(Instrument):
         if self._blocks != pending.blocks and not (is_builtin and not pending.builds):
             return  # the code that it entered has logged its own uses
         arrays = self._graph.results(result)
+        is_op = callee.adapter or (operands.shapes and callee.module == "operator")
+        if is_op and self._may_be_caught(frame):  # other sizes may make it raise
+            self._fix(operands, with_sizes=True)
         if pending.function is not None and operands.is_plain and has_result:
             self._computed(frame, pending.function, operands, result)
         elif arrays and (callee.adapter or callee.module == "operator" or callee.name in _PURE):
-            if is_in_try(frame.program.listing, frame.at):  # other sizes may make it raise
-                self._fix(operands, with_sizes=True)
-            first, made = [*operands.shapes, ()][0], _Operands(frame, self._graph, arrays[0])
-            form = len(first), len(arrays)
-            self._add(Use("op", name, form, (*first, *operands.scalars), made.shapes[0]))
+            first, *others = operands.shapes or [()]
+            form = len(first), len(operands.scalars), len(arrays)
+            given = *first, *operands.scalars, *chain(*others)
+            self._add(Use("op", name, form, given, self._shape(arrays[0])))
         elif result is None or is_discarded(frame):
             if pending.writes and not operands.shapes:
                 self._fix(operands)
@@ -380,7 +423,9 @@ Uses.hooks = {
         ("GET_ITER", "GET_LEN", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"),
         (Uses._iterate, None),
     ),
-    **dict.fromkeys(("RETURN_VALUE", "YIELD_VALUE"), (Uses._hand_over, None)),
+    **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), (Uses._enter_manager, None)),
+    "RETURN_VALUE": (Uses._hand_over, None),
+    "YIELD_VALUE": (Uses._yield, None),
     **dict.fromkeys(("SET_ADD", "SET_UPDATE"), _fixing(lambda stack, _: stack[-1:])),
     "BINARY": _operator(None, -2, -1),
     "UNARY": _operator(None, -1),
