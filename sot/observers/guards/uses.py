@@ -139,13 +139,18 @@ def _is_in_range(number: int, *bounds: int) -> bool:
     return number in range(*bounds)
 
 
-def _may_swallow(method: object) -> bool:
-    """For an `__exit__`. That of `contextmanager` swallows only what its generator catches."""
-    if type(method) is not FunctionType or method is _GeneratorContextManager.__exit__:
+def _may_swallow(value: object) -> bool:
+    """Whether it is an `__exit__`, as a `with` keeps on the stack, that may return true."""
+    method = value.__func__ if type(value) is MethodType else None
+    if type(method) is not FunctionType or method.__name__ != "__exit__":
         return False
-    steps = Outline(program_for(method.__code__).listing).instructions
-    results = (last for last, (op, _, _) in pairwise(steps) if op == "RETURN_VALUE")
-    return any(op != "LOAD_CONST" or value for op, value, _ in results)
+    program = program_for(method.__code__)
+    if _may_swallow not in program.derived:
+        steps = pairwise(Outline(program.listing).instructions)
+        results = (last for last, (op, _, _) in steps if op == "RETURN_VALUE")
+        program.derived[_may_swallow] = any(op != "LOAD_CONST" or arg for op, arg, _ in results)
+    # That of `contextmanager` swallows only what its generator catches.
+    return program.derived[_may_swallow] and method is not _GeneratorContextManager.__exit__
 
 
 def _operator(function: Any, *slots: int) -> tuple[Hook, Hook]:
@@ -177,8 +182,7 @@ class Uses(Instrument):
         self._addresses: set[object] = set()
         """What `id` gave. As keys, in a copy's memo for one, they stand for their objects."""
         self._pending: dict[int, _Pending] = {}
-        self._has_catcher = False
-        """Whether a context manager or a suspended generator may swallow an exception."""
+        self._yielded_in_try: dict[int, Frame] = {}
 
     @classmethod
     def weave(cls, program: Program, start: int) -> Iterator[Step]:
@@ -187,6 +191,7 @@ class Uses(Instrument):
 
     def close(self) -> None:
         """Calls that raised have had no `end`."""
+        self._yielded_in_try.clear()
         while self._pending:
             self._fix(self._pending.popitem()[1].operands, with_sizes=True)
 
@@ -247,16 +252,18 @@ class Uses(Instrument):
         elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
 
-    def _enter_manager(self, frame: Frame, stack: Stack, _: object) -> None:
-        self._has_catcher |= _may_swallow(frame.machine.kind(type(stack[-1])).lookup("__exit__"))
-
     def _yield(self, frame: Frame, stack: Stack, _: object) -> None:
-        self._has_catcher |= is_in_try(frame.program.listing, frame.at)
+        if is_in_try(frame.program.listing, frame.at):
+            self._yielded_in_try[id(frame)] = frame
         self._hand_over(frame, stack, None)
 
     def _may_be_caught(self, frame: Frame) -> bool:
-        callers = frame.callers()
-        return self._has_catcher or any(is_in_try(f.program.listing, f.at) for f in callers)
+        """By a `try`, a context manager, or the generator of one."""
+        waiting = (other for other in self._yielded_in_try.values() if other.suspended)
+        return any(
+            is_in_try(each.program.listing, each.at) or any(map(_may_swallow, each.stack))
+            for each in chain(frame.callers(), waiting)
+        )
 
     def _identical(self, frame: Frame, stack: Stack, _: object) -> None:
         if SCALARS.issuperset(map(id, map(type, stack[-2:]))) and None not in stack[-2:]:
@@ -423,7 +430,6 @@ Uses.hooks = {
         ("GET_ITER", "GET_LEN", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"),
         (Uses._iterate, None),
     ),
-    **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), (Uses._enter_manager, None)),
     "RETURN_VALUE": (Uses._hand_over, None),
     "YIELD_VALUE": (Uses._yield, None),
     **dict.fromkeys(("SET_ADD", "SET_UPDATE"), _fixing(lambda stack, _: stack[-1:])),
