@@ -11,17 +11,27 @@ import math
 import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import _GeneratorContextManager
 from functools import partial
-from types import BuiltinFunctionType, GeneratorType, MethodType, MethodWrapperType, ModuleType
+from itertools import chain, pairwise
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from sot.decode.flow import is_in_try
+from sot.decode.outline import Outline
 from sot.graph.recorder import Recorder
 from sot.libraries.callees import Callee, identify
 from sot.simulator import Frame
 from sot.simulator.instrument import Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
-from sot.simulator.program import Program, Stack, Step
+from sot.simulator.program import Program, Stack, Step, program_for
 from sot.targets.syntax import is_discarded, operations_at
 
 Form = Any
@@ -63,9 +73,9 @@ class Use(NamedTuple):
     function: Any
     """What `computes`; the name of an `op`."""
     form: Form
-    """Of the operands. For an op, the rank of its first array and the number of its results."""
+    """Of the operands. For an op, the numbers of its first array's axes, scalars and results."""
     given: tuple[object, ...]
-    """The scalars among the operands; for an op, after the sizes of its first array."""
+    """The scalars among the operands; for an op, after its first array's sizes, before others'."""
     made: tuple[object, ...]
     """The scalars that came of it; for an op, the sizes of its first result."""
 
@@ -125,6 +135,24 @@ def sliced(size: int, part: slice) -> int:
     return len(range(size)[part])
 
 
+def _is_in_range(number: int, *bounds: int) -> bool:
+    return number in range(*bounds)
+
+
+def _may_swallow(value: object) -> bool:
+    """Whether it is an `__exit__`, as a `with` keeps on the stack, that may return true."""
+    method = value.__func__ if type(value) is MethodType else None
+    if type(method) is not FunctionType or method.__name__ != "__exit__":
+        return False
+    program = program_for(method.__code__)
+    if _may_swallow not in program.derived:
+        steps = pairwise(Outline(program.listing).instructions)
+        results = (last for last, (op, _, _) in steps if op == "RETURN_VALUE")
+        program.derived[_may_swallow] = any(op != "LOAD_CONST" or arg for op, arg, _ in results)
+    # That of `contextmanager` swallows only what its generator catches.
+    return program.derived[_may_swallow] and method is not _GeneratorContextManager.__exit__
+
+
 def _operator(function: Any, *slots: int) -> tuple[Hook, Hook]:
     def before(uses: Uses, frame: Frame, stack: Stack, operand: object) -> None:
         uses.begin(frame, function or operand, [stack[slot] for slot in slots], {})
@@ -154,6 +182,7 @@ class Uses(Instrument):
         self._addresses: set[object] = set()
         """What `id` gave. As keys, in a copy's memo for one, they stand for their objects."""
         self._pending: dict[int, _Pending] = {}
+        self._yielded_in_try: dict[int, Frame] = {}
 
     @classmethod
     def weave(cls, program: Program, start: int) -> Iterator[Step]:
@@ -162,6 +191,7 @@ class Uses(Instrument):
 
     def close(self) -> None:
         """Calls that raised have had no `end`."""
+        self._yielded_in_try.clear()
         while self._pending:
             self._fix(self._pending.popitem()[1].operands, with_sizes=True)
 
@@ -211,6 +241,7 @@ class Uses(Instrument):
 
     def _iterate(self, frame: Frame, stack: Stack, _: object) -> None:
         if self._graph.is_array(stack[-1]):
+            self._add(Use("reads-size", None, None, (), ()))
             self.fix(frame, self._shape(stack[-1])[:1])
         elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
@@ -218,8 +249,21 @@ class Uses(Instrument):
     def _read_attribute(self, frame: Frame, stack: Stack, name: str) -> None:
         if name in _SIZES and self._graph.is_array(stack[-1]):
             self._add(Use("reads-size", None, None, (), ()))
-        elif name in ("real", "imag", "numerator") and id(type(stack[-1])) in SCALARS:
+        elif id(type(stack[-1])) in SCALARS:
             self.fix(frame, stack[-1])
+
+    def _yield(self, frame: Frame, stack: Stack, _: object) -> None:
+        if is_in_try(frame.program.listing, frame.at):
+            self._yielded_in_try[id(frame)] = frame
+        self._hand_over(frame, stack, None)
+
+    def _may_be_caught(self, frame: Frame) -> bool:
+        """By a `try`, a context manager, or the generator of one."""
+        waiting = (other for other in self._yielded_in_try.values() if other.suspended)
+        return any(
+            is_in_try(each.program.listing, each.at) or any(map(_may_swallow, each.stack))
+            for each in chain(frame.callers(), waiting)
+        )
 
     def _identical(self, frame: Frame, stack: Stack, _: object) -> None:
         if SCALARS.issuperset(map(id, map(type, stack[-2:]))) and None not in stack[-2:]:
@@ -255,7 +299,11 @@ class Uses(Instrument):
         is_builtin = not callee.is_python and callee.adapter is None
         if function is id:
             self._addresses.add(id(first))
-        if is_builtin and _HOLDS & {callee.name, callee.name.rpartition(".")[2]}:
+        name = callee.name.rpartition(".")[2]
+        if (is_builtin and _HOLDS & {callee.name, name}) or name == "is_tensor":
+            return
+        if function is operator.contains and type(first) is range and type(args[-1]) is int:
+            self._compute(frame, _is_in_range, args[-1], first.start, first.stop, first.step)
             return
         if self._graph.is_array(first):
             if function is operator.getitem and len(args) == 2:
@@ -328,14 +376,16 @@ class Uses(Instrument):
         if self._blocks != pending.blocks and not (is_builtin and not pending.builds):
             return  # the code that it entered has logged its own uses
         arrays = self._graph.results(result)
+        is_op = callee.adapter or (operands.shapes and callee.module == "operator")
+        if is_op and self._may_be_caught(frame):  # other sizes may make it raise
+            self._fix(operands, with_sizes=True)
         if pending.function is not None and operands.is_plain and has_result:
             self._computed(frame, pending.function, operands, result)
         elif arrays and (callee.adapter or callee.module == "operator" or callee.name in _PURE):
-            if is_in_try(frame.program.listing, frame.at):  # other sizes may make it raise
-                self._fix(operands, with_sizes=True)
-            first, made = [*operands.shapes, ()][0], _Operands(frame, self._graph, arrays[0])
-            form = len(first), len(arrays)
-            self._add(Use("op", name, form, (*first, *operands.scalars), made.shapes[0]))
+            first, *others = operands.shapes or [()]
+            form = len(first), len(operands.scalars), len(arrays)
+            given = *first, *operands.scalars, *chain(*others)
+            self._add(Use("op", name, form, given, self._shape(arrays[0])))
         elif result is None or is_discarded(frame):
             if pending.writes and not operands.shapes:
                 self._fix(operands)
@@ -380,7 +430,8 @@ Uses.hooks = {
         ("GET_ITER", "GET_LEN", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"),
         (Uses._iterate, None),
     ),
-    **dict.fromkeys(("RETURN_VALUE", "YIELD_VALUE"), (Uses._hand_over, None)),
+    "RETURN_VALUE": (Uses._hand_over, None),
+    "YIELD_VALUE": (Uses._yield, None),
     **dict.fromkeys(("SET_ADD", "SET_UPDATE"), _fixing(lambda stack, _: stack[-1:])),
     "BINARY": _operator(None, -2, -1),
     "UNARY": _operator(None, -1),
