@@ -35,3 +35,12 @@ def default_evaluator():
     api._PyInterpreterState_SetEvalFrameFunc(state, api._PyEval_EvalFrameDefault)
     yield
     api._PyInterpreterState_SetEvalFrameFunc(state, before)
+
+
+@pytest.fixture(autouse=True)
+def _no_process_group_is_left():
+    """The distributed cases and examples make a fake one, under which other code acts otherwise."""
+    yield
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -76,6 +76,7 @@ def with_outcome(found: Break, outcome: Outcome) -> Break:
     return evolve(
         found,
         notes=found.notes if found.raises and not cause else (*found.notes, *outcome.notes),
+        raises=found.raises or outcome.raises,
         hidden=cause is not None,
         hidden_by=cause.label if cause else "",
         callers=tuple(callers),

@@ -212,6 +212,12 @@ class Run(World):
             known = self._getters[id(descriptor)] = descriptor, route
         return known[1](frame, descriptor.__get__, [owner], None)
 
+    def reads_inherited(self, frame: Frame, begun: object) -> object:
+        return self.model.on_inherited_read(frame, begun) if self.recording else begun
+
+    def reads_namespace(self, frame: Frame, owner: object) -> bool:
+        return bool(self.safely(frame, self.model.on_namespace_read, frame, owner))
+
     def program_for(self, code: CodeType) -> Program:
         self.source.codes[id(code)] = code
         program = self.model.instrumented(program_for(code))

@@ -17,7 +17,9 @@ _name_of = vars(type)["__name__"].__get__
 def _metaclass(inherited: type[type]) -> type[type]:
     def __getattribute__(proxy: type, name: str) -> object:
         found = getattr(type.__getattribute__(proxy, "_sot_class"), name)
-        return _reentering(found) if name == "forward" else found
+        # PyTorch tells by its identity whether `setup_context` is overridden.
+        is_own = name == "setup_context" and found is not type.__getattribute__(proxy, name)
+        return _reentering(found) if name == "forward" or is_own else found
 
     return type("Proxy", (inherited,), {"__getattribute__": __getattribute__})
 

@@ -171,6 +171,10 @@ class StandIns:
     harmless_routes: tuple[str, ...] = ()
     """How the names end of the adapter's own routes that never really call anything."""
 
+    def dispatch(self, call: ImitatedCall, infer: Callable[[], object]) -> object:
+        """The result of an op: what `infer` gives, unless the user's classes override the op."""
+        return infer()
+
     def spec(
         self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
     ) -> object:

@@ -119,6 +119,8 @@ def _get_with(frame: Frame, getter: object, kind: Kind, owner: Any, name: str) -
 
     found = kind.lookup(name)
     active = _is_active(frame, found, name)
+    if name == "__dict__" and machine.world.reads_namespace(frame, owner) and not active:
+        return run_plain(frame, getter, (owner, name))
     if active and _is_data_descriptor(frame, found):
         direct = getter is kind.getattribute and kind.fallback is NULL and owner is not None
         if direct and type(found) is GetSetDescriptorType:
@@ -190,7 +192,9 @@ def _get_from_super(frame: Frame, proxy: object, name: str) -> Any:
         found = frame.machine.kind(cls).lookup_after(_this_class(proxy), name)
     if _is_active(frame, found, name):
         instance = _instance(proxy)
-        return _get_descriptor(frame, found, None if instance is cls else instance, cls)
+        begun = _get_descriptor(frame, found, None if instance is cls else instance, cls)
+        is_property = type(found) is property and instance is not cls
+        return frame.machine.world.reads_inherited(frame, begun) if is_property else begun
     return run_native(frame, _SUPER_GETTER, (proxy, name))
 
 

@@ -153,6 +153,14 @@ class World:
         """An attribute that native code computes, like an array's `shape`."""
         return run_native(frame, descriptor.__get__, (owner, type(owner)))
 
+    def reads_inherited(self, frame: Frame, begun: object) -> object:
+        """A computed attribute is being read through `super()`. Returns `begun`."""
+        return begun
+
+    def reads_namespace(self, frame: Frame, owner: object) -> bool:
+        """`owner.__dict__` is read. Returns whether to hear of further reads on its class."""
+        return False
+
     def let_go(self, frame: Frame, value: object) -> None:
         """The references to `value` are about to be counted, so none may be the world's."""
 

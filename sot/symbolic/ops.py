@@ -87,18 +87,14 @@ class OpInference:
             library = standins_for(callee.library or "")
             treatments[on_arrays] = library.treatment(callee, function, on_arrays)
         treatment = treatments[on_arrays]
-        if treatment == "op" and callee.is_python and "<" in function.__qualname__:
-            treatment = "enter"  # a closure or a comprehension of library code that was entered
-        if treatment == "op" and any(map(allowlist.has_code, others)):
-            function = function if callee.is_python else getattr(function, "__wrapped__", None)
-            if type(function) is not FunctionType:
-                return path.blind(frame, f"`{callee.name}` would run the code of an argument")
-            treatment = "enter"
+        if treatment == "enter" and not on_arrays and any(map(allowlist.has_code, others)):
+            # An object of the user's may stand for an array.
+            is_op = standins_for(callee.library or "").treatment(callee, function, True) == "op"
+            treatment = "op" if is_op else treatment
         if treatment == "op":
-            if others:
-                argument = partial(iterators.as_argument, path, frame)
-                args, kwargs = map_leaves(argument, path.overlay.contents((args, kwargs)))
-            return self.infer(callee, frame, function, args, kwargs)
+            call = ImitatedCall(path, frame, function, args, kwargs)
+            as_op = partial(self._as_op, callee, call, others)
+            return standins_for(callee.library or "").dispatch(call, as_op)
         if treatment == "enter":
             return path.enter_quietly(frame, function, args, kwargs)
         if treatment == "skip":
@@ -113,6 +109,21 @@ class OpInference:
         if any(map(is_unknown, leaves((args, kwargs)))):
             return derive(function, args, kwargs)
         return run_native(frame, function, args, kwargs)
+
+    def _as_op(self, callee: Callee, call: ImitatedCall, others: list[object]) -> object:
+        """`others` are the operands that are neither arrays nor plain values."""
+        path, (_, frame, function, args, kwargs) = self._path, call
+        if callee.is_python and "<" in function.__qualname__:  # a closure or a comprehension
+            return path.enter_quietly(frame, function, args, kwargs)
+        if any(map(allowlist.has_code, others)):
+            function = function if callee.is_python else getattr(function, "__wrapped__", None)
+            if type(function) is not FunctionType:
+                return path.blind(frame, f"`{callee.name}` would run the code of an argument")
+            return path.enter_quietly(frame, function, args, kwargs)
+        if others:
+            argument = partial(iterators.as_argument, path, frame)
+            args, kwargs = map_leaves(argument, path.overlay.contents((args, kwargs)))
+        return self._inferred(callee, frame, function, args, kwargs)
 
     def _sort(self, args: list[object], kwargs: Keywords) -> tuple[bool, list[object]]:
         """Whether there is an array among the arguments; and those that are no plain values."""
@@ -160,6 +171,16 @@ class OpInference:
     def infer(
         self, callee: Callee, frame: Frame, function: object, args: list[object], kwargs: Keywords
     ) -> Any:
+        inferred = partial(self._inferred, callee, frame, function, args, kwargs)
+        adapter = next(filter(None, map(self._path.arrays.adapter_of, args)), None)
+        if adapter is None:
+            return inferred()
+        call = ImitatedCall(self._path, frame, function, args, kwargs)
+        return standins_for(adapter.name).dispatch(call, inferred)
+
+    def _inferred(
+        self, callee: Callee, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> object:
         path = self._path
         self.inferred += 1
         try:

@@ -59,6 +59,8 @@ class Outcome:
 
     hidden_by: Cost | None = None
     """The earlier break because of which the compiler does not get this far."""
+    raises: bool = False
+    """Whether the user has asked for an error in place of a break here."""
     notes: list[str] = field(factory=list)
     callers: list[tuple[Frame, type[InlineCallBreak], str]] = field(factory=list)
     """What it does to the frames on the way to it."""
@@ -74,7 +76,8 @@ class CompilerModel:
 
     - planning, once for each callee or code: `own_route`, `is_opaque`, `around_route`,
       `is_in_force` and `instrumented`;
-    - running: `begin`, `on_op`, `on_raise`, `on_refcount` and `on_finish`;
+    - running: `begin`, `on_op`, `on_inherited_read`, `on_namespace_read`, `on_raise`,
+      `on_refcount` and `on_finish`;
     - when a rule applies: `never_sees`, `site_of` and `on_break`;
     - when code goes on natively: `never_enters`.
 
@@ -151,6 +154,14 @@ class CompilerModel:
     def on_op(self, frame: Frame, op: Op) -> None:
         """The user's frame has added `op` to the graph."""
         op.stretch = self.outermost
+
+    def on_inherited_read(self, frame: Frame, begun: object) -> object:
+        """A property is being read through `super()`. Returns `begun`, which it may watch."""
+        return begun
+
+    def on_namespace_read(self, frame: Frame, owner: object) -> bool:
+        """`owner.__dict__` is read. Returns whether to hear of further reads on its class."""
+        return False
 
     def on_raise(self, frame: Frame, error: BaseException, op: str) -> None:
         """`error` starts to unwind from `frame`. If an op has raised it, `op` is its name."""

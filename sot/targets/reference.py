@@ -12,8 +12,8 @@ _OPENING = """# Rules
 This page is generated from the rules by `python -m sot.targets.reference`.
 
 In each example `f` is the function that is compiled, and `x` is a 4 by 4 array of floats. Where
-there is a `main`, it is the uncompiled caller of `f`. The tests run every example under the real
-compiler: the first form breaks, the second does not, and their results agree.
+there is a `main`, it is the uncompiled caller of `f`. The tests run every example that needs no GPU
+under the real compiler: the first form breaks, the second does not, and their results agree.
 """
 
 
@@ -30,6 +30,8 @@ def _entry(target: Target, rule: Rule) -> Iterator[str]:
         yield f"It does not break with `{rule.lifted_by}` on."
     if rule.needs:
         yield f"It applies only with `{rule.needs}` on."
+    if rule.needs_gpu:
+        yield "It is written from the compiler's source. These examples were not run on a GPU."
     for title, example in (("Before", rule.before), ("After", rule.after)):
         if example:
             yield f"{title}:\n\n```py\n{target.script(example)}\n```"

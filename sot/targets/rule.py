@@ -72,6 +72,8 @@ class Rule:
     """The compiler's setting under which the rule does not hold."""
     needs: str = ""
     """The compiler's setting without which it does not."""
+    needs_gpu: bool = False
+    """Whether its examples need a GPU, so that the rule rests on the compiler's source alone."""
     enters: bool = False
     """Whether a Python callee is still simulated after the rule has applied."""
     skips_callee: bool = False

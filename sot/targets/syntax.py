@@ -80,6 +80,15 @@ def first_read_of_global(frame: Frame, name: str) -> int | None:
     return next((at for op, arg, at in code if op == "LOAD_GLOBAL" and arg == name), None)
 
 
+def first_use_of_argument(frame: Frame, value: object) -> int | None:
+    """Where an earlier line, which every path runs, has loaded the parameter that holds `value`."""
+    listing, given = frame.program.listing, frame.locals[: frame.program.named]
+    for op, slot, at in takewhile(lambda step: step[0] not in flow.BRANCHES, instructions(frame)):
+        if op == "LOAD_FAST" and slot < len(given) and given[slot] is value:
+            return at if listing.line(at) < frame.line else None
+    return None
+
+
 def ahead(frame: Frame) -> Iterator[Instruction]:
     return outline(frame).starting(frame.at + 1)
 

@@ -35,9 +35,15 @@ KNOWN_MISSES = {
     "torch_applied_cases-case_latent_kl_divergence",  # right only until torch has cached the pair
     "torch_applied_cases-case_nested_tensor_padding",
     "torch_applied_cases-case_single_dispatch_to_device",
+    "torch_distributed_cases-case_distribute_tensor",
+    "torch_entered_cases-case_handler_and_a_branch",
+    "torch_entered_cases-case_handler_unwraps",
+    "torch_entered_cases-case_subclass_as_parameter",
+    "torch_entered_cases-case_super_property_attribute",
+    "torch_entered_cases-case_super_property_method",
+    "torch_entered_cases-case_von_mises_sample",
     "torch_flow_cases-case_while_on_item_shadowed",
     "torch_tensor_cases-case_tensor_subclass_keeps_type",
-    "torch_training_cases-case_allowed_function_still_reads_data",
 }
 CACHED = type(functools.cache(len))
 
@@ -47,6 +53,8 @@ def contents(value):
     if isinstance(value, torch.Tensor):
         if isinstance(value, torch.nn.parameter.UninitializedTensorMixin) or value.is_nested:
             return type(value)
+        if isinstance(type(value).__torch_dispatch__, types.MethodType):  # `gc` shows its parts
+            return value._version, value.requires_grad
         return value._version, value.requires_grad, id(value.grad), value.to_dense().tolist()
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()

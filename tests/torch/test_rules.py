@@ -16,7 +16,7 @@ from sot.targets.dynamo import releases, settings
 
 TARGET = target_named("dynamo")
 RULES_OFF = releases.row_for(settings.release()).rules_off
-RULES = [rule for rule in TARGET.rules if rule.breaks and rule.name not in RULES_OFF]
+RULES = [r for r in TARGET.rules if r.breaks and not r.needs_gpu and r.name not in RULES_OFF]
 ON_NUMPY = [rule.on_numpy for rule in RULES if rule.on_numpy]
 each_rule = pytest.mark.parametrize(
     "rule", RULES + ON_NUMPY, ids=lambda rule: rule.name + "-numpy" * (rule in ON_NUMPY)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from sot.libraries.standins import (
     map_leaves,
     standins_for,
 )
+from sot.libraries.torch import overrides
 from sot.simulator.native import run_plain
 
 _READS = ("is_", "get_", "has_", "are_", "len_", "current_", "can_use_", "group_tensors_")
@@ -29,14 +31,23 @@ _SIMPLE: dict[str, Imitation] = {
     """Tensor.retain_grad Tensor.record_stream testing._comparison.assert_close _assert_async
     random.manual_seed random.set_rng_state _dynamo.decorators.graph_break
     _dynamo.decorators.mark_dynamic _dynamo.decorators.mark_static
-    autograd.profiler.record_function.__enter__ autograd.profiler.record_function.__exit__""":
+    autograd.profiler.record_function.__enter__ autograd.profiler.record_function.__exit__
+    distributed.fsdp._fully_shard._fsdp_common._dynamo_disable.<locals>.wrapper
+    distributed._composable.replicate._ReplicateState.forward_pre_hook
+    distributed._composable.replicate._ReplicateState.forward_post_hook
+    distributed.nn.functional._not_supported_under_compile
+    _dynamo.decorators.DynamoConfigPatchProxy.__enter__
+    _dynamo.decorators.DynamoConfigPatchProxy.__exit__""":
         lambda call: None,
     # An unknown would leave it open whether `__exit__` swallows an exception.
     "autocast_increment_nesting autocast_decrement_nesting": lambda call: 1,
     "Tensor.register_hook Tensor.register_post_accumulate_grad_hook random.seed":
         ImitatedCall.unknown,
+    "distributed.distributed_c10d.new_group":
+        ImitatedCall.unknown,
     """Tensor.apply_ Tensor.map_ Tensor.map2_ Tensor.share_memory_ compile Generator.manual_seed
     Generator.set_state""": lambda call: call.args[0] if call.args else NotImplemented,
+    "_dynamo.decorators.patch_dynamo_config": lambda call: call.host.adopt(call.run()),
     "Generator": lambda call: call.host.adopt(torch.Generator()),  # on any device: no op gets it
     "utils.hooks.BackwardHook.setup_input_hook utils.hooks.BackwardHook.setup_output_hook":
         lambda call: call.args[1],
@@ -45,6 +56,7 @@ _SIMPLE: dict[str, Imitation] = {
         lambda call: call.host.adopt(iter([None])),
 }  # fmt: skip
 _ROUTES = {f"torch.{name}": route for names, route in _SIMPLE.items() for name in names.split()}
+_ROUTES |= overrides.IMITATIONS
 
 
 class Modes(NamedTuple):
@@ -84,6 +96,8 @@ def is_query(name: str) -> bool:
 def route_for(callee: Callee) -> Imitation | None:
     route = _ROUTES.get(callee.name)
     name = callee.short_name.lstrip("_")
+    if route is None and callee.is_python and callee.module.endswith(".distributed_c10d"):
+        return functools.partial(_collective, callee.short_name)
     if route is None and callee.name.startswith(("torch.cuda.", "torch.accelerator.")):
         return None if ".amp." in callee.name and "available" not in name else _device_call
     if route is None and not callee.is_python and not callee.name.startswith("torch.Tensor."):
@@ -116,6 +130,15 @@ def _get(name: str, call: ImitatedCall) -> object:
     if (name, *keys) in call.host.settings:
         return call.host.settings[name, *keys]
     return call.run()
+
+
+def _collective(name: str, call: ImitatedCall) -> object:
+    """One that is not waited for gives a handle, so that rules see the wait."""
+    parameters = inspect.unwrap(call.function).__code__.co_varnames
+    is_pending = call.named(" ".join(parameters)).get("async_op") is True
+    if name in ("isend", "irecv") or (is_pending and not name.startswith("_")):
+        return call.host.adopt(torch.distributed.Work())
+    return NotImplemented
 
 
 def _device_call(call: ImitatedCall) -> object:
@@ -197,6 +220,10 @@ def _exit_mode(call: ImitatedCall) -> None:
         call.host.settings.pop(("inference_mode_enabled",), None)
 
 
+class _Context(AutogradContext):
+    mark_dirty = vars(torch.autograd.function.FunctionCtx)["mark_dirty"]  # a rule is on it
+
+
 @_imitates("autograd.function.Function.apply")
 def _apply(call: ImitatedCall) -> object:
     cls, *inputs = call.args
@@ -205,7 +232,7 @@ def _apply(call: ImitatedCall) -> object:
         s is not None and s.library == "torch" and s.extra.requires_grad for s in sketches
     )
     tracks = any(needs) and modes(call.host).grad
-    context = call.host.adopt(AutogradContext(needs))
+    context = call.host.adopt(_Context(needs))
     with _grad_mode(call.host, False):
         if cls.setup_context is torch.autograd.Function.setup_context:
             output = call.invoke(cls.forward, [context, *inputs], call.kwargs)

@@ -26,7 +26,7 @@ from sot.libraries.standins import (
     sketches_in,
     standins_for,
 )
-from sot.libraries.torch import imitations, modules
+from sot.libraries.torch import imitations, modules, overrides
 from sot.libraries.torch.calls import (
     CPU,
     FILL_LIMIT,
@@ -130,6 +130,7 @@ class TorchStandIns(StandIns):
         *modules.ROUTES,
     )
     route_for, modes = staticmethod(imitations.route_for), staticmethod(imitations.modes)
+    dispatch = staticmethod(overrides.dispatch)
 
     def spec(
         self, shape: tuple[int, ...], dtype: object, device: object, requires_grad: bool
@@ -170,10 +171,11 @@ class TorchStandIns(StandIns):
         return _tracking(tensor, sketch.extra)
 
     def update(self, stand_in: torch.Tensor, sketch: Sketch) -> None:
-        if stand_in.shape != sketch.shape or stand_in.dtype is not sketch.dtype:
-            stand_in.data = _allocate(sketch, META)
-        if stand_in.is_leaf and sketch.extra.is_leaf:
-            stand_in.requires_grad_(sketch.extra.requires_grad)
+        with torch._C.DisableTorchFunction():
+            if stand_in.shape != sketch.shape or stand_in.dtype is not sketch.dtype:
+                stand_in.data = _allocate(sketch, META)
+            if stand_in.is_leaf and sketch.extra.is_leaf:
+                stand_in.requires_grad_(sketch.extra.requires_grad)
 
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         strides = torch.empty(shape, device=META).stride()

@@ -7,7 +7,10 @@ from sot.targets.dynamo.recompiles import RECOMPILING
 from sot.targets.dynamo.rules import (
     branches,
     containers,
+    decorators,
+    distributed,
     errors,
+    gpu,
     language,
     methods,
     models,
@@ -21,6 +24,7 @@ from sot.targets.dynamo.rules import (
     registered_ops,
     shapes,
     skipped,
+    subclasses,
     torch_api,
     training,
 )
@@ -34,6 +38,10 @@ _QUESTIONS = (
 )
 _TABLES = (
     errors,
+    subclasses,
+    decorators,
+    distributed,
+    gpu,
     branches,
     containers,
     randomness,
@@ -65,6 +73,12 @@ TARGET = Target(
         "torch": "import torch",
         "F": "import torch.nn.functional as F",
         "nn": "from torch import nn",
+        "dist": "import torch.distributed as dist",
+        "FakeStore": "from torch.testing._internal.distributed.fake_pg import FakeStore",
+        "fully_shard": "from torch.distributed.fsdp import fully_shard",
+        "init_device_mesh": "from torch.distributed.device_mesh import init_device_mesh",
+        "triton": "import triton",
+        "tl": "import triton.language as tl",
         "checkpoint": "from torch.utils.checkpoint import checkpoint",
     },
 )

@@ -7,9 +7,9 @@ either resumes after its current instruction, or is left to run uncompiled.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
 from sot.decode import NULL
@@ -18,8 +18,9 @@ from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
 from sot.simulator.trees import Walker
 from sot.targets import syntax
+from sot.targets.events import Call
 from sot.targets.frames import Ledger
-from sot.targets.identities import is_instance, manager_name, own_attributes
+from sot.targets.identities import is_exactly, is_instance, manager_name, own_attributes
 
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _UNRESTORABLE: tuple[type, ...] = (enumerate, type(iter({}.items())))
@@ -40,6 +41,8 @@ class DynamoLedger(Ledger):
     pending: tuple[tuple[int, str, int], ...] = ()
     """Tensor methods that were looked up before a break: the tensor's id, the name, the line."""
     touched_rnn = 0
+    is_faked = False
+    """Whether it is allowed in the graph, and so is run on fake tensors and not traced."""
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
@@ -83,6 +86,31 @@ def is_only_inlined(code: CodeType) -> bool:
 def can_stand_alone(frame: Frame) -> bool:
     """Whether Dynamo ever compiles this code other than by inlining it."""
     return not (is_only_inlined(frame.code) or is_disabled(frame))
+
+
+def is_called_by_user(call: Call) -> bool:
+    """What PyTorch puts around its own wrapper is no break when that is compiled by itself."""
+    callers = call.frame.callers()
+    return call.model.fullgraph or any(not library_of(f.code.co_filename) for f in callers)
+
+
+def undecorated(function: object) -> object:
+    seen = [function]
+    for wrapper in seen:
+        inner = own_attributes(wrapper).get("__wrapped__")
+        if inner is not None and id(inner) not in map(id, seen):
+            seen.append(inner)
+    return seen[-1]
+
+
+def open_managers(frame: Frame) -> Iterator[object]:
+    """From the inside out, the manager of each `with` that the frame or a caller is in."""
+    for caller in frame.callers():
+        for slot in reversed(caller.stack):
+            if type(slot) is MethodType or type(slot) is BuiltinFunctionType:
+                function = slot.__func__ if type(slot) is MethodType else slot
+                if is_exactly(function, FunctionType, BuiltinFunctionType):
+                    yield from [slot.__self__] * (function.__name__ == "__exit__")
 
 
 def seals(frame: Frame) -> bool:
@@ -131,7 +159,8 @@ def _is_native_manager(manager: object) -> bool:
     home, name = manager_name(manager)
     if module_of(type(manager)) == "contextlib":
         return (home, name) in _NATIVE_MANAGERS
-    return home.startswith("torch.")
+    is_mode = is_instance(manager, "torch.overrides", "TorchFunctionMode")
+    return is_mode or home.startswith("torch.")
 
 
 def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool) -> Loss | None:

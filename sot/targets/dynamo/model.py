@@ -4,79 +4,44 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 from collections.abc import Hashable
 from functools import partial
-from itertools import islice, takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
 
 from sot.errors import reasons
 from sot.graph import Op
 from sot.graph.places import Site, short_name
 from sot.graph.stretches import Cost
-from sot.libraries.adapter import STANDARD_LIBRARY, library_of, module_of
+from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee, identify
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
-from sot.simulator.kinds import is_class
+from sot.simulator.marks import marked
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import frames, releases, result_tracking, settings, trace_rules, values
+from sot.targets.dynamo import decorated, frames, reach, releases, result_tracking, settings, values
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
-from sot.targets.dynamo.rules import errors, models, python, training
+from sot.targets.dynamo.rules import (
+    decorators,
+    errors,
+    gpu,
+    models,
+    objects,
+    python,
+    subclasses,
+    training,
+)
 from sot.targets.dynamo.stretches import Stretches
 from sot.targets.events import Call
 from sot.targets.frames import hide, name_of_break, stop_at_first, tell_callers
-from sot.targets.identities import is_instance, own_attributes
+from sot.targets.identities import own_attributes
 from sot.targets.model import CompilerModel, ModelHost, Outcome
 from sot.targets.recompiling import Recompiling
 from sot.targets.rule import Rule
-
-# Dynamo has its own version of these standard modules, or of the parts that need C.
-_MODELLED = frozenset(
-    """
-    _collections_abc abc argparse collections copy dataclasses enum importlib inspect logging
-    random re types typing warnings weakref
-    """.split()  # noqa: SIM905
-)
-_TRACED_TORCH = ("torch.nn.modules.", "torch.nn.utils.clip_grad", "torch.nn.utils.prune")
-_PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
-_DEPRECATED = "deprecated.__call__.<locals>.wrapper"
-_LOGGING = ("logging", "warnings", "_py_warnings")
-
-
-def _is_in_logger(frame: Frame) -> bool:
-    """Whether it runs a cached method of a logger, whose call has broken already."""
-    owner = frame.locals[0] if frame.locals else None
-    if not is_instance(owner, "logging", "Logger"):
-        return False
-    method = frame.machine.kind(type(owner)).lookup(frame.code.co_name)
-    return module_of(type(method)) == "functools"
-
-
-def _is_logging(frame: Frame) -> bool:
-    if library_of(frame.code.co_filename) != STANDARD_LIBRARY:
-        return _is_in_logger(frame)
-    return str(dict.get(frame.globals, "__name__")).partition(".")[0] in _LOGGING
-
-
-def _runs_eagerly(frame: Frame) -> bool:
-    """A logging call does, and so does a field of an f-string, once the graph has run."""
-    return _is_logging(frame) or syntax.is_field_of_f_string(frame)
-
-
-def _is_modelled_deprecation(frame: Frame) -> bool:
-    """Dynamo does not get to the warnings of `torch.cuda.amp.autocast` and `sdp_kernel`."""
-    if frame.code.co_qualname == _DEPRECATED:
-        home = str(frame.function.__module__)
-        is_op = home.partition(".")[0] == "torch" and trace_rules.treatment(frame.function) == "op"
-        return is_op or home == "torch.backends.cuda"
-    if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
-        return False
-    cls = frame.locals[0]
-    return is_class(cls) and module_of(cls).endswith(".amp.autocast_mode")
+from sot.targets.scalars import Traced
 
 
 def _ask_natively(frame: Frame, question: object, args: list[object], kwargs: Keywords) -> object:
@@ -123,6 +88,8 @@ class Dynamo(CompilerModel):
         """By their code and arguments, the functions examined without being run."""
         self.stretches = Stretches(self)
         self._abandoned: dict[int, Cost] = {}
+        self._stopped_by: Cost | None = None
+        """The break that `error_on_graph_break` has made an error."""
 
     @classmethod
     def settings(cls) -> Hashable:
@@ -144,8 +111,13 @@ class Dynamo(CompilerModel):
         return python.is_in_skipped_package(callee)
 
     def own_route(self, function: object) -> Route | None:
-        asks = function is inspect.signature or function is dataclasses.fields
-        return _ask_natively if asks else errors.refusal(self, function)
+        if function is inspect.signature or function is dataclasses.fields:
+            return _ask_natively
+        if type(function) is FunctionType and function.__name__ == "run":
+            callee = identify(function)
+            if callee.name in gpu.LAUNCHES:
+                return self.host.op_route(callee)
+        return decorated.route_for(self, function) or errors.refusal(self, function)
 
     def around_route(self, callee: Callee, route: Route) -> Route:
         return result_tracking.around_route(self, callee, route)
@@ -154,53 +126,24 @@ class Dynamo(CompilerModel):
         return rule.name not in self.release.rules_off and super().is_in_force(rule)
 
     def site_of(self, call: Call) -> Site | None:
-        """The warning of a deprecated function belongs to the line that calls it."""
-        if call.frame.code.co_qualname != _DEPRECATED:
-            return None
-        outer = islice(call.frame.callers(), 1, None)
-        return next(((f.code, f.at) for f in outer if not library_of(f.code.co_filename)), None)
+        return reach.site_of(call)
 
-    def never_sees(self, rule: Rule, call: Call) -> bool:
-        if call.callee.name in self.release.traced or self._is_beneath_eager_code(call.frame):
-            return True
-        for frame in call.frame.callers():
-            library = library_of(frame.code.co_filename)
-            if library is None:
-                return _is_modelled_deprecation(frame) or self._is_allowed_in_graph(rule, frame)
-            module = str(dict.get(frame.globals, "__name__"))
-            if library == "torch":
-                if module.startswith(_PASSES_THROUGH):
-                    continue
-                if not module.startswith(_TRACED_TORCH) or not (
-                    issubclass(rule.reason, reasons.DataDependencyBreak) or rule.holds_in_library
-                ):
-                    return True
-            elif library == "numpy" or module.partition(".")[0] in _MODELLED:
-                return True
-            elif frame.code.co_qualname == "cached_property.__get__":
-                return module_of(type(frame.locals[1])).startswith(("numpy", "torch."))
-        return False
+    def never_sees(self, rule: Rule, call: Call[Any]) -> bool:
+        return reach.never_sees(rule, call)
 
-    def _is_beneath_eager_code(self, frame: Frame) -> bool:
-        """There, Dynamo starts again only on a frame with a tensor."""
-        beneath = [*takewhile(lambda caller: not _runs_eagerly(caller), frame.callers())]
-        if beneath and beneath[-1].parent is None:
+    def on_inherited_read(self, frame: Frame, begun: object) -> object:
+        """Dynamo does not run a property that is read through `super()`."""
+        if frame.context.eager_only or library_of(frame.code.co_filename):
+            return begun
+        mark = Traced(self, [objects.INHERITED_PROPERTY], (frame.code, frame.at))
+        return then(begun, lambda value, error: value if error else marked(frame, value, mark))
+
+    def on_namespace_read(self, frame: Frame, owner: object) -> bool:
+        if self.host.arrays.adapter_of(owner) is None or not subclasses.is_modelled(type(owner)):
             return False
-        arrays = self.host.arrays
-        return not any(
-            frames.can_stand_alone(f) and frames.starts_with_tensor(arrays, f) for f in beneath
-        )
-
-    def _is_allowed_in_graph(self, rule: Rule, frame: Frame) -> bool:
-        """Such a function runs on fake tensors, where only reading data fails."""
-        allowed = getattr(sys.modules.get("torch._dynamo.trace_rules"), "_allowed_callable_ids", ())
-        if issubclass(rule.reason, reasons.DataDependencyBreak):
-            return False
-        ids = getattr(allowed, "function_ids", None) or ()
-        return any(
-            id(caller.function) in ids and library_of(caller.code.co_filename) is None
-            for caller in frame.callers()
-        )
+        call = self.event(identify(getattr), getattr, [owner], None, frame)
+        self.host.judge([subclasses.HIDDEN_ATTRIBUTE], call)
+        return True
 
     def ledger(self, frame: Frame) -> DynamoLedger:
         found = frame.ledger  # a generator's frame can outlive the run
@@ -239,7 +182,25 @@ class Dynamo(CompilerModel):
             if stop_at_first(self, cost, outcome).hidden_by is None:
                 outcome.notes.append("with `fullgraph=True`, torch.compile raises an error here")
             return outcome
+        if rule is decorators.NEEDS_DATA:  # the break inside the callee has cut the graph
+            return outcome
+        if self._stopped_by is not None:
+            outcome.hidden_by = self._stopped_by
+            outcome.notes.append(f"torch.compile stops earlier, at {self._stopped_by.label}")
+            return outcome
+        for stance in self.enabled & settings.EAGER_STANCES:
+            outcome.hidden_by = Cost(stance)
+            outcome.notes.append(f"with `{stance}`, torch.compile compiles nothing new")
+            return outcome
         self._split(rule, call, cost, outcome)
+        if outcome.hidden_by is None and decorated.is_on(self, call.frame, settings.ERRORS):
+            self._stopped_by, outcome.raises = cost, True
+            outcome.notes[:] = ["under `error_on_graph_break`, torch.compile raises an error here"]
+        for frame in () if outcome.hidden_by else call.frame.callers():
+            if frame.parent is not None and self.ledger(frame).is_faked:
+                self.ledger(frame).is_faked = False
+                event = self.event(identify(frame.function), frame.function, [], None, frame.parent)
+                outcome.consequences.append((decorators.NEEDS_DATA, event))
         if rule.lifted_by:
             outcome.notes.append(f"`torch._dynamo.config.{rule.lifted_by} = True` lifts this break")
         return outcome

@@ -17,8 +17,11 @@ from sot.targets.dynamo.releases import RELEASES
 SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 RNNS, AUTOGRAD = "allow_rnn", "trace_autograd_ops"
 IGNORED, REORDERED = "ignore_logging_functions", "reorderable_logging_functions"
-SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD)
-_VARIABLES = {name: f"TORCHDYNAMO_{name.upper()}" for name in (SCALARS, SHAPES)}
+P2P, UNSKIPPED, NESTED = "enable_p2p_compilation", "dont_skip_tracing", "nested_graph_breaks"
+SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD, P2P, UNSKIPPED, NESTED)
+ERRORS = "error_on_graph_break"
+EAGER_STANCES = {'stance="force_eager"', 'stance="eager_on_recompile"'}
+_VARIABLES = {name: f"TORCHDYNAMO_{name.upper()}" for name in (SCALARS, SHAPES, P2P)}
 _LOGGING = (IGNORED, REORDERED)
 _latest: tuple[list[object] | None, Hashable] = None, None
 
@@ -31,8 +34,17 @@ def setting(name: str) -> Any:
     return getattr(config, name, None)
 
 
+def _modes() -> tuple[object, object]:
+    """Whether a break is an error, and the stance. Dynamo keeps these outside its config."""
+    errors = getattr(sys.modules.get("torch._dynamo.utils"), "_error_on_graph_break", False)
+    stance = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+    return errors, getattr(stance, "stance", "default")
+
+
 def switched_on() -> set[str]:
-    return set(filter(setting, SWITCHES))
+    errors, stance = _modes()
+    modes = [ERRORS] * (errors is True) + [f'stance="{stance}"'] * (stance != "default")
+    return {*filter(setting, SWITCHES), *modes}
 
 
 def _read() -> Hashable:
@@ -47,7 +59,8 @@ _from_the_environment = cache(_read)  # Dynamo reads it only once, too
 def _overrides(config: object) -> list[ContextVar[object]]:
     """Where PyTorch keeps what the user has set; empty in a release that does it otherwise."""
     entries = vars(config).get("_config", {})
-    found = [getattr(entries.get(name), "user_override", None) for name in SWITCHES + _LOGGING]
+    names = [name for name in SWITCHES + _LOGGING if name in entries]
+    found = [getattr(entries[name], "user_override", None) for name in names]
     return [v for v in found if v] if all(type(v) is ContextVar for v in found) else []
 
 
@@ -60,7 +73,7 @@ def current() -> Hashable:
     variables = _overrides(config)
     if not variables:
         return _read()
-    values, latest = [*map(ContextVar.get, variables)], _latest
+    values, latest = [*map(ContextVar.get, variables), _modes()], _latest
     if values != latest[0]:
         latest = _latest = [copy(v) if isinstance(v, set | list) else v for v in values], _read()
     return latest[1]
@@ -74,10 +87,11 @@ def release() -> tuple[int, int]:
 def compiler(fullgraph: bool, enabled: set[str]) -> Compiler:
     shown = ["fullgraph", *enabled - {SCALARS, SHAPES}] if fullgraph else enabled
     checked = " and ".join(f"{major}.{minor}" for major, minor in RELEASES)
+    modes = (name if "=" in name else f"{name}=True" for name in sorted(shown))
     return Compiler(
         target="dynamo",
         name="torch.compile",
         version=version(),
-        mode=", ".join(f"{name}=True" for name in sorted(shown)) or "default mode",
+        mode=", ".join(modes) or "default mode",
         checked="" if release() in RELEASES else checked,
     )

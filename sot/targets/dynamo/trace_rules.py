@@ -54,7 +54,9 @@ def _between(start: str, end: str) -> str:
 def _exceptions() -> dict[str, Treatment]:
     """The functions that Dynamo lists one by one, some with a model of their own."""
     entries = _ENTRY.findall(_between("manual_torch_name_rule_map", "}"))
-    return {name.replace("#", "."): _TREATMENTS.get(variable, "model") for name, variable in entries}
+    return {
+        name.replace("#", "."): _TREATMENTS.get(variable, "model") for name, variable in entries
+    }
 
 
 @cache

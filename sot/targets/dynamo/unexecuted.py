@@ -7,8 +7,10 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from sot.libraries.adapter import module_of
+from sot.libraries.callees import identify
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.kinds import SCALARS
+from sot.targets.dynamo.rules import gpu, training
 from sot.targets.identities import own_attributes
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ def _code_of(function: object) -> object:
     return function.__code__ if type(function) is FunctionType else function
 
 
-def _examine_once(
+def examine_once(
     dynamo: Dynamo, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None
 ) -> None:
     """Once for each set of plain arguments, which may lead down other paths."""
@@ -40,7 +42,7 @@ def _examine_once(
 def _examine_backward(dynamo: Dynamo, frame: Frame, function: Any, args: list[Any]) -> None:
     outer, dynamo.in_backward = dynamo.in_backward, True
     try:
-        _examine_once(dynamo, frame, function, args)
+        examine_once(dynamo, frame, function, args)
     finally:
         dynamo.in_backward = outer
 
@@ -52,7 +54,7 @@ def _cached(
     function = own_attributes(cache).get("__wrapped__")
     is_closed = type(function) is FunctionType and frame.machine.is_real
     if is_closed and not dynamo.is_opaque(function):
-        _examine_once(dynamo, frame, function, args, kwargs)
+        examine_once(dynamo, frame, function, args, kwargs)
     return route(frame, cache, args, kwargs)
 
 
@@ -65,9 +67,14 @@ def _grad_fn(dynamo: Dynamo, value: Any) -> Any:
 def _apply(
     dynamo: Dynamo, route: Route, frame: Frame, apply: Any, args: list[Any], kwargs: Keywords
 ) -> Any:
-    """If the result needs a gradient, `backward` is traced with `forward`."""
-    cls = args[0] if args else None
+    """If `forward` does not break and its result needs a gradient, `backward` is traced too."""
+    host, cls = dynamo.host, args[0] if args else None
+    call, cuts = dynamo.event(identify(apply), apply, args[:], kwargs, frame), host.graph.cuts
     result = frame.machine.finish(route(frame, apply, args, kwargs))
+    if host.graph.cuts == cuts:
+        host.safely(frame, host.judge, [training.REPEATED_INPUT], call)
+    if host.graph.cuts != cuts:
+        return result
     outputs = result if type(result) is tuple else (result,)
     context = next(filter(None, (_grad_fn(dynamo, output) for output in outputs)), None)
     if context is not None and cls is not None and not module_of(cls).startswith("torch."):
@@ -89,7 +96,15 @@ def _register_hook(
     return route(frame, method, args, kwargs)
 
 
+def _launch(
+    dynamo: Dynamo, route: Route, frame: Frame, run: object, args: list[object], kwargs: Keywords
+) -> object:
+    """A Triton kernel only writes to its operands, so on stand-ins there is nothing to do."""
+    return route(frame, run, args, kwargs) if frame.machine.is_real else None
+
+
 ROUTES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(gpu.LAUNCHES, _launch),
     "functools._lru_cache_wrapper.__call__": _cached,
     "torch.autograd.function.Function.apply": _apply,
     "torch.Tensor.register_hook": _register_hook,

@@ -23,6 +23,11 @@ _MODULE = "torch.nn.modules.module.Module"
 _RNN_CLASSES = ("RNN", "GRU", "LSTM")
 _DTYPES = {"half": "float16", "bfloat16": "bfloat16", "double": "float64", "float": "float32"}
 _QUANTIZERS = ("torch.ao.quantization.observer", "torch.ao.quantization.fake_quantize")
+_REWIRES = """
+    prune.remove weight_norm.remove_weight_norm spectral_norm.remove_spectral_norm
+    parametrize.register_parametrization parametrize.remove_parametrizations
+"""
+_LAZY = "weight = nn.UninitializedParameter()\n"
 _HOOK = "layer = nn.Linear(4, 4)\n\n"
 
 
@@ -168,6 +173,18 @@ RULES = (
     ),
     BLANK_MODULE,
     Rule(
+        name="materialize",
+        reason=UnsupportedOperationBreak,
+        on="torch.nn.parameter.UninitializedTensorMixin.materialize",
+        message="`{source}` changes the class of a lazy weight, which torch.compile cannot trace",
+        help="size it before the compiled function runs, or in the `initialize_parameters` of a "
+        "`LazyModuleMixin`",
+        before=_LAZY + "\ndef f(x):\n    weight.materialize(x.shape)\n"
+        "    return x * weight.detach().fill_(2)",
+        after=_LAZY + "weight.materialize((4, 4))\n\n"
+        "def f(x):\n    return x * weight.detach().fill_(2)",
+    ),
+    Rule(
         name="convert-module",
         reason=UnsupportedTorchAPIBreak,
         on=under(_MODULE, "to half bfloat16 double float"),
@@ -192,14 +209,13 @@ RULES = (
     Rule(
         name="manage-module",
         reason=UnsupportedOperationBreak,
-        on=under(
-            _MODULE,
-            "load_state_dict register_forward_hook register_forward_pre_hook "
-            "register_full_backward_hook",
-        )
-        + " torch.utils.hooks.RemovableHandle.remove",
+        on=f"{_MODULE}.load_state_dict "
+        + under("torch.utils.hooks.RemovableHandle", "__init__ remove")
+        + " "
+        + under("torch.nn.utils", _REWIRES),
+        holds_in_library=True,
         message="torch.compile cannot trace `{source}`",
-        help="add hooks and load weights outside the compiled function",
+        help="add hooks, prune, parametrize and load weights outside the compiled function",
         before=_HOOK + "def f(x):\n    layer.register_forward_hook(lambda m, args, y: y * 2)\n"
         "    return layer(x)",
         after=_HOOK + "layer.register_forward_hook(lambda m, args, y: y * 2)\n\n"

@@ -20,6 +20,11 @@ _DICTS = frozenset(map(id, (dict, OrderedDict, defaultdict)))
 _SEQUENCES = (tuple, list, set, frozenset)
 _CONSTANTS = (type, Enum, ModuleType, int, float, str)
 _MAX_PARTS = 1000
+_INHERITS = (
+    "class Base:\n    {}def size(self):\n        return 3\n\n"
+    "class Child(Base):\n    def scale(self, x):\n        return x * super().size{}\n\n"
+    "child = Child()\n\ndef f(x):\n    return child.scale(x)"
+)
 _USES_STAGE = (
     "class Stage:\n    depth = 2\n\n    def __repr__(self):\n        return 'stage'\n\n"
     "stage = Stage()\n\ndef f(x):\n    "
@@ -65,6 +70,11 @@ def _converts_object(call: Call) -> bool:
     return any(map(call.is_array, found)) if call.name == "repr" else bool(found)
 
 
+def _needs_the_value(call: Call) -> bool:
+    """Dynamo can pass it on, store it, and test it as if it were the property itself."""
+    return call.name not in ("truth", "isinstance", "append", "setattr")
+
+
 def _is_proxy(value: object) -> bool:
     return issubclass(type(value), ProxyTypes)
 
@@ -79,8 +89,22 @@ ORDERED = Rule(
     after=_USES_STAGE + "return x * sorted([(2, stage), (1, stage)], key=lambda p: p[0])[0][0]",
 )
 
+INHERITED_PROPERTY = Rule(
+    name="property-through-super",
+    reason=UnsupportedOperationBreak,
+    on="",
+    when=_needs_the_value,
+    resumes=False,
+    message="`{source}` uses a property that was read through `super()`, which torch.compile "
+    "does not work out",
+    help="move the base class's code to a method, and call that",
+    before=_INHERITS.format("@property\n    ", ""),
+    after=_INHERITS.format("", "()"),
+)
+
 RULES = (
     ORDERED,
+    INHERITED_PROPERTY,
     Rule(
         name="object-in-template",
         reason=BuiltinFunctionBreak,

@@ -97,7 +97,7 @@ def _needs_number(call: Call[Dynamo]) -> bool:
     )
 
 
-_ITEMS = "operator.getitem operator.setitem"
+_ITEMS = "operator.getitem operator.setitem torch.Tensor.__getitem__ torch.Tensor.__setitem__"
 _KEEP = "keep the value as a tensor, and read it after the compiled function returns"
 
 _read_of_data = partial(Rule, reason=DataDependencyOperationBreak)
@@ -109,7 +109,7 @@ RULES = (
             torch.Tensor.item numpy.ndarray.item numpy.generic.item int float bool complex
             operator.index torch.sym_int torch.sym_float torch.sym_not torch.sym_sqrt
             torch.is_nonzero torch.Tensor.is_nonzero torch.Tensor.__bool__ torch.Tensor.__int__
-            torch.Tensor.__float__ torch.Tensor.__complex__
+            torch.Tensor.__float__ torch.Tensor.__complex__ torch.Tensor.__index__
         """,
         screen=patterns.on_array,
         when=lambda call: _is_unread(call, call.args[0]),

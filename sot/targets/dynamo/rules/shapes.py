@@ -79,7 +79,7 @@ _shape_from_data = partial(Rule, reason=DataDependencyDynamicShapeBreak)
 RULES = (
     _shape_from_data(
         name="boolean-mask",
-        on="operator.getitem",
+        on="operator.getitem torch.Tensor.__getitem__",
         screen=_may_be_masked,
         when=patterns.indexes_with_mask,
         culprit=patterns.mask_in_index,

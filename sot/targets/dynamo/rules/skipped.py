@@ -30,6 +30,7 @@ _MODELLED_ELSEWHERE = frozenset(
         utils.checkpoint.checkpoint _dynamo.eval_frame.OptimizedModule.__call__
         _C._nn._parse_to nn.functional._parse_to _has_compatible_shallow_copy_type
         __future__.get_swap_module_params_on_conversion
+        distributed.distributed_c10d.get_process_group_ranks _dynamo.mutation_guard.patched_init
         """,
         "torch.",
     )

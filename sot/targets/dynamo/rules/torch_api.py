@@ -7,7 +7,8 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from sot.errors import reasons
-from sot.targets import patterns
+from sot.libraries.adapter import library_of
+from sot.targets import patterns, syntax
 from sot.targets.dynamo import values
 from sot.targets.dynamo.rules.training import requires_grad
 from sot.targets.events import Call
@@ -27,6 +28,9 @@ def _is_sparse(call: Call[Dynamo], value: Any) -> bool:
     with torch._C.DisableTorchFunction():
         sparse = "sparse" in str(value.layout)
     call.model.is_wary |= sparse
+    at = syntax.first_use_of_argument(call.frame, value) if sparse else None
+    if at is not None and library_of(call.frame.code.co_filename) is None:
+        call.site = call.frame.code, at  # Dynamo refuses it as soon as it looks at it
     return sparse
 
 

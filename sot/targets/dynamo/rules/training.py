@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import sys
+from types import FunctionType
 from typing import TYPE_CHECKING
 
-from sot.errors.reasons import InlineCallBreak, UnsupportedOperationBreak, UnsupportedTorchAPIBreak
+from sot.errors.reasons import (
+    BuiltinFunctionBreak,
+    InlineCallBreak,
+    UnsupportedOperationBreak,
+    UnsupportedTorchAPIBreak,
+)
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee
 from sot.simulator.kinds import is_class, mro_of, namespace_of
@@ -21,6 +27,26 @@ if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
 
 _OPTIMIZER = "torch.optim.optimizer.Optimizer"
+_AROUND_STEP = (
+    "torch.optim.optimizer._use_grad_for_differentiable.<locals>._use_grad "
+    "torch.optim.lr_scheduler.LRScheduler.__init__.<locals>.patch_track_step_called."
+    "<locals>.wrap_step.<locals>.wrapper"
+)
+_DESCENT = (
+    "class Descent(torch.optim.Optimizer):\n    def step(self):\n        pass\n\n"
+    'optimizer = Descent([torch.ones(4)], {"lr": 0.1})\n'
+    "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)\n\n"
+)
+_DOUBLE = (
+    "class Double(torch.autograd.Function):\n    @staticmethod\n    def forward(ctx, x):\n"
+    "        {}\n\ndef f(x):\n    return Double.apply(x + 1)"
+)
+_ADD = (
+    "class Add(torch.autograd.Function):\n"
+    "    @staticmethod\n    def forward(ctx, a, b):\n        return a + b\n\n"
+    "    @staticmethod\n    def backward(ctx, grad):\n        return grad, grad\n\n"
+    "{}def f(x):\n    return Add.apply(x, {})\n\ndef main(x):\n    return f(x.requires_grad_())"
+)
 _LAYER = "layer = nn.Linear(4, 1)\noptimizer = torch.optim.SGD(layer.parameters(), 0.1)\n\n"
 _STEP_OUTSIDE = (
     _LAYER + "def f(x):\n    return layer(x).sum()\n\n"
@@ -66,14 +92,25 @@ def _defines(cls: type, name: str) -> bool:
     return owner is not None and not owner.__module__.startswith("torch.autograd")
 
 
-def _function_is_unsupported(call: Call) -> bool:
+def _tracks_gradients(call: Call) -> bool:
+    """For a call of `Function.apply`."""
     cls, *given = call.args
-    tensors = [id(value) for value in given if call.is_array(value)]
-    if not is_class(cls) or not sys.modules["torch"].is_grad_enabled():
-        return False
-    return any(requires_grad(call, value) for value in given) and (
-        len(set(tensors)) < len(tensors) or _defines(cls, "jvp") or _defines(cls, "vjp")
-    )
+    is_on = is_class(cls) and sys.modules["torch"].is_grad_enabled()
+    return is_on and any(requires_grad(call, value) for value in given)
+
+
+def _has_own_derivative(call: Call) -> bool:
+    return _tracks_gradients(call) and any(_defines(call.args[0], name) for name in ("jvp", "vjp"))
+
+
+def _repeats_a_tensor(call: Call) -> bool:
+    tensors = [id(value) for value in call.args if call.is_array(value)]
+    return len(set(tensors)) < len(tensors) and _tracks_gradients(call)
+
+
+def _is_pytorchs_step(call: Call) -> bool:
+    step = frames.undecorated(call.function)
+    return type(step) is not FunctionType or library_of(step.__code__.co_filename) == "torch"
 
 
 def _escapes_checkpoint(call: Call[Dynamo]) -> bool:
@@ -102,13 +139,10 @@ def _compiles_its_closure(args: list[object]) -> bool:
 OPTIMIZER_STEP = Rule(
     name="optimizer-step",
     reason=UnsupportedTorchAPIBreak,
-    on=f"{_OPTIMIZER}.profile_hook_step.<locals>.wrapper "
-    "torch.optim.lr_scheduler.LRScheduler.__init__.<locals>.patch_track_step_called."
-    "<locals>.wrap_step.<locals>.wrapper",
-    # Compiled by itself, it has only the breaks that PyTorch puts around it.
-    when=lambda call: call.frame.parent is not None or call.model.fullgraph,
+    on=f"{_OPTIMIZER}.profile_hook_step.<locals>.wrapper {_AROUND_STEP}",
+    when=lambda call: _is_pytorchs_step(call) and frames.is_called_by_user(call),
     calls_back=_compiles_its_closure,
-    message="an optimizer's step is never part of the caller's graph",
+    message="the step of one of PyTorch's optimizers is never part of the caller's graph",
     help="call it outside the compiled function; it can be compiled by itself",
     before=_LAYER + "def f(x):\n    layer(x).sum().backward()\n    optimizer.step()\n"
     "    return layer(x)",
@@ -124,6 +158,17 @@ LEAKED_LEAF = Rule(
     help="make it in the caller and pass it in, or detach what is computed from it",
     before="return torch.zeros_like(x).requires_grad_().sin()",
     after=_MARK_OUTSIDE.format("torch.zeros_like(x)"),
+)
+
+REPEATED_INPUT = Rule(
+    name="autograd-function-repeats-input",
+    reason=UnsupportedTorchAPIBreak,
+    on="",
+    when=_repeats_a_tensor,
+    message="torch.compile cannot trace an `autograd.Function` that gets one tensor twice",
+    help="pass a `clone()` the second time",
+    before=_ADD.format("", "x"),
+    after=_ADD.format("", "x.clone()"),
 )
 
 RULES = (
@@ -151,6 +196,18 @@ RULES = (
         after="return torch.func.grad(lambda x: x.sin().sum())(x)",
     ),
     OPTIMIZER_STEP,
+    Rule(
+        name="wrapped-optimizer-step",
+        reason=BuiltinFunctionBreak,
+        on=_AROUND_STEP,
+        when=lambda call: not _is_pytorchs_step(call) and frames.is_called_by_user(call),
+        enters=True,
+        message="torch.compile cannot trace what a scheduler, or PyTorch, has put around this step",
+        help="call it outside the compiled function; it can be compiled by itself",
+        before=_DESCENT + "def f(x):\n    optimizer.step()\n    return x * 2",
+        after=_DESCENT + "def f(x):\n    return x * 2\n\n"
+        "def main(x):\n    optimizer.step()\n    return f(x)",
+    ),
     Rule(
         name="optimizer-state",
         reason=UnsupportedTorchAPIBreak,
@@ -214,19 +271,26 @@ RULES = (
         name="autograd-function",
         reason=UnsupportedTorchAPIBreak,
         on="torch.autograd.function.Function.apply",
-        when=_function_is_unsupported,
-        message="torch.compile cannot trace an `autograd.Function` that has its own `jvp` or "
-        "`vjp`, or that gets one tensor twice",
-        help="pass a `clone()` the second time; define only `forward` and `backward`",
-        before="class Add(torch.autograd.Function):\n"
-        "    @staticmethod\n    def forward(ctx, a, b):\n        return a + b\n\n"
-        "    @staticmethod\n    def backward(ctx, grad):\n        return grad, grad\n\n"
-        "def f(x):\n    return Add.apply(x, x)\n\ndef main(x):\n    return f(x.requires_grad_())",
-        after="class Add(torch.autograd.Function):\n"
-        "    @staticmethod\n    def forward(ctx, a, b):\n        return a + b\n\n"
-        "    @staticmethod\n    def backward(ctx, grad):\n        return grad, grad\n\n"
-        "def f(x):\n    return Add.apply(x, x.clone())\n\n"
-        "def main(x):\n    return f(x.requires_grad_())",
+        when=_has_own_derivative,
+        message="torch.compile cannot trace an `autograd.Function` that has its own `jvp` or `vjp`",
+        help="define only `forward` and `backward`",
+        changes="forward-mode differentiation no longer works through it",
+        before=_ADD.format(
+            "    @staticmethod\n    def jvp(ctx, a, b):\n        return a + b\n\n", "x.clone()"
+        ),
+        after=_ADD.format("", "x.clone()"),
+    ),
+    REPEATED_INPUT,
+    Rule(
+        name="mark-dirty",
+        reason=UnsupportedTorchAPIBreak,
+        on="torch.autograd.function.FunctionCtx.mark_dirty",
+        when=lambda call: not any(call.args[0].needs_input_grad),
+        message="torch.compile cannot trace `mark_dirty` when no input needs a gradient",
+        help="return a new tensor from `forward`",
+        changes="the input stays as it was",
+        before=_DOUBLE.format("ctx.mark_dirty(x)\n        return x.mul_(2)"),
+        after=_DOUBLE.format("return x * 2"),
     ),
     Rule(
         name="effect-in-checkpoint",
