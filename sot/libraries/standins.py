@@ -195,6 +195,10 @@ class StandIns:
     def resized(self, sketch: Sketch, shape: tuple[int, ...]) -> Sketch:
         return self.without_values(sketch)._replace(shape=shape)
 
+    def is_immutable(self, sketch: Sketch) -> bool:
+        """Whether no write, to it or to any other array, can change its values."""
+        return False
+
     def without_values(self, sketch: Sketch) -> Sketch:
         """The array once its values may have changed."""
         return sketch if sketch.values is None else sketch._replace(values=None)

@@ -120,7 +120,7 @@ class Symbols:
     def _remember(self, array: object, sketch: Sketch, other_shape: tuple[int, ...] | None) -> None:
         other_shape = None if other_shape == sketch.shape else other_shape
         self._known[id(array)] = _Known(array, sketch, other_shape)
-        if _without_values(sketch) is not sketch:
+        if _can_go_stale(sketch):
             self._with_values.append(id(array))
 
     def _forget_values(self) -> None:
@@ -191,7 +191,7 @@ class Symbols:
                 self._memo[key] = first
         assert type(first) is Answer and type(second) is Answer
         self.symbolic_error = first.symbolic_error
-        if first.writes and any(_without_values(sketch) is not sketch for sketch in sketches):
+        if first.writes and any(map(_can_go_stale, sketches)):
             self._forget_values()
         origin = found.unknowns[0].sot_origin if found.unknowns else site
         if guesses:  # what was computed from an example is no constant
@@ -328,6 +328,11 @@ def _without_values(leaf: object) -> Any:
     if type(leaf) is OwnOperand:
         return OwnOperand(leaf.number, _without_values(leaf.sketch))
     return standins_for(leaf.library).without_values(leaf) if type(leaf) is Sketch else leaf
+
+
+def _can_go_stale(sketch: Sketch) -> bool:
+    has_values = _without_values(sketch) is not sketch
+    return has_values and not standins_for(sketch.library).is_immutable(sketch)
 
 
 def _other_shape(first: Sketch, second: object) -> tuple[int, ...] | None:

@@ -88,7 +88,7 @@ register(
     ),
     registration=lambda: call(roma.rigid_points_registration, rows(3), rows(3)),
     euler=lambda: call(roma.euler_to_rotmat, "xyz", rows(3)),
-    rigid=lambda: call(roma.Rigid(roma.random_rotmat(), torch.randn(3)).apply, rows(3)),
+    rigid=lambda: call(roma.Rigid(roma.random_rotmat(6), rows(3)).apply, rows(3)),
 )
 
 register(
@@ -103,7 +103,7 @@ register(
 
 
 def riemannian_step() -> Call:
-    point = geoopt.ManifoldParameter(geoopt.Sphere().random(2, 4), manifold=geoopt.Sphere())
+    point = geoopt.ManifoldParameter(geoopt.Sphere().random(2, 4))
     point.sum().backward()
     return call(geoopt.optim.RiemannianSGD([point], lr=0.1).step)
 

@@ -99,6 +99,9 @@ class NumPyStandIns(StandIns):
         value = array.tobytes() if isinstance(array, np.integer) else None
         return Sketch("numpy", (), array.dtype, "cpu", True, value)
 
+    def is_immutable(self, sketch: Sketch) -> bool:
+        return bool(sketch.extra)
+
     def make(self, sketch: Sketch) -> object:
         if sketch.extra or sketch.values is not None:
             return self.filled(sketch, 0)
