@@ -131,7 +131,9 @@ class Bill:
         """Its home, and whether that is its own. Its caller has been placed."""
         caller = stretch.caller
         outer = self._home_at(caller, stretch.called_at) if caller else _Home(None)
-        has_broken = stretch.began_by or stretch.ended_by or stretch.lost_to
+        has_broken = stretch.lost_to or (
+            (stretch.began_by or stretch.ended_by) and not stretch.stays_inlined
+        )
         if outer.is_sealed or (outer.stretch and not has_broken):
             return outer, False
         key = id(stretch.code), stretch.began_at

@@ -36,6 +36,8 @@ class Stretch:
     """The break because of which its own ops run uncompiled."""
     is_sealed = False
     """Whether its callees then do too."""
+    stays_inlined = False
+    """Whether the compiler has resumed it together with its caller."""
 
     def __init__(
         self, code: CodeType | None = None, caller: Stretch | None = None, called_at: int = 0

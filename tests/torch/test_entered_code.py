@@ -10,6 +10,8 @@ from torch._dynamo.exc import Unsupported
 from torch._dynamo.testing import CompileCounter
 
 import sot
+from benchmarks.corpus.oracles.oracle_graphs import real_graphs
+from benchmarks.corpus.oracles.oracle_torch import real_breaks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 X = torch.ones(3)
@@ -90,6 +92,44 @@ def test_a_forbidden_function_is_an_error(diagnose):
     assert [found.raises for found in diagnose(lambda x: double(x), X).breaks] == [True]
     with pytest.raises(AssertionError, match="forbidden"):
         compiled(lambda x: double(x))(X)
+
+
+class Meter:
+    @property
+    def peak(self):
+        return X.max().item()
+
+
+def loud(x):
+    x = x + 1
+    print(end="")
+    x = x.sin()
+    print(end="")
+    return x * 2
+
+
+def through_two_frames(x):
+    return (lambda y: loud(y - 1).sin())(x.cos()) / 2
+
+
+def after_a_property(x, meter=Meter()):  # noqa: B008
+    return (x * 2 - meter.peak).nonzero()
+
+
+def in_a_loop(x):
+    for _ in range(2):
+        x = loud(x)
+    return x.nonzero()
+
+
+@in_both_modes
+@pytest.mark.parametrize("function", [through_two_frames, after_a_property, in_a_loop])
+def test_nested_graph_breaks_gives_the_compilers_breaks_and_graphs(diagnose, function):
+    with torch._dynamo.config.patch(nested_graph_breaks=True):
+        report = diagnose(function, X)
+        lines = {found["stack"][-1][1] for found in real_breaks(function, [X])}
+        assert {found.line for found in report.breaks if not found.hidden} == lines
+        assert report.graphs == real_graphs(function, [X], {})
 
 
 def test_explain_keeps_a_subclass_and_really_runs_none_of_its_handler():

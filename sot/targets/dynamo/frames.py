@@ -173,6 +173,11 @@ def loss(frame: Frame, callee: Frame | None, in_generator: bool, resumable: bool
         or (callee is None and syntax.branch(frame))
     ):
         return Loss("not at a point where a graph can resume", False)
+    return stuck_in_block(frame, callee)
+
+
+def stuck_in_block(frame: Frame, callee: Frame | None) -> Loss | None:
+    """The `try`, `with` or loop in which Dynamo cannot resume the frame, if it is in one."""
     for manager in syntax.blocks_around(frame):
         if manager is NULL:
             return Loss("inside a `try`", True)

@@ -21,7 +21,16 @@ from sot.simulator.callables import then
 from sot.simulator.marks import marked
 from sot.simulator.native import run_native
 from sot.targets import syntax
-from sot.targets.dynamo import decorated, frames, reach, releases, result_tracking, settings, values
+from sot.targets.dynamo import (
+    decorated,
+    frames,
+    nesting,
+    reach,
+    releases,
+    result_tracking,
+    settings,
+    values,
+)
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import (
@@ -205,13 +214,18 @@ class Dynamo(CompilerModel):
             outcome.notes.append(f"`torch._dynamo.config.{rule.lifted_by} = True` lifts this break")
         return outcome
 
-    def _split(self, rule: Rule, call: Call, cost: Cost, outcome: Outcome) -> None:
+    def _split(self, rule: Rule, call: Call[Any], cost: Cost, outcome: Outcome) -> None:
         stack = [f for f in call.frame.callers() if library_of(f.code.co_filename) != "sot"][::-1]
         ledgers = [self.ledger(frame) for frame in stack]
         fresh = next((n for n, ledger in enumerate(ledgers) if not ledger.is_own), len(stack))
         disabled = (n for n, frame in enumerate(stack) if frames.is_disabled(frame))
         start = max(0, fresh - 1, *disabled)
         sealed = next((ledger.sealed_by for ledger in ledgers[:fresh] if ledger.sealed_by), None)
+        self.outermost.lose(cost)
+        self.stretches.note_weights(stack)
+        if not sealed and nesting.resume(rule, call, cost, stack[start:]):
+            self.first_break = self.first_break or cost
+            return
         entry = next((frame for frame in stack if frames.can_stand_alone(frame)), None)
         compiled, hider = list[int](), None
         for number in range(start, 0 if sealed else len(stack)):
@@ -232,8 +246,6 @@ class Dynamo(CompilerModel):
             ledgers[number].is_own, ledgers[number].latest = True, cost
         hider = sealed or hider or self.first_break
         self.first_break = self.first_break or cost
-        self.outermost.lose(cost)
-        self.stretches.note_weights(stack)
         is_sealed = sealed is not None
         for number, frame in enumerate(stack[start:], start):
             is_sealed |= ledgers[number].sealed_by is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from sot.decode import flow
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
 
 _ANYWHERE = -2  # an offset at which no break is
+_IN_CALLEE = -3  # and one at which no op is
 _TABLES = Walker((list,), (dict,), depth=2, scalars=False)
 
 
@@ -65,6 +67,16 @@ class Stretches:
         if is_branch and not self._dynamo.in_backward:
             self._dynamo.host.graph.imply(stretch, _ANYWHERE)  # a graph returns what is tested
         ledger.stretch = stretch.end(frame.at, cost)
+
+    def resume_nested(self, stack: list[Frame], call: Call, cost: Cost) -> None:
+        """The frames share one graph before the break, and one after it."""
+        before = [self.of(frame) for frame in stack]
+        self.resume(stack[-1], call, cost)
+        for frame in stack[:-1]:
+            self._dynamo.ledger(frame).stretch = self.of(frame).end(_IN_CALLEE, cost)
+        for earlier, (caller, callee) in zip(before[1:], pairwise(stack), strict=True):
+            self.of(callee).caller = self.of(caller)
+            earlier.stays_inlined = self.of(callee).stays_inlined = True
 
     def give_up(self, frame: Frame, cost: Cost, goes_back: bool) -> bool:
         """Returns whether the earlier statements stay a graph, for which they need two ops."""
