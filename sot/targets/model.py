@@ -60,7 +60,7 @@ class Outcome:
     hidden_by: Cost | None = None
     """The earlier break because of which the compiler does not get this far."""
     raises: bool = False
-    """Whether the user has asked for an error in place of a break here."""
+    """Whether it may not break here, and so raises an error."""
     notes: list[str] = field(factory=list)
     callers: list[tuple[Frame, type[InlineCallBreak], str]] = field(factory=list)
     """What it does to the frames on the way to it."""

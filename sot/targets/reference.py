@@ -13,7 +13,8 @@ This page is generated from the rules by `python -m sot.targets.reference`.
 
 In each example `f` is the function that is compiled, and `x` is a 4 by 4 array of floats. Where
 there is a `main`, it is the uncompiled caller of `f`. The tests run every example that needs no GPU
-under the real compiler: the first form breaks, the second does not, and their results agree.
+under the real compiler: the first form breaks or raises, the second does not, and their results
+agree.
 """
 
 

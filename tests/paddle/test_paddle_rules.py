@@ -73,7 +73,7 @@ def test_the_example_breaks_where_and_why_sot_says(oracle, rule):
     shown = [found for found in found_by_sot(rule, "before") if not found.hidden]
     predicted = {found.line for found in shown if found.rule == rule.name}
     assert predicted
-    if "stops with an error" in rule.message:
+    if rule.raises:
         with pytest.raises((AssertionError, InnerError)):
             found_by_paddle(oracle, rule, "before")
         return

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from types import SimpleNamespace
+
 import torch
 
 from sot.libraries.callees import names
@@ -111,6 +114,25 @@ def can_try(question: Question) -> bool:
     if module.startswith("torch._ops.") and module != "torch._ops.aten":
         return False
     return not is_random(name) or _may_take(name, "generator")
+
+
+def sizing_kernel(failure: Exception, variant: int) -> Callable[..., object] | None:
+    """If a custom op failed for want of a data-dependent size: its fake kernel, given one."""
+    name, _, complaint = str(failure).partition(" ")
+    if "torch.library.get_ctx()" not in complaint:
+        return None
+    kernel = torch._library.simple_registry.singleton.find(name).fake_impl.kernel
+
+    def size(**bounds: int | None) -> int:
+        wanted, most = max(2, bounds.get("min") or 0) + variant, bounds.get("max")
+        return wanted if most is None else min(wanted, most)
+
+    def run(*args: object, **kwargs: object) -> object:
+        context = SimpleNamespace(new_dynamic_size=size, create_unbacked_symint=size)
+        with torch._library.fake_impl.set_ctx_getter(lambda: context):
+            return kernel(*args, **kwargs)
+
+    return run
 
 
 def _schemas(name: str) -> list[torch.FunctionSchema]:

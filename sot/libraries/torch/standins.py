@@ -42,6 +42,7 @@ from sot.libraries.torch.calls import (
     large_sides,
     legacy_name,
     moved,
+    sizing_kernel,
 )
 from sot.simulator.thrown import ignoring, own
 
@@ -112,10 +113,14 @@ def _tracking(tensor: torch.Tensor, details: _Details) -> torch.Tensor:
     return tensor
 
 
+def _on_meta(sketch: Sketch) -> Any:
+    return _tracking(_allocate(sketch, META), sketch.extra)
+
+
 @lru_cache(maxsize=1024)
 def _computed(sketch: Sketch) -> torch.Tensor:
     """A tensor with a `grad_fn`. A view of one is much cheaper to make than another."""
-    return _tracking(_allocate(sketch, META), sketch.extra)
+    return _on_meta(sketch)
 
 
 def _grad_enabled() -> contextlib.AbstractContextManager[None]:
@@ -301,7 +306,7 @@ class TorchStandIns(StandIns):
         def run_on(device: torch.device, keeps: bool = False) -> object:
             def make(sketch: Sketch) -> object:
                 if device is META and sketch.library == "torch":
-                    return _tracking(_allocate(sketch, META), sketch.extra)
+                    return _on_meta(sketch)
                 return question.filled(sketch)
 
             call = moved(question, on_tensors, device)
@@ -326,6 +331,8 @@ class TorchStandIns(StandIns):
                     with ignoring(Exception):
                         return Answer(run_on(CPU, keeps=True))
                 return Answer(result, from_data=name in _TEXT)
+        if (kernel := sizing_kernel(failure, question.variant)) is not None:
+            return Answer(attempt(kernel, question.args, question.kwargs, _on_meta), from_data=True)
         text = str(failure).lower()
         needs_data = isinstance(failure, NotImplementedError | NoInference) or name in _TEXT
         needs_data |= any(word in text for word in _NEEDS_DATA)

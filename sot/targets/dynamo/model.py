@@ -91,6 +91,8 @@ class Dynamo(CompilerModel):
         self.is_wary = False
         """Whether ops on arrays that were seen before can break too."""
         self.has_checkpointed = False
+        self.captured_op = ""
+        """The control-flow op, such as `cond`, whose functions are being examined."""
         self.in_backward = False
         """Whether a gradient hook or a custom `backward` is being examined."""
         self.examined: dict[Hashable, object] = {}
@@ -189,6 +191,7 @@ class Dynamo(CompilerModel):
         self.deferred_texts.clear()
         if self.fullgraph:
             if stop_at_first(self, cost, outcome).hidden_by is None:
+                outcome.raises = True
                 outcome.notes.append("with `fullgraph=True`, torch.compile raises an error here")
             return outcome
         if rule is decorators.NEEDS_DATA:  # the break inside the callee has cut the graph
@@ -205,6 +208,9 @@ class Dynamo(CompilerModel):
         if outcome.hidden_by is None and decorated.is_on(self, call.frame, settings.ERRORS):
             self._stopped_by, outcome.raises = cost, True
             outcome.notes[:] = ["under `error_on_graph_break`, torch.compile raises an error here"]
+        if outcome.hidden_by is None and self.captured_op:
+            self._stopped_by, outcome.raises = cost, True
+            outcome.notes[:] = [f"inside `torch.{self.captured_op}`, torch.compile raises an error"]
         for frame in () if outcome.hidden_by else call.frame.callers():
             if frame.parent is not None and self.ledger(frame).is_faked:
                 self.ledger(frame).is_faked = False

@@ -134,7 +134,8 @@ def may_skip(callee: Callee) -> bool:
 
 def treatment(function: object) -> Treatment:
     """What Dynamo's lists say of a function, which is no method of tensors."""
-    for name in _listed_under(getattr(function, "__name__", "")):
+    own = getattr(function, "__name__", "")
+    for name in _listed_under(own) + _listed_under(own[1:] if own[:1] == "_" else f"_{own}"):
         if _is(name, function):
             return _exceptions().get(name, "op")
     if type(function) is not FunctionType:

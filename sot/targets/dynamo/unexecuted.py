@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from sot.libraries.adapter import module_of
@@ -103,9 +103,27 @@ def _launch(
     return route(frame, run, args, kwargs) if frame.machine.is_real else None
 
 
+def _control_flow(
+    dynamo: Dynamo, route: Route, frame: Frame, op: Any, args: list[Any], kwargs: Keywords
+) -> Any:
+    """The functions of `cond` and `while_loop` have to be one graph each, whichever runs."""
+    given = [*args, *(kwargs or {}).values()]
+    operands = given[-1] if given and type(given[-1]) in (tuple, list) else ()
+    outer, dynamo.captured_op = dynamo.captured_op, op.__name__
+    try:
+        for function in given if frame.machine.is_real else ():
+            if type(_code_of(function)) is CodeType:
+                examine_once(dynamo, frame, function, [*operands])
+        return frame.machine.finish(route(frame, op, args, kwargs))
+    finally:
+        dynamo.captured_op = outer
+
+
 ROUTES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(gpu.LAUNCHES, _launch),
     "functools._lru_cache_wrapper.__call__": _cached,
     "torch.autograd.function.Function.apply": _apply,
+    "torch._higher_order_ops.cond.cond": _control_flow,
+    "torch._higher_order_ops.while_loop.while_loop": _control_flow,
     "torch.Tensor.register_hook": _register_hook,
 }

@@ -6,11 +6,19 @@ simulates. So these rules are on the events of `statements.py`, not on the calle
 
 from sot.targets.paddle.model import PaddleSot
 from sot.targets.paddle.recompiles import RECOMPILING
-from sot.targets.paddle.rules import language, numpy_api, paddle_api, python, tensors, whole_frames
+from sot.targets.paddle.rules import (
+    errors,
+    language,
+    numpy_api,
+    paddle_api,
+    python,
+    tensors,
+    whole_frames,
+)
 from sot.targets.rule import Target
 
 _QUESTIONS = ("paddle.jit.sot.psdb.in_sot", "paddle.base.dygraph.base.in_sot_simulation_mode")
-_TABLES = (whole_frames, tensors, numpy_api, paddle_api, language, python)
+_TABLES = (whole_frames, tensors, numpy_api, paddle_api, language, python, errors)
 
 TARGET = Target(
     name="paddle",

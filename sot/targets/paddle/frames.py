@@ -24,7 +24,7 @@ from sot.targets.frames import Ledger
 from sot.targets.identities import own_attributes
 from sot.targets.rule import Rule
 
-_INLINED = ("nn.layer.", "vision.", "distribution.", "utils.layers_utils.")
+_INLINED = ("nn.layer.", "vision.", "amp.grad_scaler.", "distribution.", "utils.layers_utils.")
 _MODELLED = ("nn.layer.layers.", "nn.layer.container.")
 _MARKER = "___jit_transform_options___"
 

@@ -54,6 +54,8 @@ def _operator(function: object, *slots: int) -> Hook:
 def _attribute(sot: PaddleSot, frame: Frame, stack: Stack, name: str) -> None:
     if sot.host.arrays.adapter_of(stack[-1]) is not None:
         sot.tell(frame, f"attribute.{name}", [stack[-1], name])
+    elif type(stack[-1]) is super:
+        sot.tell(frame, "statement.super", [stack[-1], name])
 
 
 def _format(sot: PaddleSot, frame: Frame, stack: Stack, has_spec: bool) -> None:

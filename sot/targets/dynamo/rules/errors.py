@@ -96,8 +96,8 @@ MISJUDGED_TYPE = evolve(
     message="`{source}` is false in compiled code: torch.compile does not ask a class's "
     "`__instancecheck__` about a tensor",
     help="test `shape` and `dtype` directly",
-    before=_FLAT + "return x * 2 if isinstance(x, Matrix) else x",
-    after="return x * 2 if x.ndim == 2 else x",
+    before=_FLAT + "return x * 2 if isinstance(x, Matrix) else -x",
+    after="return x * 2 if x.ndim == 2 else -x",
 )
 
 
@@ -180,6 +180,9 @@ def check_instance(
     if len(args) != 2 or type(args[1]) is type or not dynamo.host.arrays.adapter_of(args[0]):
         return route(frame, function, args, kwargs)
     given = args[:]
+    if not frame.machine.is_real:  # no hook is run there, so take it that the tensor would pass
+        dynamo.host.safely(frame, _judge_instance_check, dynamo, frame, given)
+        return route(frame, function, args, kwargs)
     answer = frame.machine.finish(route(frame, function, args, kwargs))
     if answer is True and type(given[0]) is not given[1]:
         dynamo.host.safely(frame, _judge_instance_check, dynamo, frame, given)

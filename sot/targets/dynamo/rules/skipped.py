@@ -87,7 +87,7 @@ def _is_skipped(call: Call[Dynamo]) -> bool:
             return False
     elif not (type(function) is FunctionType or _is_module_function(call)):
         return False
-    if "_torchdynamo_inline" in own_attributes(function):
+    if own_attributes(function).keys() & {"_torchdynamo_inline", "_dynamo_forbidden"}:
         return False
     return trace_rules.treatment(function) == "skip" and not trace_rules.has_model(function)
 
@@ -111,8 +111,10 @@ def may_return_python_value(callee: Callee) -> bool:
 def _is_python_value(call: Call, result: object) -> bool:
     if type(result) is tuple or type(result) is list:
         return any(_is_python_value(call, item) for item in result)
-    home = module_of(type(result))
-    if result is None or type(result) is float or call.is_array(result) or home.startswith("sot."):
+    if module_of(type(result)).startswith("sot."):  # an unknown of `explain`
+        declared = getattr(call.function, "__annotations__", {}).get("return")
+        return declared in (int, bool, str, "int", "bool", "str")
+    if result is None or type(result) is float or call.is_array(result):
         return False
     return not issubclass(type(result), tuple)
 

@@ -139,6 +139,7 @@ RULES = (
     ),
     Rule(
         name="new-weights",
+        raises=True,
         reason=reasons.UnsupportedPaddleAPIBreak,
         on="call.paddle.nn.layer.*",
         when=lambda call: _is_layer_class(call) and _makes_weights(call),

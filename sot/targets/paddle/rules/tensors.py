@@ -88,6 +88,7 @@ SIZE_RULES = (
     ),
     Rule(
         name="dynamic-size-as-number",
+        raises=True,
         reason=reasons.DataDependencyDynamicShapeBreak,
         on="size.number",
         when=lambda call: call.name in ("int", "float", "range") or call.callee.module == "math",
@@ -348,6 +349,7 @@ RULES = (
     ),
     Rule(
         name="no-static-form",
+        raises=True,
         reason=reasons.DygraphInconsistentWithStaticBreak,
         on=under("attribute", "view view_as uniform_ normal_"),
         when=_on_tensor,
