@@ -29,7 +29,7 @@ class Stretch:
     ended_at = -1
     """The same for the break after it."""
     untraced_from = -1
-    """Where its graph ends: there, or earlier if the compiler has had to go back."""
+    """Where its graph ends: there, earlier if the compiler has gone back, or after a branch."""
     began_by: Cost | None = None
     ended_by: Cost | None = None
     lost_to: Cost | None = None
@@ -49,10 +49,10 @@ class Stretch:
         """Whether the compiler never takes it as a frame of its own."""
         return False
 
-    def end(self, at: int, cost: Cost, back_to: int | None = None) -> Stretch:
+    def end(self, at: int, cost: Cost, untraced_from: int) -> Stretch:
         """Break at this instruction. Returns the stretch that follows."""
         self.ended_at, self.ended_by = at, cost
-        self.untraced_from = at if back_to is None else back_to
+        self.untraced_from = untraced_from
         rest = type(self)(self.code, self.caller, self.called_at)
         rest.began_at, rest.began_by = at, cost
         return rest

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from sot.errors import reasons
 from sot.graph.places import short_name
-from sot.graph.stretches import Cost
+from sot.graph.stretches import Cost, Stretch
 from sot.simulator import Frame
+from sot.targets import syntax
 from sot.targets.model import CompilerModel, Outcome
 
 
@@ -37,6 +38,12 @@ def hide(model: CompilerModel, hider: Cost, cost: Cost, outcome: Outcome) -> Out
     if hider is not cost:
         outcome.notes.append(f"{model.host.target.compiler} shows this once {hider.label} is fixed")
     return outcome
+
+
+def resume_after(stretch: Stretch, frame: Frame, cost: Cost) -> Stretch:
+    """From Python 3.13 one instruction compares and tests, and the comparison is still traced."""
+    is_branch = frame is frame.machine.top and syntax.branch(frame) is not None
+    return stretch.end(frame.at, cost, frame.at + is_branch)
 
 
 def name_of_break(frame: Frame, is_innermost: bool) -> str:

@@ -168,7 +168,7 @@ class CompilerModel:
 
     def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         """The rule has applied. The graph has not been cut yet."""
-        self.outermost = self.outermost.end(call.frame.at, cost)
+        self.outermost = self.outermost.end(call.frame.at, cost, call.frame.at)
         return Outcome()
 
     def event(

@@ -10,10 +10,10 @@ from sot.decode import flow
 from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import library_of
 from sot.simulator import Frame
-from sot.simulator.trees import Walker
 from sot.targets import syntax
 from sot.targets.dynamo import frames
 from sot.targets.events import Call
+from sot.targets.frames import resume_after
 from sot.targets.identities import is_instance, own_attributes
 
 if TYPE_CHECKING:
@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 
 _ANYWHERE = -2  # an offset at which no break is
 _IN_CALLEE = -3  # and one at which no op is
-_TABLES = Walker((list,), (dict,), depth=2, scalars=False)
 
 
 def _held_by(module: object) -> list[object]:
-    tables = map(own_attributes(module).get, ("_parameters", "_buffers", "_modules"))
-    return [*_TABLES.leaves([*tables])]
+    held: list[object] = []
+    for table in map(own_attributes(module).get, ("_parameters", "_buffers", "_modules")):
+        if type(table) is dict:
+            held += table.values()
+    return held
 
 
 class _Stretch(Stretch):
@@ -66,7 +68,7 @@ class Stretches:
         is_branch = call.frame is frame and call.name == "truth" and syntax.branch(frame)
         if is_branch and not self._dynamo.in_backward:
             self._dynamo.host.graph.imply(stretch, _ANYWHERE)  # a graph returns what is tested
-        ledger.stretch = stretch.end(frame.at, cost)
+        ledger.stretch = resume_after(stretch, frame, cost)
 
     def resume_nested(self, stack: list[Frame], call: Call, cost: Cost) -> None:
         """The frames share one graph before the break, and one after it."""

@@ -22,7 +22,7 @@ from sot.simulator.weak import WeakKeys
 from sot.targets import syntax
 from sot.targets.events import Call
 from sot.targets.extending import is_declared
-from sot.targets.frames import hide, name_of_break, tell_callers
+from sot.targets.frames import hide, name_of_break, resume_after, tell_callers
 from sot.targets.model import CompilerModel, ModelHost, Outcome
 from sot.targets.paddle import frames, statements, values
 from sot.targets.paddle.frames import FallbackRule, PaddleLedger, ShutdownRule
@@ -336,7 +336,7 @@ class PaddleSot(CompilerModel):
             self._stale |= values.known_only_in_a_graph(
                 self.host.contents(syntax.live_values(frame))
             )
-            ledger.stretch = ledger.stretch.end(frame.at, cost)
+            ledger.stretch = resume_after(ledger.stretch, frame, cost)
             ledger.callees.clear()
             return
         if seals:
