@@ -75,7 +75,7 @@ class Stretches:
         before = [self.of(frame) for frame in stack]
         self.resume(stack[-1], call, cost)
         for frame in stack[:-1]:
-            self._dynamo.ledger(frame).stretch = self.of(frame).end(_IN_CALLEE, cost)
+            self._dynamo.ledger(frame).stretch = self.of(frame).end(_IN_CALLEE, cost, _IN_CALLEE)
         for earlier, (caller, callee) in zip(before[1:], pairwise(stack), strict=True):
             self.of(callee).caller = self.of(caller)
             earlier.stays_inlined = self.of(callee).stays_inlined = True
