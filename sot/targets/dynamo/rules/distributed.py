@@ -106,7 +106,11 @@ RULES = (
     Rule(
         name="differentiable-collective",
         reason=reasons.UnsupportedOperationBreak,
-        on=lambda callee: callee.name == f"{_DIFFERENTIABLE}.{callee.short_name.lstrip('_')}",
+        on=under(
+            _DIFFERENTIABLE,
+            "broadcast gather scatter reduce reduce_scatter all_gather all_to_all "
+            "all_to_all_single all_reduce",
+        ),
         message="`{callee}` refuses to be compiled",
         help="use its counterpart in `torch.distributed._functional_collectives`",
         before=f"from {_DIFFERENTIABLE} import all_reduce\n\n{_GROUP}"

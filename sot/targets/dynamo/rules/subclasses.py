@@ -137,7 +137,7 @@ RULES = (
     Rule(
         name="opaque-subclass",
         reason=reasons.BuiltinFunctionBreak,
-        on=lambda callee: values.is_op(callee) or callee.name == "operator.matmul",
+        on=values.is_op,
         screen=values.unusual,
         when=_has_opaque_operand,
         message="torch.compile does not take the subclass in `{source}` for a tensor, because it "
