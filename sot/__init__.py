@@ -51,6 +51,7 @@ from sot.targets.extending import add_rule, traceable
 from sot.targets.rule import Rule
 from sot.tracing.api import report, trace
 from sot.tracing.explain import explain, spec
+from sot.verifying.api import verify
 
 __all__ = [
     "BreakGraphError",
@@ -103,6 +104,7 @@ __all__ = [
     "spec",
     "trace",
     "traceable",
+    "verify",
 ]
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ ROWS = [
     ["observers"],
     ["symbolic"],
     ["tracing", "psdb"],
-    ["profiles"],
+    ["profiles", "verifying"],
     ["__init__"],
     ["cli", "pytest_plugin", "__main__"],
 ]

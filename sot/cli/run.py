@@ -1,6 +1,7 @@
 """`sot run`: run a program as it is, with its compilers replaced by the tracer."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from sot.collect.conditions import condition_for
 from sot.numerics.ranges import NARROW
 from sot.records.origins import Process
 from sot.reporting.formats import OF_PROFILES
+from sot.reporting.ranks import signed
 from sot.reporting.report import Report
 from sot.targets import TARGETS
 
@@ -71,16 +73,7 @@ help: the program called nothing that torch.compile, Module.compile, paddle.jit.
 @click.option(
     "--profile", is_flag=True, help="Time each op. -o then also takes .csv and .trace.json."
 )
-def command(
-    words: tuple[str, ...],
-    is_module: bool,
-    chosen: tuple[str, ...],
-    break_on: tuple[str, ...],
-    outputs: tuple[str, ...],
-    fail_on_break: bool | None,
-    baseline: str | None,
-    **options: Any,
-) -> None:
+def command(**given: Any) -> None:
     """Run a Python program unchanged, and report its graph breaks.
 
     torch.compile, Module.compile, paddle.jit.to_static and jax.jit trace instead of compiling.
@@ -91,6 +84,20 @@ def command(
     sot run --trace model:Net -o report.html -m pkg.train
     sot run --baseline known.json train.py
     """
+    raise Handover(partial(perform, *planned(**given)))
+
+
+def planned(
+    words: tuple[str, ...],
+    is_module: bool,
+    chosen: tuple[str, ...],
+    break_on: tuple[str, ...],
+    outputs: tuple[str, ...],
+    fail_on_break: bool | None,
+    baseline: str | None,
+    **options: Any,
+) -> tuple[Session, Delivery]:
+    """What the options ask for, checked."""
     if not words:
         raise click.UsageError("give a script, or -m and a module")
     options["numerics"] = options.pop("forecast") or options["numerics"]
@@ -112,11 +119,16 @@ def command(
     session = Session(
         UserProgram(words[0], is_module, words[1:]), choices, given, delivery.enforced
     )
-    raise Handover(partial(_run, session, delivery))
+    return session, delivery
 
 
-def _run(session: Session, delivery: Delivery) -> int:
+def perform(
+    session: Session, delivery: Delivery, amend: Callable[[Report], Report] | None = None
+) -> int:
     def deliver(report: Report, process: Process) -> int:
+        if amend is not None:
+            report = amend(report)
+            report = signed(report, process) if process.world_size > 1 else report
         stderr = Terminal(2)  # which the program cannot close or detach
         unused = [choice for choice in session.choices if not choice.found]
         failures = [f"{choice.module} was never imported" for choice in unused]

@@ -49,17 +49,17 @@ def origin_note(rule: Rule, call: Call, place: Place) -> str | None:
     return None
 
 
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return f"-packages{os.sep}" in file or library_of(file) is not None
 
 
 def users_call(frame: Frame, place: Place) -> Place | None:
     """For a place in an installed package, the innermost call from outside all packages."""
-    if not _is_installed(place.file):
+    if not is_installed(place.file):
         return None
     for caller in whole_stack(frame):
         real = isinstance(caller, FrameType)
         code, at = (caller.f_code, caller.f_lasti // 2) if real else (caller.code, caller.at)  # type: ignore[union-attr]
-        if not _is_installed(code.co_filename) and os.path.exists(code.co_filename):
+        if not is_installed(code.co_filename) and os.path.exists(code.co_filename):
             return place_at(code, at)
     return None

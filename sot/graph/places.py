@@ -65,16 +65,16 @@ def place_at(code: CodeType, at: int) -> Place:
     return Place(
         file=file,
         line=line,
-        column=_column(source, start),
+        column=column_at(source, start),
         end_line=end_line,
-        end_column=_column(lines[-1], end),
+        end_column=column_at(lines[-1], end),
         function=short_name(code),
         source=source[:MAX_SOURCE],
         later_lines=tuple(text[:MAX_SOURCE] for text in later),
     )
 
 
-def _column(text: str, offset: int | None) -> int:
+def column_at(text: str, offset: int | None) -> int:
     """CPython counts bytes."""
     return len(text.encode()[:offset].decode(errors="ignore")) + 1
 

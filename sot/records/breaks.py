@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 from sot.errors.reasons import BreakGraphReasonBase, InlineCallBreak
 from sot.records.places import Counted, Place, at
 
+PREDICTED, UNPREDICTED, UNMET = "predicted", "unpredicted", "unmet"
 MAX_STACKS = 16
 """How many different call paths are kept for one break."""
 # For ranking, in small eager ops. `benchmarks/break_ranking.py` checks the order that they give.
@@ -61,6 +62,8 @@ class Break(Counted):
     stacks: tuple[CallPath, ...] = ()
     other_spans: tuple[Place, ...] = ()
     """The other expressions that begin on its line, and break for the same reason."""
+    verified: str = ""
+    """`PREDICTED` or `UNPREDICTED` if the real compiler broke here, and `UNMET` if it did not."""
 
     @property
     def spans(self) -> tuple[Place, ...]:
@@ -91,7 +94,7 @@ class Break(Counted):
         for path in other.stacks:
             if path.frames in paths or len(paths) < MAX_STACKS:
                 paths[path.frames] = paths.get(path.frames, 0) + path.count
-        first, second = (other, self) if self.hidden and not other.hidden else (self, other)
+        first, second = sorted((self, other), key=_doubt)
         return evolve(
             first.with_spans_of([second]),
             count=self.count + other.count,
@@ -102,6 +105,11 @@ class Break(Counted):
             unfused_elements=max(self.unfused_elements, other.unfused_elements),
             stacks=tuple(CallPath(frames=frames, count=n) for frames, n in paths.items()),
         )
+
+
+def _doubt(found: Break) -> tuple[bool, ...]:
+    """Of two records of one break, the one with less of it has the say."""
+    return found.hidden, not found.verified, found.verified == UNPREDICTED, not found.raises
 
 
 def _extent(span: Place) -> tuple[int, int, int]:
@@ -119,6 +127,8 @@ class Compiler:
     mode: str = "default mode"
     checked: str = ""
     """The versions that the rules were checked against, if `version` is none of them."""
+    verified: bool = False
+    """Whether the compiler itself has run the code."""
 
     @property
     def key(self) -> Hashable:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from attrs import evolve
 
-from sot.records.breaks import ELEMENTS_PER_OP, Break
+from sot.records.breaks import ELEMENTS_PER_OP, PREDICTED, UNPREDICTED, Break
 from sot.records.exceptions import Raised
 from sot.records.places import Counted, Place
 from sot.records.recompiles import Recompile
@@ -26,6 +26,7 @@ Tone = Literal["red", "magenta", "yellow", "green"]
 MAX_LISTED = 5
 MAX_ROWS = 10
 """Of each table of a profile, in the terminal and in Markdown."""
+_MARKS = {PREDICTED: "as predicted", UNPREDICTED: "which was not predicted"}
 
 
 class MarkedLine(NamedTuple):
@@ -77,9 +78,14 @@ def verdict(report: Report) -> str:
     if not report.instructions and report.fallbacks:
         return f"sot: nothing was examined in {counted(report.calls, 'call')}"
     found = counted(len(report.breaks), "graph break") if report.breaks else "no graph breaks"
-    hidden = sum(entry.hidden for entry in report.breaks)
-    if hidden:
-        found += f" ({hidden:,} hidden)"
+    kinds = {
+        "not predicted": sum(entry.verified == UNPREDICTED for entry in report.breaks),
+        "hidden": sum(entry.hidden for entry in report.breaks),
+    }
+    if any(kinds.values()):
+        found += f" ({', '.join(f'{count:,} {kind}' for kind, count in kinds.items() if count)})"
+    if report.unmet:
+        found += f", {counted(len(report.unmet), 'prediction')} not met"
     if report.effects:
         found += f", {counted(len(report.effects), 'silent effect')}"
     if report.recompiles:
@@ -102,7 +108,8 @@ def verdict(report: Report) -> str:
 def _compilers(report: Report) -> Iterator[str]:
     modes: dict[str, list[str]] = {}
     for compiler in report.compilers:
-        modes.setdefault(f"{compiler.name} {compiler.version}".strip(), []).append(compiler.mode)
+        name = f"{'the real ' * compiler.verified}{compiler.name} {compiler.version}".strip()
+        modes.setdefault(name, []).append(compiler.mode)
     for name, found in modes.items():
         yield f"{name} ({' and '.join(found) if len(found) <= 2 else f'{len(found)} modes'})"
 
@@ -130,6 +137,11 @@ def notices(report: Report, found: Iterable[Entry]) -> Iterator[str]:
             f"times on {', '.join(devices)} are host times: an op's is the time to queue its "
             "work, and an op that reads a value also waits for all work before it"
         )
+    if any(compiler.verified for compiler in report.compilers):
+        yield (
+            "verified: the code ran twice, under the real compiler and traced; costs and counts of"
+            " graphs are still predictions"
+        )
     for compiler in report.compilers:
         if compiler.checked:
             installed = f"{compiler.name} {compiler.version}"
@@ -156,6 +168,9 @@ def _remarks(record: Break | Recompile, uneven: dict[int, str]) -> list[tuple[st
     notes = [uneven[id(record)], *record.notes] if id(record) in uneven else record.notes
     remarks = [("note", note) for note in notes]
     if isinstance(record, Break):
+        if record.verified in _MARKS:
+            did = "raises" if record.raises else "breaks"
+            remarks.insert(0, ("verified", f"the compiler {did} here, {_MARKS[record.verified]}"))
         remarks += [("cost", cost)] if (cost := _cost(record)) else []
     return [*remarks, ("help", record.help)]
 
@@ -195,6 +210,12 @@ def _breaks_and_recompiles(report: Report, review: Review) -> list[Entry]:
     return sorted(found, key=lambda entry: (not entry.uneven, entry.allowed))
 
 
+def _unmet(report: Report, review: Review) -> Iterator[Entry]:
+    remarks = [("verified", "the compiler did not break here, so this prediction was not met")]
+    for found in report.unmet:
+        yield Entry("unmet prediction", found.rule, "yellow", found.message, found, remarks)
+
+
 def _effects(report: Report, review: Review) -> Iterator[Entry]:
     for effect in report.effects:
         yield Entry(
@@ -218,6 +239,7 @@ SECTIONS: list[Callable[[Report, Review], Iterable[Entry]]] = [
     _exceptions,
     _numerics,
     _breaks_and_recompiles,
+    _unmet,
     _effects,
     _fallbacks,
 ]

@@ -33,7 +33,7 @@ STATISTICS = ("by_reason", "by_class", "by_place", "by_function", "by_call_path"
 TABLES = (
     "breaks", "exceptions", "recompiles", "numerics", "fallbacks", "unexamined", "compilers",
     "functions", "breakpoints", "op_times", "break_times", "spans", "timelines", "processes",
-    "files", "effects",
+    "files", "effects", "unmet",
 )  # fmt: skip
 MAX_SEGMENTS = 120
 """How many graphs of one trace its timeline lists."""
@@ -56,6 +56,8 @@ class Report:
     ops: int = 0
     """The most of any simulated call."""
     breaks: list[Break] = field(factory=list)
+    unmet: list[Break] = field(factory=list)
+    """From `verify`: predictions that the real compiler did not meet. These are not breaks."""
     effects: list[Effect] = field(factory=list)
     """What compiles, but then behaves differently. These are not breaks."""
     exceptions: list[Raised] = field(factory=list)
@@ -261,6 +263,9 @@ class Tally:
     def report(self) -> Report:
         tables: dict[str, Any] = {name: [*rows.values()] for name, rows in self.tables.items()}
         tables["breaks"].sort(key=lambda found: found.cost, reverse=True)
+        if tables["unmet"]:
+            met = {(found.file, found.line) for found in tables["breaks"] if found.verified}
+            tables["unmet"] = [u for u in tables["unmet"] if (u.file, u.line) not in met]
         tables["recompiles"].sort(
             key=lambda found: (found.reaches_limit, found.count), reverse=True
         )

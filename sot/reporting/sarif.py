@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from sot.records.breaks import Break
+from sot.records.breaks import UNMET, UNPREDICTED, Break
 from sot.records.places import Place
 from sot.reporting.entries import Entry, entries, notices
 from sot.reporting.gate import Review, identity
@@ -38,7 +38,7 @@ def render(report: Report, review: Review) -> str:
         result = _result(entry, uris)
         if (name := str(result["ruleId"])) not in rules:
             rules[name] = _rule(name, entry)
-        if isinstance(entry.place, Break):
+        if isinstance(entry.place, Break) and entry.place.verified != UNMET:
             text = json.dumps([uris[entry.place.file], *identity(entry.place)])
             digest = hashlib.sha256(text.encode()).hexdigest()[:32]
             seen[digest] += 1
@@ -68,12 +68,14 @@ def _rule(name: str, entry: Entry) -> dict[str, object]:
     rule: dict[str, object] = {"id": name, "shortDescription": _text(title)}
     if isinstance(entry.place, Break):
         rule["fullDescription"] = _text(type(entry.place.reason).__doc__ or name)
-        rule["help"] = _text(f"`sot rules {name}` has an example and its fix.")
+        if entry.name != UNPREDICTED:
+            rule["help"] = _text(f"`sot rules {entry.name}` has an example and its fix.")
     return rule
 
 
 def _result(entry: Entry, uris: dict[str, str]) -> dict[str, object]:
-    is_break = isinstance(entry.place, Break)
+    verified = entry.place.verified if isinstance(entry.place, Break) else ""
+    is_break = isinstance(entry.place, Break) and verified != UNMET
     rule = entry.name if is_break else f"{entry.kind}/{entry.name}".rstrip("/")
     lines = [entry.message, *(f"{kind}: {text}" for kind, text in entry.remarks)]
     result: dict[str, object] = {
@@ -83,6 +85,10 @@ def _result(entry: Entry, uris: dict[str, str]) -> dict[str, object]:
         "locations": [_location(entry.place, uris[entry.place.file])],
         "occurrenceCount": max(1, entry.place.count),
     }
+    if verified:
+        result["properties"] = {"verified": verified}
+    if verified == UNMET:
+        result["level"] = "note"
     # Not more `locations`: GitHub shows only the first of those.
     related = [(span, "also here") for span in entry.place.spans[1:]]
     if isinstance(entry.place, Break) and entry.place.called_from:

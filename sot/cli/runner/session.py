@@ -51,10 +51,13 @@ class Session:
         choices: list[Choice],
         options: TraceOptions,
         gated: bool = False,
+        prepare: Callable[[], None] | None = None,
     ) -> None:
         self.program, self.choices = program, choices
         self.options = options
         """For every `trace`."""
+        self.prepare = prepare
+        """Called in each process before the program runs. It must pickle."""
         self._gated = gated
         self._main_pid = 0
         self._threads: dict[int, dict[str, object]] = {}
@@ -121,6 +124,8 @@ class Session:
         remember_across_resets()  # or a program's own `sot.reset()` would open the gate
         if self.options.get("every_call"):
             vars(api)["parse_options"] = _with_every_call
+        if self.prepare is not None:
+            self.prepare()
         replace_compilers(self.options)
         for choice in self.choices:
             if choice.module != "__main__":
@@ -191,7 +196,7 @@ class Session:
     def __reduce__(self) -> tuple[object, ...]:
         self._mailbox.has_workers = True
         choices = [evolve(choice, found=False) for choice in self.choices]
-        return _join, (self.program, choices, self.options, self._mailbox.folder)
+        return _join, (self.program, choices, self.options, self.prepare, self._mailbox.folder)
 
 
 def _with_every_call(given: dict[str, object]) -> Options:
@@ -219,9 +224,15 @@ def _namespaces_behind(module: ModuleType) -> Iterator[dict[str, object]]:
                 yield namespace
 
 
-def _join(program: UserProgram, choices: list[Choice], options: TraceOptions, folder: Path) -> None:
+def _join(
+    program: UserProgram,
+    choices: list[Choice],
+    options: TraceOptions,
+    prepare: Callable[[], None] | None,
+    folder: Path,
+) -> None:
     if not _joined:  # a fork server's child has, already
-        session = Session(program, choices, options)
+        session = Session(program, choices, options, prepare=prepare)
         _joined.append(session)
         session._install(Mailbox(folder))
         atexit.register(session.leave)

@@ -7,7 +7,7 @@ from typing import Any
 
 import paddle
 from paddle.base import core
-from paddle.jit.dy2static.program_translator import StaticFunction
+from paddle.jit.dy2static.program_translator import ASTStaticFunction, StaticFunction
 
 from sot.graph.recorder import Metadata
 from sot.libraries.adapter import Adapter, Trait
@@ -121,6 +121,11 @@ class PaddleAdapter(Adapter):
         if issubclass(type(model), paddle.DataParallel):
             return vars(model).get("_sub_layers", {}).get("_layers", model)
         return model
+
+    def compile_options(self, function: object) -> dict[str, Any]:
+        is_layer = isinstance(function, paddle.nn.Layer)
+        static = vars(function).get("forward") if is_layer else function
+        return {"fullgraph": True} if issubclass(type(static), ASTStaticFunction) else {}
 
     def unwrap(self, function: Any) -> object:
         if issubclass(type(function), StaticFunction):
