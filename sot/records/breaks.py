@@ -98,7 +98,6 @@ class Break(Counted):
         return evolve(
             first.with_spans_of([second]),
             count=self.count + other.count,
-            raises=self.raises or other.raises,
             graphs=max(self.graphs, other.graphs),
             graph_calls=max(self.graph_calls, other.graph_calls),
             uncompiled_ops=max(self.uncompiled_ops, other.uncompiled_ops),

@@ -32,6 +32,7 @@ from paddle.jit.sot.utils.exceptions import BreakGraphError, FallbackError, SotC
 from sot.engine.options import Options
 from sot.errors import reasons
 from sot.libraries.adapter import library_of
+from sot.tracing.api import original_of
 from sot.verifying.front_end import (
     FrontEnd,
     Function,
@@ -177,7 +178,8 @@ class PaddleSot(FrontEnd):
     name, library = "Paddle SOT", "paddle"
 
     def __init__(self, function: Function, options: Options) -> None:
-        entry = function.forward if isinstance(function, paddle.nn.Layer) else function
+        is_layer = isinstance(function, paddle.nn.Layer)
+        entry: Any = original_of(function.forward) if is_layer else function  # type: ignore[attr-defined]
         if not hasattr(entry, "__code__"):
             entry = _as_function(entry)
         super().__init__(function, options)
