@@ -134,7 +134,7 @@ def fixed_opening(message: str, codes: Iterable[CodeType]) -> str:
     """How a message begins, as far as one constant of `codes` spells it: the rest may be secret."""
     texts = (c for code in codes if is_written(code.co_filename) for c in code.co_consts)
     openings = (text for text in texts if type(text) is str and message.startswith(text))
-    opening = max(openings, key=len, default="").partition("\n")[0].rstrip(" :=(['\"")
+    opening = max(openings, key=len, default="").partition("\n")[0].strip(" :=(['\"")
     return opening if len(opening) >= _SHORTEST_OPENING else ""
 
 

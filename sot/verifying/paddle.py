@@ -22,6 +22,7 @@ from typing import Any
 
 import paddle
 from paddle.jit.dy2static import program_translator
+from paddle.jit.dy2static.error import ERROR_DATA
 from paddle.jit.sot import symbolic_translate
 from paddle.jit.sot.opcode_translator.custom_code import CustomCode
 from paddle.jit.sot.opcode_translator.executor import opcode_executor, pycode_generator
@@ -260,7 +261,7 @@ class PaddleSot(FrontEnd):
         return not self.computes or type(error).__module__.startswith("paddle.jit")
 
     def stop_for(self, error: Exception) -> Stop:
-        data = getattr(error, "error_data", None)
+        data = getattr(error, ERROR_DATA, None)
         known = getattr(error.__cause__, "_sot_stack", None)
         stack = [*(known or getattr(data, "origin_traceback", None) or frames_of(error))]
         converted = getattr(data, "origin_info_map", {})

@@ -70,3 +70,26 @@ def test_what_only_the_second_run_calls_is_not_verified(tmp_path):
     done = verify(tmp_path, source, "--fail-on-break", "-o", "report.json")
     assert done.returncode == 1, done.stderr
     assert [f.function for f in sot.Report.load(tmp_path / "report.json").fallbacks] == ["resumed"]
+
+
+def test_two_ranks_meet_in_both_runs(tmp_path):
+    source = """
+        import torch
+        import torch.distributed as dist
+
+        @torch.compile
+        def step(x):
+            return x if x.sum() > 0 else -x
+
+        dist.init_process_group("gloo")
+        x = torch.ones(1)
+        dist.all_reduce(x)
+        assert step(x).item() == 2
+        dist.destroy_process_group()
+    """
+    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"
+    done = verify(tmp_path, source, "-o", "r.json", launcher=(*launcher, "--nproc-per-node", "2"))
+    assert done.returncode == 0, done.stderr
+    report = sum(map(sot.Report.load, tmp_path.glob("r.rank*.json")))
+    assert len(report.processes) == 2 and report.complete and not report.uneven
+    assert [found.verified for found in report.breaks] == ["predicted"]
