@@ -1,4 +1,4 @@
-"""`sot.verify` beside `torch._dynamo.explain`: `./in-venv dev -m benchmarks.verify_call [MODEL...]`.
+"""`sot.verify` beside Dynamo's `explain`: `./in-venv dev -m benchmarks.verify_call [MODEL...]`.
 
 Each figure is the CPU time of one call on one thread, once Dynamo is loaded and warm. It also
 checks that the lines that `verify` confirms are those that the oracle finds.

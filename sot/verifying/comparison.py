@@ -8,11 +8,12 @@ from os.path import basename
 from attrs import evolve
 
 from sot.engine.origins import is_installed
-from sot.records.breaks import PREDICTED, UNMET, Break
+from sot.records.breaks import PREDICTED, UNMET, UNPREDICTED, Break
 from sot.reporting.report import Report, Tally
 
 NOT_VERIFIED = "NotVerified"
 """The `error` of a fallback for code that the compiler has not looked at."""
+GIVEN_UP = "the compiler does not resume after it, and leaves the rest of the function uncompiled"
 
 
 def compare(predicted: Report, real: Report, needs_simulation: bool = False) -> Report:
@@ -64,7 +65,8 @@ def _predictions_of(real: Break, predictions: list[Break]) -> list[int]:
     if not numbers and real.raises and not real.stacks:  # it refused the arguments or the result
         name = real.function.rpartition("<locals>.")[2]
         numbers = [n for n, f in near.items() if f.function == name and not f.hidden][:1]
-    return [n for n in numbers if not known[n].hidden] or numbers[:1]
+    shown = [n for n in numbers if not known[n].hidden]
+    return shown if shown and not real.raises else (shown or numbers)[:1]
 
 
 def _confirmed(prediction: Break, real: Break) -> Break:
@@ -76,16 +78,25 @@ def _confirmed(prediction: Break, real: Break) -> Break:
     )
 
 
+def _may_hide(real: Break, prediction: Break) -> bool:
+    """Whether it was a surprise that made the compiler give up a frame that has the prediction."""
+    if real.verified != UNPREDICTED or GIVEN_UP not in real.notes:
+        return False
+    name = prediction.function.rpartition(".")[2]
+    frames = (frame for path in real.stacks for frame in path.frames)
+    return any((frame.file, frame.function) == (prediction.file, name) for frame in frames)
+
+
 def _not_met(predictions: list[Break], met: list[Break], asked: set[str]) -> Iterator[Break]:
     """A prediction is wrong only if the compiler got as far as its line."""
     for found in predictions:
         stops = [other for other in met if other.target == found.target]
-        end = next((other for other in stops if other.raises), None)
+        end = next((other for other in stops if other.raises or _may_hide(other, found)), None)
         if found.target not in asked or (found.hidden and stops):
             yield found
         elif end is not None:
             label = f"{basename(end.file)}:{end.line}"
-            note = f"the compiler raised at {label}, so it may not have got this far"
+            note = f"the compiler stopped at {label}, so it may not have got this far"
             yield evolve(found, hidden=True, hidden_by=label, notes=(*found.notes, note))
         else:
             yield evolve(found, verified=UNMET, hidden=False, hidden_by="", raises=False, notes=())

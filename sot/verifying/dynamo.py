@@ -118,13 +118,15 @@ def _on_log(hearing: Hearing, log: Function, *args: object, **kwargs: object) ->
     if _attempt.first is None:
         reason = str(kwargs.get("reason", ""))
         known = _stop_of(kwargs.get("exc") or sys.exception())
-        _attempt.first = known or _stop(reason, _opening(reason), None)
+        stop = known or _stop(reason, _opening(reason), None)
+        _attempt.first = stop._replace(gives_up="cannot resume from" in reason.partition("\n")[0])
     return log(*args, **kwargs)
 
 
 def _on_restart(hearing: Hearing, restart: Function, *args: object, **kwargs: object) -> object:
     """Some releases log no break of an instruction that cannot be resumed after."""
-    _attempt.first = _attempt.first or _attempt.latest or _stop("", "", None)
+    if _attempt.first is None:
+        _attempt.first = (_attempt.latest or _stop("", "", None))._replace(gives_up=True)
     return restart(*args, **kwargs)
 
 
@@ -132,8 +134,10 @@ def _on_frame(hearing: Hearing, compile: Function, code: Any, *args: Any, **kwar
     outer = dict(vars(_attempt))
     vars(_attempt).update(is_open=True, first=None, latest=None)
     hearing.looked = True
+    compiled = None
     try:
-        return compile(code, *args, **kwargs)
+        compiled = compile(code, *args, **kwargs)
+        return compiled
     except Exception as error:  # which Dynamo may swallow, and run the frame eagerly
         if _AT_LIMIT.search(f"{error.__cause__ or error}".partition("\n")[0]):
             hearing.gaps.append(f"`{code.co_name}` reached the limit of recompiles")
@@ -145,7 +149,8 @@ def _on_frame(hearing: Hearing, compile: Function, code: Any, *args: Any, **kwar
         vars(_attempt).clear()
         vars(_attempt).update(outer)
         if stop and not _is_ours(stop, code) and not (hearing.stops and _is_sequel(stop, code)):
-            hearing.stops.append(stop)
+            is_skipped = getattr(compiled, "guarded_code", compiled) is None
+            hearing.stops.append(stop._replace(gives_up=stop.gives_up or is_skipped))
 
 
 def _is_ours(stop: Stop, code: CodeType) -> bool:

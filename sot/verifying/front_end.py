@@ -31,6 +31,8 @@ class Stop(NamedTuple):
     kind: str
     """The compiler's own name for it. It goes into reports, so no part is made at run time."""
     raises: bool = False
+    gives_up: bool = False
+    """Whether the rest of the frame then runs uncompiled."""
 
 
 class Hearing:

@@ -49,6 +49,7 @@ from sot.verifying.front_end import (
 
 _LIMITS = ("MAX_CACHE_SIZE", "MAX_COMPILE_TIME_PER_CODE", "MAX_COMPILE_TIME_TOTAL")
 _GENERATED_NAME = re.compile(r".*[#@](.*?)(?:_[0-9a-f]{5})*$")
+_GIVING_UP = ("FallbackError", "SkippedFrame")
 _MEMORY = ("cache", "code_symbolic_inputs", "compile_time_stats")
 
 
@@ -96,7 +97,7 @@ def _add(hearing: Hearing, stack: list[FrameSummary], kind: str) -> None:
     earlier = ([(f.filename, f.lineno) for f in stop.stack] for stop in hearing.stops)
     if not any(other[-len(lines) :] == lines for other in earlier):
         reason = reasons.REASONS.get(kind, reasons.UnsupportedOperationBreak)
-        hearing.stops.append(Stop(stack, reason, kind))
+        hearing.stops.append(Stop(stack, reason, kind, gives_up=kind in _GIVING_UP))
 
 
 def _add_cause(hearing: Hearing, error: Any, stack: list[FrameSummary]) -> None:

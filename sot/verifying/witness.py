@@ -18,7 +18,7 @@ from sot.records.places import Place, at
 from sot.reporting.report import Report, Tally
 from sot.targets import DEFAULT_TARGET
 from sot.verifying import advice
-from sot.verifying.comparison import NOT_VERIFIED
+from sot.verifying.comparison import GIVEN_UP, NOT_VERIFIED
 from sot.verifying.front_end import FrontEnd, Hearing, Stop, hear, is_users, safe_headline
 
 _FRONT_ENDS = {"dynamo": "Dynamo", "jax": "Jit", "paddle": "PaddleSot"}
@@ -84,7 +84,8 @@ def report_of(hearing: Hearing, front_end: FrontEnd, target: str) -> Report:
     tally = Tally(unverified(front_end.function, gap) for gap in hearing.gaps)
     # Each frame on the way down to a break meets it again.
     breaks = (_as_break(stop, front_end, target) for stop in hearing.stops)
-    for found in {found.key: found for found in breaks}.values():
+    ranked = sorted(breaks, key=lambda found: (found.raises, GIVEN_UP in found.notes))
+    for found in {found.key: found for found in ranked}.values():
         tally.note("breaks", found)
     if hearing.looked:
         version = str(sys.modules[front_end.library].__version__).partition("+")[0]
@@ -96,6 +97,7 @@ def _as_break(stop: Stop, front_end: FrontEnd, target: str) -> Break:
     path = tuple(_place(frame) for frame in stop.stack if is_users(frame))
     place = path[-1] if path else _around(front_end.function, stop)
     message, help = advice.WORDING.get(stop.reason, advice.OTHERWISE)
+    named = [f"{front_end.name} calls it: {stop.kind}"] if stop.kind else []
     return Break(
         **at(place),
         reason=stop.reason(message, place.file, place.line),
@@ -103,7 +105,7 @@ def _as_break(stop: Stop, front_end: FrontEnd, target: str) -> Break:
         target=target,
         message=message,
         help=help,
-        notes=(f"{front_end.name} calls it: {stop.kind}",) if stop.kind else (),
+        notes=(*named, *[GIVEN_UP] * (stop.gives_up and not stop.raises)),
         stacks=(CallPath(frames=path),) if path else (),
         verified=UNPREDICTED,
         raises=stop.raises,

@@ -85,6 +85,11 @@ def test_a_break_that_no_rule_knows_is_on_the_users_line(rules):
     assert (found.function, found.count, report.clean) == ("inner", 1, False)
 
 
+def test_a_prediction_behind_an_unpredicted_break_becomes_hidden(rules):
+    rules(without=sot.SideEffectBreak)
+    assert marks(sot.verify(looping)(X)) == {"loop": "unpredicted", "behind": "hidden"}
+
+
 def test_a_wrong_prediction_is_marked_and_is_no_break(rules):
     def step(x):
         for _ in range(2):
