@@ -57,7 +57,7 @@ def test_the_marks_are_in_every_output_of_a_loaded_report(mixed, form, tmp_path)
 
 
 def test_marks_survive_a_merge_in_either_order(mixed):
-    plain = report_of(predicted(1), predicted(4))
+    plain = report_of(predicted(1), predicted(3, hidden=True))
     assert marks(plain + mixed) == marks(mixed + plain) == marks(mixed)
     met = compare(report_of(predicted(2)), report_of(real(2)))
     assert marks(met + mixed) == marks(mixed + met) == marks(mixed) | {2: "predicted"}
