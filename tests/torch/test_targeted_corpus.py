@@ -18,7 +18,7 @@ FOLDER = cases.files("torch")[0].parent / "targeted"
     ("names", "options", "least"),
     [
         ("registry reported", [], 0.95),
-        ("registry reported", ["--explain"], 0.9),
+        ("registry", ["--explain"], 0.95),  # explaining the start-up of einx is very slow
         ("api", [], 0.85),
     ],
 )

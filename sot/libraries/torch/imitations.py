@@ -47,6 +47,9 @@ _SIMPLE: dict[str, Imitation] = {
         ImitatedCall.unknown,
     """Tensor.apply_ Tensor.map_ Tensor.map2_ Tensor.share_memory_ compile Generator.manual_seed
     Generator.set_state""": lambda call: call.args[0] if call.args else NotImplemented,
+    # They load all of Dynamo's lists, and then change them.
+    "compiler.allow_in_graph _dynamo.decorators.allow_in_graph":
+        lambda call: call.named("fn")["fn"],
     "_dynamo.decorators.patch_dynamo_config": lambda call: call.host.adopt(call.run()),
     "Generator": lambda call: call.host.adopt(torch.Generator()),  # on any device: no op gets it
     "utils.hooks.BackwardHook.setup_input_hook utils.hooks.BackwardHook.setup_output_hook":
