@@ -8,6 +8,7 @@ from sot.decode.listing import Listing, Span
 from sot.decode.translate import Instruction
 
 _MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
+_LOADS_ASSERTION_ERROR = dis.opmap.get("LOAD_ASSERTION_ERROR") or dis.opmap["LOAD_COMMON_CONSTANT"]
 BRANCHES = ("BRANCH", "BRANCH_ON_NONE", "BRANCH_OR_POP")
 
 
@@ -34,6 +35,11 @@ def branch_at(listing: Listing, at: int) -> Instruction | None:
     block = listing.block(at)
     tests = [op for op, _, offset in block[:-1] if offset != at]
     return block[-1] if block[-1][0] in BRANCHES and not tests else None
+
+
+def may_assert(listing: Listing) -> bool:
+    """Whether the code may have an `assert`. It is quick, because it decodes nothing."""
+    return _LOADS_ASSERTION_ERROR in listing.code.co_code[::2]
 
 
 def assertion_at(listing: Listing, at: int) -> Literal["constant", "computed"] | None:

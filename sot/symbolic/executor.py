@@ -21,7 +21,7 @@ from sot.simulator import Frame, Keywords, Machine, Route, Thrown, enter, this_t
 from sot.simulator.kinds import is_class
 from sot.simulator.native import run_plain
 from sot.simulator.program import Program
-from sot.symbolic import allowlist, inference_rules, iterators, natives
+from sot.symbolic import algebra, allowlist, inference_rules, iterators, natives
 from sot.symbolic.checkpoints import Checkpoints
 from sot.symbolic.ops import OpInference
 from sot.symbolic.path import PathStopped, SymbolicPath, ends_only_the_path
@@ -171,6 +171,8 @@ class SymbolicExecutor(Executor):
             return self._call_unknown
         if type(function) is FunctionType and allowlist.asks_the_system(function):
             return partial(self.path.guessing, route or enter, True)
+        if type(function) is FunctionType and algebra.computes(function):
+            return partial(algebra.route, self.path, route or enter)
         return route
 
     def native_route(self, function: object) -> Route:

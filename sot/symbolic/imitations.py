@@ -178,6 +178,16 @@ def _view(
     return run_plain(frame, function, given, kwargs)
 
 
+@_imitates("os.urandom")
+def _random_bytes(
+    path: SymbolicPath, frame: Frame, function: object, args: list[object], kwargs: Keywords
+) -> object:
+    """Code counts on each UUID differing from all others, and drawing one changes nothing."""
+    if dict.get(frame.globals, "__name__") == "uuid":
+        return run_plain(frame, function, args, kwargs)
+    return path.skip(frame, function, args, kwargs)
+
+
 @_imitates("vars")
 def _vars(
     path: SymbolicPath, frame: Frame, function: object, args: Any, kwargs: Keywords

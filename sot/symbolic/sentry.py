@@ -27,7 +27,7 @@ from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.unknowns import derive
 
 # Those that do the simulating and the inferring. Code that they generate has no file of theirs.
-_OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy opt_einsum ml_dtypes")
+_OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy mpmath opt_einsum ml_dtypes")
 # Parts of the language that happen to be written in Python. What they call is still watched.
 _LANGUAGE = names("abc enum typing types copyreg re encodings codecs warnings _strptime importlib")
 _IMPORTING = names("_find_and_load _find_spec _handle_fromlist")

@@ -79,7 +79,7 @@ class CompilerModel:
     - running: `begin`, `on_op`, `on_inherited_read`, `on_namespace_read`, `on_raise`,
       `on_refcount` and `on_finish`;
     - when a rule applies: `never_sees`, `site_of` and `on_break`;
-    - when code goes on natively: `never_enters`.
+    - before code is left to run natively: `never_enters` and `only_runs`.
 
     This base class stands for a compiler that runs into every break and carries on.
     """
@@ -141,6 +141,10 @@ class CompilerModel:
 
     def never_enters(self, callee: Callee) -> bool:
         """Whether the compiler keeps out of this Python function's whole package."""
+        return False
+
+    def only_runs(self, frame: Frame) -> bool:
+        """Whether the compiler runs this frame as plain Python, and sees nothing but its ops."""
         return False
 
     def around_route(self, callee: Callee, route: Route) -> Route:

@@ -128,6 +128,11 @@ def _default_handler(call: ImitatedCall) -> object:
     return _converted(call, result, named["cls"])
 
 
+def _has_handler(call: ImitatedCall) -> object:
+    """The real one cannot know that a handler has switched handlers off, and would recur."""
+    return False if call.host.settings.get(_SWITCHES) else NotImplemented
+
+
 def _subclassing(parameters: str) -> Imitation:
     def imitation(call: ImitatedCall) -> object:
         named = call.named(parameters)
@@ -161,6 +166,8 @@ IMITATIONS: dict[str, Imitation] = {
     "torch.overrides._push_mode": _pushing(_MODES, lambda mode: mode),
     "torch.overrides._pop_mode": _popping(_MODES),
 }
+for _name in "", "_unary", "_variadic":
+    IMITATIONS[f"torch._C._has_torch_function{_name}"] = _has_handler
 for _name in "torch._C.DisableTorchFunction", "torch._C.DisableTorchFunctionSubclass":
     IMITATIONS[_name] = lambda call: call.host.adopt(call.run())
     IMITATIONS[f"{_name}.__enter__"] = _pushing(_SWITCHES, type)

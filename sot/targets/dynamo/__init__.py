@@ -5,6 +5,7 @@ from functools import cache
 from sot.targets.dynamo.model import Dynamo
 from sot.targets.dynamo.recompiles import RECOMPILING
 from sot.targets.dynamo.rules import (
+    assertions,
     branches,
     containers,
     decorators,
@@ -37,6 +38,7 @@ _QUESTIONS = (
     "torch._dynamo.external_utils.is_compiling",
 )
 _TABLES = (
+    assertions,
     errors,
     subclasses,
     decorators,

@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import NamedTuple
 
 from sot.decode import NULL
+from sot.graph.places import Site
 from sot.graph.stretches import Cost, Stretch
 from sot.libraries.adapter import ArrayTypes, library_of, module_of
 from sot.simulator import Frame
@@ -41,6 +42,8 @@ class DynamoLedger(Ledger):
     pending: tuple[tuple[int, str, int], ...] = ()
     """Tensor methods that were looked up before a break: the tensor's id, the name, the line."""
     touched_rnn = 0
+    advanced_generator: Site | None = None
+    """Where a generator among its arguments was first used, as only an inlined frame can."""
     is_faked = False
     """Whether it is allowed in the graph, and so is run on fake tensors and not traced."""
 

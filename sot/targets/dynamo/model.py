@@ -9,6 +9,7 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from sot.decode import flow
 from sot.errors import reasons
 from sot.graph import Op
 from sot.graph.places import Site, short_name
@@ -20,6 +21,7 @@ from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import then
 from sot.simulator.marks import marked
 from sot.simulator.native import run_native
+from sot.simulator.program import Program
 from sot.targets import syntax
 from sot.targets.dynamo import (
     decorated,
@@ -34,6 +36,7 @@ from sot.targets.dynamo import (
 from sot.targets.dynamo.frames import DynamoLedger
 from sot.targets.dynamo.recompiles import policy
 from sot.targets.dynamo.rules import (
+    assertions,
     decorators,
     errors,
     gpu,
@@ -77,7 +80,7 @@ class Dynamo(CompilerModel):
         if self.fullgraph:
             self.enabled |= {settings.SCALARS, settings.SHAPES}
         self.made: dict[int, int] = {}
-        """By id, the iterators and context managers made so far, and after how many breaks."""
+        """By id, the iterators and instances made so far, and after how many breaks."""
         self.written_dicts: dict[int, int] = {}
         """By id, the dicts that were written to, and after how many breaks."""
         self.inflexible: dict[int, tuple[object, int]] = {}
@@ -118,6 +121,15 @@ class Dynamo(CompilerModel):
     def is_opaque(self, function: object) -> bool:
         return "_dynamo_marked_constant" in own_attributes(function)
 
+    def instrumented(self, program: Program) -> Program:
+        asserts = flow.may_assert(program.listing) and not library_of(
+            program.listing.code.co_filename
+        )
+        return assertions.Assertions.applied_to(program) if asserts else program
+
+    def only_runs(self, frame: Frame) -> bool:
+        return any(self.ledger(caller).is_faked for caller in frame.callers())
+
     def never_enters(self, callee: Callee) -> bool:
         return python.is_in_skipped_package(callee)
 
@@ -147,13 +159,21 @@ class Dynamo(CompilerModel):
         if frame.context.eager_only or library_of(frame.code.co_filename):
             return begun
         mark = Traced(self, [objects.INHERITED_PROPERTY], (frame.code, frame.at))
-        return then(begun, lambda value, error: value if error else marked(frame, value, mark))
+
+        def note(value: object) -> object:
+            # No return hands a mark out of a property whose class has a `__getattr__`.
+            if frame.is_entry and frame.parent and syntax.is_attribute_read(frame.parent):
+                marked(frame.parent, value, mark)
+            return marked(frame, value, mark)
+
+        return then(begun, lambda value, error: value if error else note(value))
 
     def on_namespace_read(self, frame: Frame, owner: object) -> bool:
         if self.host.arrays.adapter_of(owner) is None or not subclasses.is_modelled(type(owner)):
             return False
-        call = self.event(identify(getattr), getattr, [owner], None, frame)
-        self.host.judge([subclasses.HIDDEN_ATTRIBUTE], call)
+        if not (syntax.is_call(frame) and "hasattr" in frame.code.co_names):
+            call = self.event(identify(getattr), getattr, [owner], None, frame)
+            self.host.judge([subclasses.HIDDEN_ATTRIBUTE], call)
         return True
 
     def ledger(self, frame: Frame) -> DynamoLedger:
@@ -287,7 +307,14 @@ class Dynamo(CompilerModel):
     ) -> None:
         """Resume `stack[0]` after the break, or give up on it."""
         frame, callees = stack[0], stack[1:]
-        site = None if rule is models.BLANK_MODULE else models.blank_module_site(frame)
+        if rule is python.GIVEN_GENERATOR:
+            return
+        if ledger.advanced_generator is not None:
+            event = self.event(identify(iter), iter, [], None, frame)
+            event.site, ledger.advanced_generator = ledger.advanced_generator, None
+            outcome.consequences.append((python.GIVEN_GENERATOR, event))
+        is_blank = rule is models.BLANK_MODULE and frame is call.frame
+        site = None if is_blank else models.blank_module_site(frame)
         if site is not None:
             event = self.event(call.callee, call.function, [], None, frame)
             event.site = site

@@ -28,7 +28,7 @@ _MODELLED = frozenset(
     """.split()  # noqa: SIM905
 )
 _TRACED_TORCH = ("torch.nn.", "torch.distributions.", "torch.distributed.", "torch.utils.hooks")
-_PASSES_THROUGH = ("torch.utils._contextlib", "torch.amp.autocast_mode")
+_PASSES_THROUGH = ("torch.utils._contextlib", "torch.jit._trace", "torch.amp.autocast_mode")
 _SKIPS = ("skipped-package", "scheduler-or-scaler", "torch-function", "torch-object")
 """The rules that `dont_skip_tracing` lifts."""
 _MODELLED_MANAGERS = under(

@@ -56,7 +56,7 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_make, dynamo, route)
     is_users_class = not (callee.is_python or callee.adapter or callee.module in _STANDARD)
     if name == "object.__new__" or is_users_class:
-        return partial(_make_manager, dynamo, route)
+        return partial(_make_instance, dynamo, route)
     if name in unexecuted.ROUTES:
         return partial(unexecuted.ROUTES[name], dynamo, route)
     if name == "isinstance":
@@ -192,10 +192,9 @@ def _identify(
     return _trace_result(dynamo, numbers.ADDRESSES, route, frame, function, args, kwargs)
 
 
-def _make_manager(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
+def _make_instance(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
     made = route(frame, *call)
-    if any("__enter__" in namespace for namespace in frame.machine.kind(type(made)).namespaces):
-        dynamo.made[id(made)] = dynamo.host.graph.cuts
+    dynamo.made[id(made)] = dynamo.host.graph.cuts
     return made
 
 

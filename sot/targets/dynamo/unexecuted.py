@@ -10,7 +10,7 @@ from sot.libraries.adapter import module_of
 from sot.libraries.callees import identify
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.kinds import SCALARS
-from sot.targets.dynamo.rules import gpu, training
+from sot.targets.dynamo.rules import gpu, subclasses, training
 from sot.targets.identities import own_attributes
 
 if TYPE_CHECKING:
@@ -96,6 +96,21 @@ def _register_hook(
     return route(frame, method, args, kwargs)
 
 
+def _as_subclass(
+    dynamo: Dynamo, route: Route, frame: Frame, method: object, args: list[object], kwargs: Keywords
+) -> object:
+    """Dynamo hands it to `__torch_function__`, as PyTorch itself does not."""
+    call = dynamo.event(identify(method), method, args[:], kwargs, frame)
+    is_handed_over = dynamo.host.safely(frame, subclasses.goes_to_handler, call)
+    if args and is_handed_over:
+        cls = type(args[0])
+        handler = frame.machine.kind(cls).lookup("__torch_function__")
+        if type(handler) is classmethod:
+            given = [cls, method, (cls,), tuple(args), kwargs or {}]
+            dynamo.host.safely(frame, dynamo.host.examine, frame, handler.__func__, given, None)
+    return route(frame, method, args, kwargs)
+
+
 def _launch(
     dynamo: Dynamo, route: Route, frame: Frame, run: object, args: list[object], kwargs: Keywords
 ) -> object:
@@ -125,5 +140,6 @@ ROUTES: dict[str, Callable[..., Any]] = {
     "torch.autograd.function.Function.apply": _apply,
     "torch._higher_order_ops.cond.cond": _control_flow,
     "torch._higher_order_ops.while_loop.while_loop": _control_flow,
+    "torch.Tensor.as_subclass": _as_subclass,
     "torch.Tensor.register_hook": _register_hook,
 }

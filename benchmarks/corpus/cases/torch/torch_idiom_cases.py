@@ -310,3 +310,254 @@ def case_skipped_class_with_own_new():
         return x * (spy is not None)
 
     return fn, (torch.ones(4),)
+
+
+def case_generator_given_to_function_that_breaks():
+    def first(rows):
+        for row in rows:  # break: UnsupportedIteratorBreak
+            return row
+
+    def scale(x, rows):
+        row = first(rows)
+        return x * row.max().item()  # break: DataDependencyOperationBreak
+
+    def fn(x):
+        return scale(x, (row for row in x))
+
+    return fn, (torch.ones(4, 4),)
+
+
+def case_generator_given_to_function_that_does_not_break():
+    def scale(x, rows):
+        return x * sum(rows)
+
+    def fn(x):
+        y = scale(x, (row for row in x))
+        return y * y.max().item()  # break: DataDependencyOperationBreak
+
+    return fn, (torch.ones(4, 4),)
+
+
+def case_inherited_property_of_module():
+    class Base(nn.Module):
+        @property
+        def width(self):
+            return 4
+
+    class Block(Base):
+        @property
+        def width(self):
+            return super().width
+
+    def fn(x, block):
+        return x + x.new_zeros((block.width,))  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4), Block())
+
+
+def case_namespace_of_tensor_subclass_tested():
+    class Tagged(torch.Tensor):
+        pass
+
+    def fn(x):
+        return x * hasattr(x, "__dict__")
+
+    return fn, (torch.ones(4).as_subclass(Tagged),)
+
+
+def case_as_subclass_goes_to_handler():
+    class Tagged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **(kwargs or {}))  # break: UnsupportedOperationBreak
+
+    def fn(x):
+        return x.as_subclass(torch.Tensor) * 2
+
+    return fn, (torch.ones(4).as_subclass(Tagged),)
+
+
+def case_python_op_on_subclass_with_handler():
+    class Tagged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return super().__torch_function__(func, types, args, kwargs)
+
+    def fn(x):
+        return F.relu(x) * len(x)
+
+    return fn, (torch.ones(4).as_subclass(Tagged),)
+
+
+def case_muon_step():
+    layer = nn.Linear(4, 4, bias=False)
+    layer.weight.grad = torch.ones(4, 4)
+    optimizer = torch.optim.Muon(layer.parameters())
+
+    def fn(x):
+        optimizer.step()
+        return layer(x)
+
+    return fn, (torch.ones(4),)
+
+
+def case_sample_of_von_mises():
+    def fn(x):
+        angles = torch.distributions.VonMises(x, x)
+        return angles.sample()  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4),)
+
+
+def case_sample_of_given_von_mises():
+    def fn(angles):
+        return angles.sample()  # break: DataDependencyControlFlowBreak
+
+    return fn, (torch.distributions.VonMises(torch.ones(4), torch.ones(4)),)
+
+
+def case_no_grad_method_of_own_distribution():
+    class Spike(torch.distributions.Normal):
+        @torch.no_grad()
+        def sample(self):
+            return self.loc * 2
+
+    def fn(x):
+        spike = Spike(x, x)
+        return spike.sample()  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4),)
+
+
+def case_no_grad_method_of_object_made_in_graph():
+    class Spike:
+        @torch.no_grad()
+        def sample(self, x):
+            return x * 2
+
+    def fn(x):
+        spike = Spike()
+        return spike.sample(x)  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4),)
+
+
+def case_no_grad_method_of_given_object():
+    class Spike:
+        @torch.no_grad()
+        def sample(self, x):
+            return x * 2
+
+    def fn(x, spike):
+        return spike.sample(x)
+
+    return fn, (torch.ones(4), Spike())
+
+
+def case_inference_method_of_object_made_in_graph():
+    class Spike:
+        @torch.inference_mode()
+        def sample(self, x):
+            return x * 2
+
+    def fn(x):
+        spike = Spike()
+        return spike.sample(x)  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4),)
+
+
+def case_assert_on_tuple_of_objects():
+    class Step:
+        scale = 2
+
+    def fn(x, *steps):
+        assert steps, "no steps"  # break: UnsupportedOperationBreak
+        return x * steps[0].scale
+
+    return fn, (torch.ones(4), Step())
+
+
+def case_assert_on_object():
+    class Step:
+        scale = 2
+
+    def fn(x, step):
+        assert step  # break: UnsupportedOperationBreak
+        return x * step.scale
+
+    return fn, (torch.ones(4), Step())
+
+
+def case_assert_on_object_with_computed_message():
+    class Step:
+        scale = 2
+
+    def fn(x, step):
+        assert step, f"no step for {x.shape}"
+        return x * step.scale
+
+    return fn, (torch.ones(4), Step())
+
+
+def case_assert_on_layer():
+    def fn(x, layer):
+        assert layer, "no layer"  # break: UnsupportedOperationBreak
+        return layer(x)
+
+    return fn, (torch.ones(4), nn.Linear(4, 4))
+
+
+def case_assert_on_list_of_tensors():
+    def fn(parts):
+        assert parts, "no parts"  # break: UnsupportedOperationBreak
+        return torch.cat(parts)
+
+    return fn, ([torch.ones(4), torch.ones(4)],)
+
+
+def case_assert_on_dict_of_tensors():
+    def fn(parts):
+        assert parts, "no parts"  # break: UnsupportedOperationBreak
+        return parts["a"] * 2
+
+    return fn, ({"a": torch.ones(4)},)
+
+
+def case_assert_on_list_of_numbers():
+    def fn(x, scales):
+        assert scales, "no scales"
+        return x * scales[0]
+
+    return fn, (torch.ones(4), [2, 3])
+
+
+def case_transpose_gradient_in_place():
+    def fn(weight):
+        gradient = weight.grad.data
+        return gradient.transpose_(0, 1) * 2  # break: UnsupportedOperationBreak
+
+    weight = nn.Parameter(torch.ones(4, 4))
+    weight.grad = torch.ones(4, 4)
+    return fn, (weight,)
+
+
+def case_module_built_by_uncompiled_frame():
+    class Scale(nn.Module):
+        def __init__(self):
+            super().__init__()  # break: UnsupportedOperationBreak
+            self.by = 2
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()  # break: UnsupportedOperationBreak
+            self.scale = Scale()
+
+    def fn(x):
+        for row in x:
+            peak = row.max().item()  # break: DataDependencyOperationBreak
+            x = x * Block().scale.by * peak
+        return x
+
+    return fn, (torch.ones(2, 4),)

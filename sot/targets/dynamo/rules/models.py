@@ -10,7 +10,7 @@ from sot.libraries.callees import Callee
 from sot.simulator import Frame, Keywords
 from sot.targets import syntax
 from sot.targets.dynamo import values
-from sot.targets.dynamo.frames import is_module
+from sot.targets.dynamo.frames import is_comprehension, is_module
 from sot.targets.dynamo.settings import RNNS
 from sot.targets.events import Call
 from sot.targets.identities import is_instance, own_attributes
@@ -98,14 +98,28 @@ def blank_module_site(frame: Frame) -> Site | None:
     return None if at is None else (frame.code, at)
 
 
+def _is_built_by_eager_code(call: Call[Dynamo]) -> bool:
+    """Dynamo then starts on each `__init__` by itself."""
+    callers = (frame for frame in call.frame.callers() if not is_comprehension(frame))
+    if blank_module_site(call.frame) is None:
+        return False
+    module = next(iter(call.frame.variables().values()))
+    builder = next((f for f in callers if not (f.locals and f.locals[0] is module)), None)
+    return builder is not None and call.model.ledger(builder).lost_to is not None
+
+
 _BUILD_ONCE = "layer = nn.Linear(4, 4)\n\ndef f(x):\n    return layer(x)"
 
 BLANK_MODULE = Rule(
     name="module-built-in-graph",
     reason=UnsupportedOperationBreak,
-    on="",
-    message="after a break in this `__init__`, torch.compile starts on it again with a module "
-    "that is not set up",
+    on=f"{_MODULE}.__init__ "  # and what Dynamo puts in its place, once it has run
+    "torch._dynamo.mutation_guard.install_generation_tagging_init.<locals>.patched_init",
+    when=_is_built_by_eager_code,
+    enters=True,
+    resumes=False,
+    message="after a break in or around this `__init__`, torch.compile starts on it by itself, "
+    "with a module that is not set up",
     help="build the module before the compiled function runs",
     changes="its weights then last from call to call",
     before="class Block(nn.Module):\n    def __init__(self):\n        super().__init__()\n"

@@ -155,10 +155,22 @@ def _came_from_outside(call: Call[Dynamo], iterator: Any) -> bool:
         return "itertools.combinations_with_replacement" not in call.model.release.traced
     if type(iterator) is GeneratorType:
         code = iterator.gi_code  # PyTorch's managers are not simulated, whoever makes them
-        return not has_marker(code, SCAFFOLD) and library_of(code.co_filename) != "torch"
+        if has_marker(code, SCAFFOLD):
+            _note_takers(call, iterator)
+            return False
+        return library_of(code.co_filename) != "torch"
     made = call.model.made.get(id(iterator))
     restarted = id(type(iterator)) in _RESTARTED and made != call.graph.cuts
     return made is None or restarted
+
+
+def _note_takers(call: Call[Dynamo], generator: object) -> None:
+    """A frame that was given a generator gets it from outside, if a break makes it restart."""
+    for frame in call.frame.callers():
+        ledger, program = call.model.ledger(frame), frame.program
+        if ledger.is_own or not any(value is generator for value in frame.locals[: program.named]):
+            break
+        ledger.advanced_generator = ledger.advanced_generator or (call.frame.code, call.frame.at)
 
 
 def _manager_is_unsupported(call: Call[Dynamo]) -> bool:
@@ -266,6 +278,22 @@ FAILED_IMPORT = Rule(
     "def f(x):\n    return gelu(x)",
 )
 
+_FIRST = (
+    "def first(rows):\n    for row in rows:\n        return row\n\n"
+    "def scale(x, rows):\n    row = first(rows)\n    return x * row.max(){}\n\n"
+    "def f(x):\n    return scale(x, (row for row in x))"
+)
+GIVEN_GENERATOR = Rule(
+    name="generator-across-break",
+    reason=reasons.UnsupportedIteratorBreak,
+    on="",
+    message="after a later break, torch.compile starts again on a function that was given the "
+    "generator in `{source}`, and cannot advance it",
+    help="fix the later break, or pass a list",
+    before=_FIRST.format(".item()"),
+    after=_FIRST.format(""),
+)
+
 JOINED_TEXT = Rule(
     name="join-formatted-arrays",
     reason=reasons.BuiltinFunctionBreak,
@@ -301,6 +329,7 @@ RULES = (
         after="return x * 2 + 1",
     ),
     FAILED_IMPORT,
+    GIVEN_GENERATOR,
     Rule(
         name="print",
         reason=reasons.SideEffectBreak,

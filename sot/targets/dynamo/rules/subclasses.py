@@ -173,7 +173,7 @@ RULES = (
         name="as-subclass",
         reason=reasons.UnsupportedOperationBreak,
         on="torch.Tensor.as_subclass",
-        when=lambda call: not is_modelled(call.argument(1, "cls")),
+        when=lambda call: not (is_modelled(call.argument(1, "cls")) or goes_to_handler(call)),
         message="torch.compile can trace `as_subclass` only to a subclass of your own that has "
         "no `__torch_dispatch__`",
         help="convert the tensor in the caller",

@@ -18,7 +18,16 @@ from sot.targets.rule import Rule, under, words
 if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
 
+_PARTS = ("torch.Tensor.grad", "torch.Tensor.data")
 _RESHAPES_IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ detach_ as_strided_"
+
+
+def _is_part_of_input(call: Call[Dynamo]) -> bool:
+    """To Dynamo, the `grad` and the `data` of an input are inputs too."""
+    value = call.value(call.args[0])
+    while value.op and value.op.name in _PARTS and not values.is_input(call, value):
+        value = value.op.inputs[0]
+    return values.is_input(call, value)
 
 
 def _is_sparse(call: Call[Dynamo], value: Any) -> bool:
@@ -125,7 +134,7 @@ RULES = (
         name="reshape-input-in-place",
         reason=reasons.UnsupportedOperationBreak,
         on=under("torch.Tensor", _RESHAPES_IN_PLACE),
-        when=lambda call: values.is_input(call, call.value(call.args[0])),
+        when=_is_part_of_input,
         message="`{source}` changes the layout of an input of the graph",
         help="use the form without the underscore, and assign its result",
         changes="the caller's tensor stays as it was",

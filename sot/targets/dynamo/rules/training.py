@@ -113,6 +113,27 @@ def _is_pytorchs_step(call: Call) -> bool:
     return type(step) is not FunctionType or library_of(step.__code__.co_filename) == "torch"
 
 
+def _is_traced_step(call: Call) -> bool:
+    """Every other step of PyTorch's asks for a break, is disabled, or reads tensor data."""
+    return is_instance(call.argument(0), "torch.optim", "Muon")
+
+
+def _decorates_method_of_new_object(call: Call[Dynamo]) -> bool:
+    """For the call by which such a decorator makes its context manager."""
+    frame, model = call.frame, call.model
+    if frame.parent is None or not frames.is_in(frame, "torch", "decorate_context"):
+        return False
+    owner = next(iter(frame.locals[0]), None)
+    if model.made.get(id(owner)) != call.graph.cuts:
+        return False
+    top = model.compiled_frame(frame.parent)
+    is_given = any(value is owner for value in top.locals[: top.program.named])
+    return (
+        not is_given
+        and frame.machine.kind(type(owner)).lookup(frame.function.__name__) is frame.function
+    )
+
+
 def _escapes_checkpoint(call: Call[Dynamo]) -> bool:
     """Whether what is changed was made outside the checkpoint or hook that is running."""
     for frame in call.frame.callers():
@@ -140,7 +161,9 @@ OPTIMIZER_STEP = Rule(
     name="optimizer-step",
     reason=UnsupportedTorchAPIBreak,
     on=f"{_OPTIMIZER}.profile_hook_step.<locals>.wrapper {_AROUND_STEP}",
-    when=lambda call: _is_pytorchs_step(call) and frames.is_called_by_user(call),
+    when=lambda call: (
+        _is_pytorchs_step(call) and not _is_traced_step(call) and frames.is_called_by_user(call)
+    ),
     calls_back=_compiles_its_closure,
     message="the step of one of PyTorch's optimizers is never part of the caller's graph",
     help="call it outside the compiled function; it can be compiled by itself",
@@ -281,6 +304,21 @@ RULES = (
         after=_ADD.format("", "x.clone()"),
     ),
     REPEATED_INPUT,
+    Rule(
+        name="grad-mode-decorator",
+        reason=UnsupportedOperationBreak,
+        on="torch.utils._contextlib._DecoratorContextManager.clone "
+        + under("torch.autograd.grad_mode", "inference_mode.clone set_grad_enabled.clone"),
+        when=_decorates_method_of_new_object,
+        enters=True,
+        message="torch.compile cannot trace a method that has a decorator like `torch.no_grad()`, "
+        "on an object that was made in this graph",
+        help="write the `with` inside the method, or make the object in the caller",
+        before="class Sampler:\n    @torch.no_grad()\n    def draw(self, x):\n"
+        "        return x * 2\n\ndef f(x):\n    return Sampler().draw(x)",
+        after="class Sampler:\n    def draw(self, x):\n        with torch.no_grad():\n"
+        "            return x * 2\n\ndef f(x):\n    return Sampler().draw(x)",
+    ),
     Rule(
         name="mark-dirty",
         reason=UnsupportedTorchAPIBreak,

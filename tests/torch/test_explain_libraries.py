@@ -1,0 +1,68 @@
+"""`explain` gets through the things that third-party libraries do on the way to their ops."""
+
+import functools
+import uuid
+
+import numpy as np
+import sympy
+import torch
+
+import sot
+
+
+def explained(function):
+    return sot.explain(function, target="dynamo")(torch.ones(4))
+
+
+def test_a_call_with_no_arrays_is_recorded_under_a_sentry():
+    generator = torch.Generator()
+
+    def f(x):
+        generator.manual_seed(1)
+        with torch.autocast("cpu", enabled=False):
+            return x * 2
+
+    assert explained(f).complete
+
+
+def test_a_cached_call_does_not_hash_the_objects_in_its_keywords():
+    class Options:
+        hashes = 0
+
+        def __hash__(self):
+            self.hashes += 1
+            return 1
+
+    @functools.cache
+    def scale(options):
+        return 2
+
+    options = Options()
+    assert explained(lambda x: x * scale(options=options)).complete
+    assert options.hashes == 0
+
+
+def test_numpy_scalars_keep_their_values_across_a_write():
+    def f(x):
+        for window in [slice(start, start + 2) for start in np.arange(2)]:
+            x[window] += torch.ones(2)
+
+    report = explained(f)
+    assert report.complete
+    assert not report.exceptions
+
+
+def test_sizes_are_solved_for_with_sympy_and_unique_names():
+    @torch.compiler.allow_in_graph
+    def fold(x):
+        rows, columns = (sympy.Symbol(f"axis{uuid.uuid4().int}") for _ in range(2))
+        sizes = sympy.solve([sympy.Eq(rows, 2), sympy.Eq(columns + 2, len(x))])
+        return x.view(int(sizes[rows]), int(sizes[columns]))
+
+    def f(x):
+        y = fold(x)
+        return y.sum().item() if y.shape == (2, 2) else y
+
+    report = explained(f)
+    assert report.complete
+    assert [found.rule for found in report.breaks] == ["array-to-python"]
