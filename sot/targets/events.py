@@ -47,6 +47,8 @@ class Call(Generic[_Model]):
     """If a Python number among the arguments is one that the compiler traces, its `Traced`."""
     site: Site | None = None
     """Where the break is, if not at the user's frame's current instruction."""
+    memo: Any = None
+    """What the model has worked out about the call. Kept here, it keeps no argument alive."""
 
     def argument(self, position: int, name: str = "", default: object = None) -> Any:
         if position < len(self.args):

@@ -71,7 +71,6 @@ class Jit(CompilerModel):
         """Whether the code has used `ensure_compile_time_eval`."""
         self.entry_numbers: list[Marked] = []
         self._static: frozenset[str] = frozenset()
-        self._viewed: tuple[Call, View] | None = None
 
     def describe(self) -> Compiler:
         version = self._jax.__version__
@@ -87,11 +86,9 @@ class Jit(CompilerModel):
     def on_finish(self) -> None:
         self.steps.clear()
         self.calls.clear()
-        self._viewed = None
 
     def on_refcount(self, frame: Frame, value: object) -> None:
         self.steps.let_go(frame, value)
-        self._viewed = None
 
     def instrumented(self, program: Program) -> Program:
         return Steps.applied_to(program)
@@ -151,9 +148,9 @@ class Jit(CompilerModel):
     # What rules see.
 
     def view(self, call: Call) -> View:
-        if self._viewed is None or self._viewed[0] is not call:
-            self._viewed = call, self.view_of(call.frame, call.args, call.kwargs)
-        return self._viewed[1]
+        view: View = call.memo or self.view_of(call.frame, call.args, call.kwargs)
+        call.memo = view
+        return view
 
     def view_of(self, frame: Frame, args: list[object], kwargs: Keywords) -> View:
         if not frame.machine.is_real:
@@ -181,7 +178,6 @@ class Jit(CompilerModel):
         callee = identify(function)
         call = self.event(callee, function, args, None, frame)
         self.host.judge(self.host.target.rules_for(callee), call)
-        self._viewed = None
 
     def find(
         self,
@@ -194,10 +190,9 @@ class Jit(CompilerModel):
         """Apply a rule whose condition has been established."""
         call = self.event(callee, None, [tracer.value for tracer in tracers], None, frame)
         call.site = site
-        self._viewed = call, View([*tracers], {}, tracers)
+        call.memo = View([*tracers], {}, tracers)
         world = world_of(frame)
         world.safely(frame, world.judge, [rule], call)
-        self._viewed = None
 
     def wrote_outside(self, frame: Frame, function: object, args: list[object]) -> None:
         call = self.event(identify(function), function, args, None, frame)
@@ -234,7 +229,6 @@ class Jit(CompilerModel):
         if pending is not None:
             pending.broke = True
         outcome = Outcome(notes=_origin(call.frame, self.view(call).tracers))
-        self._viewed = None
         return stop_at_first(self, cost, outcome)
 
 

@@ -57,6 +57,9 @@ class Steps(Tracker, Instrument):
     def weave(cls, program: Program, start: int) -> Iterator[Step]:
         if not start:
             yield cls.step(cls.started, None, 0)
+        else:
+            op, _, at = program.listing.block(start)[0]
+            yield cls.step(cls.jumped, op == "PUSH_EXC_INFO", at)
         yield from super().weave(program, start)
 
     def started(self, frame: Frame, stack: Stack, _: object) -> None:
@@ -86,6 +89,13 @@ class Steps(Tracker, Instrument):
                     self.heap.inherit(value, holder)
             if marks:
                 watch(frame).put(~slot, value, marks[0])
+
+    def jumped(self, frame: Frame, stack: Stack, has_caught: bool) -> None:
+        """A loop's end and an exception leave instructions unfinished, with their operands."""
+        self._pending.pop(id(frame), None)
+        if has_caught:
+            for key in self._pending.keys() - map(id, frame.callers()):
+                del self._pending[key]
 
     def _pass_through_partial(self, frame: Frame, pending: PendingInstruction) -> None:
         """By position and name, since a traced number may equal a constant one beside it."""

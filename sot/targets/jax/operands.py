@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +53,10 @@ class Tracker:
         self.jit = jit
         self.heap = Heap()
         self.outside: dict[int, Any] = {}
-        """By id, the objects reached from a global or from the traced function's closure."""
+        """By id, the objects reached from a global or from the traced function's closure.
+
+        They are held weakly if they can be, since the program may count on their being freed.
+        """
         self._own: set[int] = set()
         """The ids of the cells, containers and instances that this call has made."""
         self._pending: dict[int, PendingInstruction] = {}
@@ -138,7 +143,11 @@ class Tracker:
     def _reached(self, value: Any) -> None:
         cls = type(value)
         if id(cls) not in SCALARS and cls is not FunctionType and id(value) not in self._own:
-            self.outside[id(value)] = value
+            try:  # by a callback in C, since one in Python could swallow Ctrl-C
+                held = weakref.ref(value, partial(self.outside.pop, id(value)))
+            except TypeError:
+                held = value
+            self.outside[id(value)] = held
 
     def _wrote(self, frame: Frame, owner: Any, function: object, args: list[object]) -> None:
         if id(owner) in self.outside:
