@@ -26,6 +26,7 @@ from sot.symbolic.unknowns import leaves
 _TAKE_INTEGERS = names("range hex oct bin chr")
 _LOOK_UP_ONLY = names("operator.mod operator.imod str.__mod__ str.format_map str.translate")
 _LOOK_UP = _LOOK_UP_ONLY | {"str.format"}
+_TAKE_TABLES = ("_codecs", "_bisect")
 _NESTED_FIELD = re.compile(r"\{[^{}]*[.\]][^{}]*\[")
 
 
@@ -100,11 +101,12 @@ def harmless(path: SymbolicPath, frame: Frame, callee: Callee, value: object) ->
         return converted(frame, behind(value), "__float__", "__index__")
     if callee.name == "os.fspath":
         return converted(frame, value, "__fspath__")
-    is_view = callee.name in _LOOK_UP and id(type(value)) in VIEWS
+    looks_up = callee.name in _LOOK_UP or callee.module in _TAKE_TABLES
+    is_view = looks_up and id(type(value)) in VIEWS
     if (is_view or callee.name in _LOOK_UP_ONLY) and _is_mapping_to_ask(frame, value):
         return _Asked(value)
-    looks_up = callee.name in _LOOK_UP and issubclass(type(value), dict)
-    if not looks_up or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
+    is_table = looks_up and issubclass(type(value), dict)
+    if not is_table or frame.machine.kind(type(value)).lookup("__missing__") is NULL:
         return value
     copy = _Asking(dict.items(path.overlay.shadows.get(id(value), value)))
     copy.original = value

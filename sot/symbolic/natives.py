@@ -182,11 +182,14 @@ class _Native:
         return [invoke(frame, function, [inner, *args[1:]], kwargs)]
 
     def _protect(self, frame: Frame, args: list[object], kwargs: Keywords) -> Keywords:
-        """Swap the caller's iterators for copies, wherever the function could advance them."""
+        """Swap the caller's iterators and contexts for copies, where a call may change them."""
 
         def protect(value: Any, is_pairs: bool = False) -> object:
             if is_pairs and type(value := self.path.overlay.contents(value)) in (list, tuple):
                 return [protect(part) for part in value]
+            if self.callee.module.endswith("decimal") and not iterators.is_own(self.path, value):
+                context = sys.modules["_decimal"].Context  # which notes each rounding
+                value = context.copy(value) if issubclass(type(value), context) else value
             return iterators.protected(self.path, frame, value)
 
         if self.method.strip("_") == "setitem" and len(args) == 3 and type(args[1]) is slice:

@@ -4,6 +4,7 @@ import abc
 import array
 import bisect
 import cmath
+import codecs
 import collections
 import copy
 import csv
@@ -369,3 +370,27 @@ def test_a_generator_that_outlives_the_run_does_nothing_at_exit():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert (done.stdout, done.stderr) == (b"", b"")
+
+
+@pytest.mark.parametrize("shown", [lambda table: table, types.MappingProxyType])
+def test_a_codec_adds_nothing_to_its_table(shown):
+    table = collections.defaultdict(str)
+    view = shown(table)
+    sot.explain(lambda: codecs.charmap_decode(b"a", "strict", view))()
+    sot.explain(lambda: codecs.charmap_encode("a", "strict", view))()
+    assert not table
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda context: decimal.Decimal(2).sqrt(context),
+        lambda context: decimal.Decimal(2).ln(context=context),
+        lambda context: decimal.Decimal(math.pi, context),
+        lambda context: context.sqrt(2),
+    ],
+)
+def test_decimal_arithmetic_leaves_no_flag_in_a_context(use):
+    context = decimal.Context()
+    sot.explain(lambda: use(context))()
+    assert not any(context.flags.values())
