@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import mmap
-import os
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, suppress
+from collections.abc import Generator
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from sot.collect.collector import PROCESS
+from sot.cli.runner.workers import following_workers
 from sot.reporting import gate, terminal
 from sot.reporting.formats import EXTENSIONS
 from sot.reporting.report import Report, Tally
@@ -29,23 +27,6 @@ def _baseline(config: pytest.Config, baseline: str | Path | None = None) -> Repo
     return _load(config.rootpath / name) if name else None
 
 
-class _Forks(Tally):
-    """Notices a fault in a forked process, whose findings are otherwise lost with it."""
-
-    def __init__(self, baseline: Callable[[], Report | None]) -> None:
-        super().__init__()
-        self._baseline, self._pid = baseline, os.getpid()
-        self.failed = mmap.mmap(-1, 1)
-
-    def add(self, report: Report) -> None:
-        if os.getpid() != self._pid and (report.breaks or not report.complete):
-            super().add(report)
-            with suppress(OSError, ValueError, TypeError):  # which the gate itself reports
-                if not gate.review(self.report(), self._baseline()).failures:
-                    return
-            self.failed[0] = 1
-
-
 class Gate:
     """Records all that is traced until it is closed."""
 
@@ -53,9 +34,7 @@ class Gate:
         self._item, self._marker = item, marker
         self._recording = ExitStack()
         self._tally = self._recording.enter_context(recording())
-        self._forks = _Forks(self._baseline)
-        PROCESS.witnesses.append(self._forks)
-        self._recording.callback(PROCESS.witnesses.remove, self._forks)
+        self._recording.enter_context(following_workers(self._tally, str(item.path)))
 
     def _baseline(self) -> Report | None:
         args, kwargs = (self._marker.args, self._marker.kwargs) if self._marker else ((), {})
@@ -75,8 +54,6 @@ class Gate:
             ) from None
         report = self._tally.report()
         review = gate.review(report, baseline, enforced=True)
-        if self._forks.failed[0]:
-            review.failures.append("a forked worker met a break, or code that was not examined")
         if review.fails:
             text = terminal.render(report, False, review._replace(gone=0))
             hint = "" if report.calls else "\nhelp: call what `sot.trace` or the fixture returns"

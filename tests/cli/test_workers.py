@@ -174,4 +174,4 @@ def test_a_break_in_a_fork_fails_a_pytest_gate(project, name, status):
         """,
     )
     done = project.python("-m", "pytest", "test_fork.py")
-    assert (done.returncode, "a forked worker met a break" in done.stdout) == (status, status)
+    assert (done.returncode, "break[" in done.stdout) == (status, status)

@@ -48,7 +48,11 @@ def is_in_a_call() -> bool:
 
 def report_so_far(*thread_states: Mapping[str, object]) -> Report:
     """The process's report, with the calls that these threads are in the middle of."""
-    report = lifetime_report()
+    return lifetime_report() + unfinished_calls(*thread_states)
+
+
+def unfinished_calls(*thread_states: Mapping[str, object]) -> Report:
+    report = Report()
     for machine in {state.get("machine") for state in thread_states}:
         while isinstance(machine, Machine):
             run = machine.world
