@@ -14,6 +14,7 @@ from sot.libraries.callees import Callee
 from sot.records.breaks import Break
 from sot.records.places import Place
 from sot.simulator import Frame, Keywords, Machine, Route
+from sot.simulator.marks import Mark
 from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.model import RecordOp
@@ -126,8 +127,13 @@ class Executor(Observer, ABC):
         """The route of a question like `is_compiling()`, which the compiler answers `compiled`."""
 
     @abstractmethod
-    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
-        """Look for breaks in a function that the compiler would trace here, without running it."""
+    def examine(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Mark | None:
+        """Look for breaks in a function that the compiler would trace here, without running it.
+
+        Returns a mark for the result of a real call, if the compiler's may be another.
+        """
 
     @abstractmethod
     def fall_back(
@@ -138,6 +144,9 @@ class Executor(Observer, ABC):
     def library_route(self, callee: Callee) -> Route | None:
         """The route for a library's function that the simulator cannot see through."""
         return callee.adapter.routes.get(callee.name) if callee.adapter else None
+
+    def entered_unjudged(self, frame: Frame) -> None:
+        """A frame begins in a stretch of which a dry run judges the compiler's version."""
 
     def contents(self, value: object) -> Any:
         """A container as the simulated code sees it."""
@@ -164,7 +173,7 @@ class DryRuns(Protocol):
 
     def examine(
         self, run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
-    ) -> None: ...
+    ) -> Mark | None: ...
     def follow_arm(self, run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None: ...
     def has_effects(
         self, run: Run, frame: Frame, action: Callable[[Callable[..., object]], object]

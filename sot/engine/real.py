@@ -13,6 +13,7 @@ from types import (
 from typing import TYPE_CHECKING, Any
 
 from sot.engine.arms import following
+from sot.engine.arms.eager_writes import EagerWrites
 from sot.engine.callbacks.watching import Callbacks
 from sot.engine.protocols import Executor
 from sot.engine.sites import site_of
@@ -23,6 +24,7 @@ from sot.libraries.callees import Callee, identify
 from sot.records.breaks import Break
 from sot.simulator import Frame, Keywords, Machine, Route
 from sot.simulator.kinds import is_class
+from sot.simulator.marks import Mark
 from sot.simulator.native import run_native, run_nested
 from sot.simulator.program import Program
 from sot.simulator.world import real_route
@@ -100,8 +102,10 @@ class RealExecutor(Executor):
         real = run_native(frame, function, args, kwargs)
         return following.answer(self.run, frame, real, compiled)
 
-    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
-        self.run.dry_runs().examine(self.run, frame, function, args, kwargs)
+    def examine(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Mark | None:
+        return self.run.dry_runs().examine(self.run, frame, function, args, kwargs)
 
     def fall_back(
         self, frame: Frame | None, function: FunctionType | None, why: SotErrorBase
@@ -119,6 +123,9 @@ class RealExecutor(Executor):
         ):
             return following.Following.applied_to(program)
         return program
+
+    def entered_unjudged(self, frame: Frame) -> None:
+        EagerWrites.watch(frame)
 
     def on_break(self, found: Break, frame: Frame) -> None:
         self._callbacks.broke_at = id(frame.code), frame.at

@@ -28,6 +28,7 @@ from sot.records.places import Place, at
 from sot.reporting.report import Report
 from sot.simulator import Context, Frame, Keywords, Machine, Route, Thrown, World, this_thread
 from sot.simulator.callables import then
+from sot.simulator.marks import Mark
 from sot.simulator.program import Program, program_for
 from sot.simulator.thrown import is_asynchronous
 from sot.targets import DEFAULT_TARGET, target_named
@@ -225,8 +226,10 @@ class Run(World):
         """Apply the first rule that fits the call. Returns it, if it has broken the graph."""
         return self.executor.judge(partial(apply_first, self), rules, call)
 
-    def examine(self, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
-        self.executor.examine(frame, function, args, kwargs)
+    def examine(
+        self, frame: Frame, function: object, args: list[object], kwargs: Keywords
+    ) -> Mark | None:
+        return self.executor.examine(frame, function, args, kwargs)
 
     def contents(self, value: object) -> Any:
         return self.executor.contents(value)
@@ -331,6 +334,9 @@ class Run(World):
     def left_context(self, frame: Frame, context: Context, resumers: Context) -> None:
         for scope in scopes_of(context)[len(scopes_of(resumers)) :]:
             self.leave_scope(scope, frame.machine.instructions, None)
+
+    def entered_unjudged(self, frame: Frame) -> None:
+        self.executor.entered_unjudged(frame)
 
     def let_go(self, frame: Frame, value: object) -> None:
         self.model.on_refcount(frame, value)

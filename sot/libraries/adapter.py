@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, cached_property
 from operator import attrgetter
 from types import MethodType
@@ -78,6 +78,10 @@ class Adapter:
     def modes(self) -> tuple[Any, ...]:
         """The global state that changes what any op gives, as `mode_names` lists it."""
         return ()
+
+    def settings(self) -> dict[Hashable, object]:
+        """The modes that a `with` block may set, by the keys that the stand-ins have for them."""
+        return {}
 
     def is_intercepted(self) -> bool:
         """Whether all ops now pass through a mode that is written in Python."""

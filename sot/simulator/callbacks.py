@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 import re
+from types import GeneratorType
 from typing import Any
 
 from sot.decode import NULL
@@ -129,10 +130,14 @@ def _any_or_all(frame: Frame, builtin: Any, args: list[object], kwargs: Keywords
     if len(args) != 1 or kwargs or not is_iterable(frame, args[0]):
         return frame.machine.native(frame, builtin, args, kwargs)
     decisive = builtin is any
-    for value in items(frame, args[0]):
-        if truth(frame, value) is decisive:
-            return decisive
-    return not decisive
+    frame.decisive = decisive if type(args[0]) is GeneratorType else None
+    try:
+        for value in items(frame, args[0]):
+            if truth(frame, value) is decisive:
+                return decisive
+        return not decisive
+    finally:
+        frame.decisive = None
 
 
 def _predicate(function: Any, value: object) -> object:

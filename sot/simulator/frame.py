@@ -48,6 +48,8 @@ class Frame:
     """The dictionary that `locals()` returns each time, before Python 3.13."""
     on_exit: Callable[[object, BaseException | None], object] | None = None
     """Called with the result or the exception; what it returns is the call's result."""
+    decisive: bool | None = None
+    """While it gives a generator to `any` or `all`, the truth of the item that would end that."""
     is_entry = False
     """Whether host code, not the parent's dispatch loop, is waiting for this frame."""
     is_probe = False

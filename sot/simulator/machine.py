@@ -221,7 +221,10 @@ class Machine:
                 return run_native(frame, function, args, kwargs)
         if frame.depth >= self.depth_limit:
             raise raised(RecursionError("maximum recursion depth exceeded"))
-        return Frame(self, frame, program, function, slots)
+        begun = Frame(self, frame, program, function, slots)
+        if not frame.context.is_judged:
+            self.world.entered_unjudged(begun)
+        return begun
 
     def native(
         self, frame: Frame, function: Any, args: list[object], kwargs: Keywords = None

@@ -70,7 +70,7 @@ class Watch:
         self.blocks = frame.blocks
 
     def __getitem__(self, start: int) -> list[Step]:
-        return list(map(_watched, self.blocks[start]))
+        return _watched(self.blocks[start])
 
     def get(self, slot: int, value: Any) -> Mark | None:
         entry = self.marks.get(slot)
@@ -83,15 +83,15 @@ class Watch:
             self.marks[slot] = value, mark
 
 
-def _watched(step: Step) -> Step:
-    return _step, step, step[2]
+def _watched(steps: Sequence[Step]) -> list[Step]:
+    return [(_step, step, step[2]) for step in steps]
 
 
 def watch(frame: Frame) -> Watch:
     """Put `frame` under a watch, from its next instruction on."""
     if frame.watch is None:
         frame.watch = frame.blocks = Watch(frame)
-        frame.cursor = iter(list(map(_watched, frame.cursor)))
+        frame.cursor = iter(_watched([*frame.cursor]))
     return frame.watch
 
 

@@ -153,6 +153,9 @@ class World:
         """An attribute that native code computes, like an array's `shape`."""
         return run_native(frame, descriptor.__get__, (owner, type(owner)))
 
+    def entered_unjudged(self, frame: Frame) -> None:
+        """`frame` is about to start, in a context that is not judged."""
+
     def let_go(self, frame: Frame, value: object) -> None:
         """The references to `value` are about to be counted, so none may be the world's."""
 

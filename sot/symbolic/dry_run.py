@@ -15,6 +15,7 @@ from typing import Any
 from sot.decode import NULL
 from sot.decode.translate import ENDS_BLOCK
 from sot.engine.arms.differences import identities
+from sot.engine.arms.following import WhenCompiled
 from sot.engine.arms.ghosts import Ghost, Haunting, Stop, ghost_instruments, plain, unshare
 from sot.engine.run import Run
 from sot.engine.sites import site_of, user_place
@@ -23,7 +24,7 @@ from sot.records.effects import Effect
 from sot.simulator import Frame, Keywords, Machine, Reader, Route, enter, this_thread
 from sot.simulator.frame import RETURN
 from sot.simulator.instrument import OP_OF
-from sot.simulator.marks import watch
+from sot.simulator.marks import Mark, watch
 from sot.simulator.program import Program, Stack, Step
 from sot.symbolic.branches import Forced, Forks
 from sot.symbolic.executor import SymbolicExecutor, closing_run
@@ -239,21 +240,32 @@ def _search(run: Run, frame: Frame, walk: Callable[[_Examiner, Frame], object], 
     return results[0] if results else None
 
 
-def examine(run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords) -> None:
-    """Report to `run` the breaks of a call that `frame` could make, without making it."""
+def examine(
+    run: Run, frame: Frame, function: object, args: list[object], kwargs: Keywords
+) -> Mark | None:
+    """Report to `run` the breaks of a call that `frame` could make, without making it.
 
-    def walk(dry: _Examiner, top: Frame) -> None:
-        top.machine.invoke(top, function, list(args), kwargs and dict(kwargs))
+    If the call asks whether it is compiled, returns the mark for what a real one gives.
+    """
 
-    if run.recording and not frame.context.eager_only and frame.context.is_judged:
-        _search(run, frame, walk, keeps=False)
+    def walk(dry: _Examiner, top: Frame) -> Mark | None:
+        result = top.machine.invoke(top, function, list(args), kwargs and dict(kwargs))
+        may_differ = dry.path.has_answered and result is not None
+        return WhenCompiled(run, dry.contents(result)) if may_differ else None
+
+    if not run.recording or frame.context.eager_only or not frame.context.is_judged:
+        return None
+    mark: Mark | None = _search(run, frame, walk, keeps=False)
+    return mark
 
 
 class _Stopping:
     """Stands in for the blocks of a ghost's frame, and ends it where the ghost is to wait."""
 
-    def __init__(self, dry: _Examiner, run: Run, frame: Frame, stop: Stop) -> None:
+    def __init__(self, dry: _Examiner, run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> None:
         self.arrived: Ghost | None = None
+        self._modes = list(ghost.settings)
+        dry.path.settings.update(ghost.settings)
         self._dry, self._differences, self._stop = dry, run.differences, stop
         self._blocks = dry.run.program_for(frame.code).blocks
 
@@ -290,7 +302,8 @@ class _Stopping:
         op, arg = OP_OF[left[0][0]], left[0][1]
         if frame.machine.fatal is None and self._stop(left[0]):
             marks = dict(frame.watch.marks) if frame.watch else {}
-            self.arrived = Ghost(frame.locals[:], stack[:], left[:], marks)
+            settings = {key: self._dry.path.settings[key] for key in self._modes}
+            self.arrived = Ghost(frame.locals[:], stack[:], left[:], settings, marks)
             stack.append(None)
             return RETURN
         unshare(self._differences, op, arg, stack)
@@ -305,7 +318,7 @@ def follow_arm(run: Run, frame: Frame, ghost: Ghost, stop: Stop) -> Ghost | None
     """Report the breaks on the ghost's way to `stop`. Returns it there, unless it gets lost."""
 
     def walk(dry: _Examiner, top: Frame) -> Ghost | None:
-        start, blocks = ghost.copy(), _Stopping(dry, run, frame, stop)
+        start, blocks = ghost.copy(), _Stopping(dry, run, frame, ghost, stop)
         with Haunting(frame, start):
             frame.machine, frame.blocks = top.machine, blocks
             frame.cursor = iter(blocks.rest_of_block(frame, start.steps))

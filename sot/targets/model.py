@@ -15,6 +15,7 @@ from sot.libraries.adapter import ArrayTypes
 from sot.libraries.callees import Callee
 from sot.records.breaks import Compiler
 from sot.simulator import Frame, Keywords, Route
+from sot.simulator.marks import Mark
 from sot.simulator.program import Program
 from sot.targets.events import Call
 from sot.targets.options import TargetOptions
@@ -46,7 +47,7 @@ class ModelHost(Protocol):
     def judge(self, rules: Sequence[Rule], call: Call) -> Rule | None: ...
     def examine(
         self, frame: Frame, function: object, args: list[Any], kwargs: Keywords
-    ) -> None: ...
+    ) -> Mark | None: ...
     def safely(
         self, frame: Frame | None, action: Callable[..., _T], *args: object
     ) -> _T | None: ...

@@ -318,6 +318,97 @@ def case_another_self(x, act, layers=(Options(), Options(), Options(True))):  # 
     return x
 
 
+def case_rank(x, act):
+    y = x.unsqueeze(0) if is_compiling() else x
+    return act(x) if (y + 1).dim() == 2 else x
+
+
+def case_shape(x, act):
+    if is_compiling():
+        x = nn.functional.pad(x, (0, 6))
+    return act(x) if x.shape[0] == len(x) == x.numel() == 9 else reads(x) if is_compiling() else x
+
+
+def case_strides(x, act):
+    y = torch.outer(x, x)
+    y = y.t() if is_compiling() else y
+    return x if y.is_contiguous() else act(x)
+
+
+def case_detached(x, act, weight=torch.ones(3, requires_grad=True)):  # noqa: B008
+    y = x * weight
+    if is_compiling():
+        y = y.detach()
+    return x if y.requires_grad else act(x)
+
+
+@functools.cache
+def cached_answer():
+    return is_compiling()
+
+
+def case_cached_answer(x, act):
+    cached_answer()
+    return act(x) if cached_answer() else x
+
+
+def case_grad_mode(x, act):
+    with torch.set_grad_enabled(not is_compiling()):
+        x = x if torch.is_grad_enabled() else act(x)
+    return x if torch.is_grad_enabled() else reads(x)
+
+
+def case_picked_block(x, act):
+    with torch.no_grad() if is_compiling() else contextlib.nullcontext():
+        x = x if torch.is_grad_enabled() else act(x)
+    return x if torch.is_grad_enabled() else reads(x)
+
+
+def case_block_picked_when_eager(x, act):
+    for _ in range(2):
+        with contextlib.nullcontext() if is_compiling() else torch.no_grad():
+            x = act(x) if torch.is_grad_enabled() else x
+    return x
+
+
+def case_autocast(x, act):
+    with torch.autocast("cpu", enabled=is_compiling()):
+        y = x[None] @ x[:, None]
+    return act(x) if y.dtype is torch.bfloat16 else x
+
+
+class Features:
+    def __contains__(self, name):
+        return is_compiling()
+
+
+def case_contains(x, act, features=Features()):  # noqa: B008
+    return act(x) if "fast" in features else x
+
+
+def case_any(x, act):
+    return act(x) if any(asks() for asks in (torch.jit.is_tracing, is_compiling)) else x
+
+
+def case_all(x, act):
+    return x if all(not asks() for asks in (is_compiling, torch.jit.is_tracing)) else act(x)
+
+
+def case_cleared_deep_in_an_eager_call(x, act):
+    global FLAG
+    FLAG, outer = True, Options()
+    outer.inner, outer.steps, outer.table = Options(True), [act], {"on": True}
+
+    def slow_down():
+        global FLAG
+        FLAG = outer.inner.fast = outer.table["on"] = False
+        outer.steps.clear()
+
+    if not is_compiling():
+        (lambda: (lambda: slow_down())())()
+    return outer.steps[0](x) if FLAG and outer.inner.fast and outer.table["on"] else x
+
+
 CASES = [case for name, case in list(globals().items()) if name.startswith("case_")]
 
 
@@ -412,7 +503,16 @@ def raises_when_eager(x):
 
 
 def yields_the_answer(x):
-    return reads(x) if any(is_compiling() for _ in range(1)) else x
+    return reads(x) if sum(is_compiling() for _ in range(1)) else x
+
+
+def leaves_another_mode(x):
+    def switch():
+        torch.set_grad_enabled(not is_compiling())
+
+    with torch.enable_grad():
+        switch()
+        return x if torch.is_grad_enabled() else reads(x)
 
 
 @functools.cache
@@ -428,7 +528,15 @@ def long_behind_a_cache(x):
 
 
 @pytest.mark.parametrize(
-    "step", [raises, never_ends, raises_when_eager, yields_the_answer, long_behind_a_cache]
+    "step",
+    [
+        raises,
+        never_ends,
+        raises_when_eager,
+        yields_the_answer,
+        leaves_another_mode,
+        long_behind_a_cache,
+    ],
 )
 def test_what_cannot_be_examined_to_its_end_is_incomplete(step):
     fallbacks = traced_report(step, torch.ones(3)).fallbacks

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+from collections import Counter
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from sot.decode import NULL
-from sot.libraries.adapter import ArrayTypes
+from sot.libraries.adapter import Adapter, ArrayTypes
 from sot.simulator.frame import cell_contents
-from sot.simulator.kinds import SCALARS, is_class
+from sot.simulator.kinds import SCALARS, is_class, namespace_of
 from sot.simulator.machine import kind_of
 from sot.simulator.trees import Walker
 
@@ -17,6 +19,9 @@ CELL = "cell_contents"
 _MAX_NESTING = 5
 _SEQUENCES = Walker(derived=(tuple, list))
 _BUILT_IN = ("builtins", "collections")
+
+Snapshot = tuple[object, object, bool]
+"""A holder, a copy of what it holds, and whether those are attributes."""
 
 
 class Differences:
@@ -31,11 +36,18 @@ class Differences:
         """The containers that no real code has got hold of."""
         self.is_unknown: Callable[[object], bool] = lambda value: False
         """Whether a dry run has put this in place of a value that depends on array data."""
+        self.overwritten: Differences | None = None
+        """What the frames of an eager-only call have replaced, in their own objects too."""
+        self.exposed: dict[int, list[Snapshot]] = {}
+        """By the id of each of those frames, what its current step may replace."""
+        self.adapter: Adapter | None = None
+        """That of the library whose modes matter, once it is known."""
         self._arrays = arrays
 
     def clear(self) -> None:
-        for table in (self.named, self.containers, self.own):
+        for table in (self.named, self.containers, self.own, self.exposed):
             table.clear()
+        self.overwritten = None
 
     def adopt(self, made: object) -> Any:
         self.own[id(made)] = made
@@ -57,9 +69,35 @@ class Differences:
                 self.containers.setdefault(id(holder), (holder, before))
             return
         for name, old in before.items():
-            now = cell_contents(holder) if type(holder) is CellType else dict.get(holder, name, old)
+            if type(holder) is CellType:
+                now = cell_contents(holder)
+            elif is_class(holder):
+                now = namespace_of(holder).get(name, old)
+            else:
+                now = dict.get(holder, name, old)
             if old is not now and old is not NULL and not self.holds(holder, name):
                 self.write(holder, name, old)
+
+    def of_callees(self) -> Differences:
+        self.overwritten = self.overwritten or Differences(self._arrays)
+        return self.overwritten
+
+    def take_overwritten(self) -> None:
+        """An eager-only call is over. Keep what it replaced in the objects that outlive it."""
+        found, self.overwritten = self.overwritten, None
+        self.exposed.clear()
+        if found is None:
+            return
+        tables = [(None, found.containers), *found.named.items()]
+        ours = Counter(key for _, table in tables for key in table)
+        for name, table in tables:
+            for key, entry in table.items():
+                if sys.getrefcount(entry[0]) <= ours[key] + 1:
+                    continue
+                if name is None:
+                    self.containers.setdefault(key, entry)
+                elif not self.holds(entry[0], name):
+                    self.write(entry[0], name, entry[1])
 
     def concern(self, code: CodeType) -> bool:
         """Whether `code` may read any of this."""
@@ -67,7 +105,7 @@ class Differences:
         return bool(
             self.containers
             or not named.isdisjoint(code.co_names)
-            or not named.isdisjoint(text for text in code.co_consts if type(text) is str)
+            or not named.isdisjoint(filter(str.__instancecheck__, code.co_consts))
             or (CELL in named and (code.co_freevars or code.co_cellvars))
         )
 
@@ -85,9 +123,7 @@ class Differences:
         adapter = self._arrays.adapter_of(real)
         if adapter is not None:
             is_array = self._arrays.adapter_of(compiled) is adapter
-            return is_array and adapter.describe(real)[:2] == adapter.describe(compiled)[:2]
-        if self.is_unknown(compiled):
-            return cls in (bool, int, float)
+            return is_array and _outline(adapter, real) == _outline(adapter, compiled)
         if cls is not type(compiled) or not nesting:
             return False
         if id(cls) in SCALARS or id(cls) in self._arrays.constants or cls is range:
@@ -100,6 +136,14 @@ class Differences:
     ) -> bool:
         pairs = zip(real, compiled, strict=False)
         return len(real) == len(compiled) and all(self.alike(*p, nesting - 1) for p in pairs)
+
+
+def _outline(adapter: Adapter, array: object) -> list[object]:
+    """What a compiler specialises on, less the device, of which a stand-in has none."""
+    parts = list(adapter.signature(array))
+    if "device" in adapter.signature_names:
+        del parts[adapter.signature_names.index("device")]
+    return parts
 
 
 def identities(container: Any) -> list[int]:

@@ -14,9 +14,9 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from sot.decode import NULL, flow
-from sot.engine.arms.accesses import MAY_WRITE, Snapshot, reads_a_difference, snapshots
+from sot.engine.arms.accesses import MAY_WRITE, reads_a_difference, snapshots
 from sot.engine.arms.callees import is_entered, wraps
-from sot.engine.arms.differences import CELL
+from sot.engine.arms.differences import CELL, Snapshot
 from sot.engine.arms.ghosts import (
     CALLS,
     ENDS,
@@ -29,6 +29,7 @@ from sot.engine.arms.ghosts import (
     invocation,
     operands,
     plain,
+    real_settings,
 )
 from sot.engine.arms.places import JUMPS, Places
 from sot.engine.sites import user_place
@@ -36,6 +37,7 @@ from sot.graph.places import place_at
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.callables import then
 from sot.simulator.instrument import OP_OF, Instrument
+from sot.simulator.kinds import SCALARS
 from sot.simulator.marks import Holding, Mark, marked, steps_ahead, watch
 from sot.simulator.program import Program, Stack, Step
 
@@ -78,7 +80,7 @@ def _follower(frame: Frame, run: Run) -> _Follower:
     state = watch(frame)
     if not isinstance(state.before_step, _Follower) or state.before_step.run is not run:
         state.before_step = follower = _Follower(run, frame.at)
-        state.is_idle = lambda: follower.is_idle
+        state.is_idle = follower.is_idle
         follower.reads_differences = run.differences.concern(frame.code)
     return state.before_step
 
@@ -117,6 +119,8 @@ class _Follower:
         self._places: Places
         self._ahead: frozenset[Hashable] | None = None
         """Where the real frame can still get to; None if it has jumped since this was found."""
+        self._waits_at: Step | None = None
+        """The ghost's step, once it is known to be one of those."""
         self._forked_to = 0
         self._makes_ghosts_call = self._hears_of_errors = False
         self._awaited: tuple[int, object] | None = None
@@ -124,12 +128,14 @@ class _Follower:
         self._contents: list[Snapshot] = []
         """What the real step may replace. The compiler does not make that step's writes."""
         self._new_cell: tuple[int, object] | None = None
-        self._handed: tuple[object] | None = None
-        """A marked result that is on its way here through native code."""
+        self._handed: tuple[object, object] | None = None
+        """A result, and the compiler's, that is on its way here through native code."""
+        self._verdict: tuple[bool] | None = None
+        """The compiler's result of the call of `any` or `all` that is under way."""
 
-    @property
     def is_idle(self) -> bool:
-        return not (self._is_apart or self.reads_differences or self._new_cell or self._handed)
+        is_waiting = self._new_cell or self._handed or self._verdict
+        return not (self._is_apart or self.reads_differences or is_waiting)
 
     def __call__(self, frame: Frame, step: Step) -> None:
         """Acts once for each instruction, ahead of the steps that others have put before it."""
@@ -155,9 +161,16 @@ class _Follower:
             (slot, value), self._new_cell = self._new_cell, None
             self.differences.write(frame.locals[slot], CELL, value)
             self._spread(frame)
+        if self._verdict is not None:
+            (verdict,), self._verdict = self._verdict, None
+            is_there = frame.stack and type(frame.stack[-1]) is bool
+            self._handed = frame.stack[-1] if is_there else NULL, verdict
         if self._handed is not None:
-            (value,), self._handed = self._handed, None
-            if not frame.stack or frame.stack[-1] is not value:
+            (value, compiled), self._handed = self._handed, None
+            watch(frame).put(len(frame.stack), None, None)
+            if frame.stack and frame.stack[-1] is value:  # an operator's may land further down
+                watch(frame).put(len(frame.stack) - 1, value, WhenCompiled(self.run, compiled))
+            else:
                 self._give_up(frame, "a value that differs goes through native code here")
         if op == "MAKE_CELL" and _is_ours(watch(frame).get(~arg, frame.locals[arg])):
             self._new_cell = arg, self._compiled(frame, ~arg, frame.locals[arg])
@@ -209,15 +222,29 @@ class _Follower:
         if self.returned is real:
             return
         if op == "YIELD_VALUE":
-            self._give_up(frame, "this yields another value")
+            if not self._decides(frame, real):
+                self._give_up(frame, "this yields another value")
         elif frame.is_entry and frame.parent is not None:
             marked(frame.parent, real, WhenCompiled(self.run, self.returned))
-            _follower(frame.parent, self.run)._handed = (real,)
+            _follower(frame.parent, self.run)._handed = real, self.returned
+
+    def _decides(self, frame: Frame, real: object) -> bool:
+        """Whether what `any` or `all` makes of the compiler's item is known."""
+        caller, compiled = frame.parent, self.returned
+        if caller is None or caller.decisive is None:
+            return False
+        if not SCALARS.issuperset((id(type(real)), id(type(compiled)))):
+            return False
+        follower = _follower(caller, self.run)
+        if bool(compiled) is caller.decisive:
+            follower._verdict = (caller.decisive,)
+        return bool(follower._verdict) or bool(real) is not caller.decisive
 
     # Going apart.
 
     def _fork_at(self, frame: Frame, op: str, step: Step) -> None:
-        ghost = self._ghost = Ghost(frame.locals[:], frame.stack[:], plain(steps_ahead(frame)))
+        steps, settings = plain(steps_ahead(frame)), real_settings(self.run)
+        ghost = self._ghost = Ghost(frame.locals[:], frame.stack[:], steps, settings)
         ghost.steps[:0] = [] if self._is_early else [step]
         twins: dict[int, Any] = {}
         for slot, (real, mark) in watch(frame).marks.items():
@@ -288,21 +315,22 @@ class _Follower:
         """Whether the real frame has come to its ghost. If not, prepare for its next step."""
         if op == "PUSH_EXC_INFO":
             self._ahead, self._makes_ghosts_call = None, False
-        if self._contents:
+        if self._contents or self.differences.overwritten or self.differences.exposed:
             self._keep_what_was_replaced(frame)
         if self._makes_ghosts_call or self._awaited:
             self._take_result(frame)
-        if self._is_level(frame, op, step):
+        if self._is_level(frame, op, step) and self._agrees(frame, op):
             return self._meet(frame)
         places = self._places
         if self._ahead is None:
-            self._ahead = places.ahead(frame.at, self._fork)
+            self._ahead, self._waits_at = places.ahead(frame.at, self._fork), None
         if self._ghost is None:
             if op not in ENDS and places.key(step) in places.ahead(self._forked_to, self._fork):
                 return self._meet(frame)
-        else:
+        elif self._is_stuck or op in ENDS or self._waits_at is not self._ghost.steps[0]:
             self._catch_up(frame, op, step)
-            if self._is_level(frame, op, step):
+            self._waits_at = self._ghost.steps[0] if self._ghost else None
+            if self._is_level(frame, op, step) and self._agrees(frame, op):
                 return self._meet(frame)
         if op in JUMPS:
             self._ahead = None
@@ -322,6 +350,23 @@ class _Follower:
         there, key = ghost.steps[0], self._places.key
         is_there = there[2] == step[2] or key(there) == key(step)
         return op == "RETURN_VALUE" or (is_there and len(ghost.stack) == len(frame.stack))
+
+    def _agrees(self, frame: Frame, op: str) -> bool:
+        """Whether the two are in the same modes. If not, the ghost goes on to the end of its block.
+
+        Any op in there may give another result, and any question another answer.
+        """
+        assert self._ghost is not None
+        if self._ghost.settings == real_settings(self.run):
+            return True
+        if op in ENDS:
+            self._give_up(frame, "this ends in another mode, such as `no_grad` or `autocast`")
+            return True
+        depth, self._ahead = len(frame.stack), None  # a block keeps its `__exit__` on the stack
+        self._advance(
+            frame, lambda step: OP_OF.get(step[0]) in ENDS or len(frame.stack) < depth, False
+        )
+        return False
 
     def _catch_up(self, frame: Frame, op: str, step: Step) -> None:
         ahead, key = self._ahead or frozenset(), self._places.key
@@ -356,6 +401,8 @@ class _Follower:
         real = invocation(op, arg, frame.stack)
         wanted = invocation(ghost.op, ghost.steps[0][1], ghost.stack)
         if real is None or wanted is None or not differences.all_alike([*real[1:]], [*wanted[1:]]):
+            return False
+        if ghost.settings != real_settings(self.run):
             return False
         used = operands(op, arg, frame.stack)
         base = len(frame.stack) - len(used)
@@ -411,7 +458,7 @@ class _Follower:
         if result is not NULL and ghost is not None:
             ghost.stack[-len(operands(ghost.op, ghost.steps[0][1], ghost.stack)) :] = [result]
             del ghost.steps[0]
-            self._is_stuck = False
+            ghost.settings, self._is_stuck = real_settings(self.run), False
 
     def _is_spelt_alike(self, frame: Frame) -> bool:
         """Whether the compiler's arm has this call too, so that its ops belong to the graph."""
@@ -428,6 +475,7 @@ class _Follower:
         before = self._extent()
         while self._contents:
             self.differences.restore(*self._contents.pop())
+        self.differences.take_overwritten()
         if self._extent() != before:
             self._spread(frame)
 

@@ -5,7 +5,7 @@ Most arms only move flags about. A dry run would take longer to load than a smal
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from attrs import define, field
 from sot.decode import NULL, flow
 from sot.engine import routes
 from sot.engine.arms.differences import CELL, Differences
+from sot.libraries.adapter import adapters_in_use
 from sot.libraries.callees import identify
 from sot.simulator import Frame, Thrown
 from sot.simulator.instrument import OP_OF, Instrument, call_operands
@@ -64,6 +65,8 @@ class Ghost:
     stack: Stack
     steps: list[Step]
     """What is left of the current block, without the steps that `sot` adds."""
+    settings: dict[Hashable, object]
+    """The modes that it is in, like `no_grad`."""
     marks: dict[int, tuple[Any, Mark]] = field(factory=dict)
 
     @property
@@ -71,7 +74,16 @@ class Ghost:
         return OP_OF[self.steps[0][0]]
 
     def copy(self) -> Ghost:
-        return Ghost(self.locals[:], self.stack[:], self.steps[:], dict(self.marks))
+        return Ghost(self.locals[:], self.stack[:], self.steps[:], self.settings, dict(self.marks))
+
+
+def real_settings(run: Run) -> dict[Hashable, object]:
+    """Those of the library whose compiler is the target."""
+    adapter = run.differences.adapter
+    if adapter is None or adapter.target != run.target.name:
+        fitting = (found for found in adapters_in_use() if found.target == run.target.name)
+        adapter = run.differences.adapter = next(fitting, None)
+    return adapter.settings() if adapter else {}
 
 
 def plain(steps: Iterable[Step]) -> list[Step]:

@@ -49,7 +49,7 @@ class Places:
                         elif target not in seen:
                             seen.add(target)
                             pending.append(target)
-            self._ahead[start, fork] = frozenset(self._endings.get(p, p) for p in places)
+            self._ahead[start, fork] = frozenset(map(self._endings.get, places, places))
         return self._ahead[start, fork]
 
 

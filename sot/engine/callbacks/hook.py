@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sot.decode import NULL
 from sot.engine.callbacks.records import plain_reads
 from sot.engine.callbacks.screen import is_special, methods_of
+from sot.engine.sites import user_place
 from sot.errors.exceptions import FallbackError
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee
@@ -93,10 +94,10 @@ def examine(
             run.reader.read_attribute(frame, owner, attribute)
     if reads is not None:
         return
-    if name in _COMPARISONS:
-        run.examine(frame, _TESTED, [function, *args], kwargs)
-    else:
-        run.examine(frame, function, args, kwargs)
+    called, given = (_TESTED, [function, *args]) if name in _COMPARISONS else (function, args)
+    if run.examine(frame, called, given, kwargs):
+        why = f"under {run.target.compiler}, a value that may differ goes through native code here"
+        run.left_unexamined(frame, user_place(frame), why)
 
 
 @simulates(_TESTED)

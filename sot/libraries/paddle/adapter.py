@@ -1,7 +1,7 @@
 """Paddle. Layers and what calls the user's code are entered; functional code is single ops."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
 
@@ -83,6 +83,9 @@ class PaddleAdapter(Adapter):
 
     def signature(self, array: object) -> tuple[object, ...]:
         return tuple(_shape(array)), _dtype(array), _stop_gradient(array)
+
+    def settings(self) -> dict[Hashable, object]:
+        return {"paddle.grad_enabled": paddle.is_grad_enabled()}
 
     def modes(self) -> tuple[object, ...]:
         amp = _amp_state()

@@ -87,8 +87,8 @@ def _recompute(call: ImitatedCall) -> object:
 def _grad_mode(call: ImitatedCall) -> object:
     """Both the getter and the setter."""
     if call.args:
-        call.host.settings[_grad_mode] = call.args[0]
-    return call.host.settings.get(_grad_mode, paddle.is_grad_enabled())
+        call.host.settings["paddle.grad_enabled"] = call.args[0]
+    return call.host.settings.get("paddle.grad_enabled", paddle.is_grad_enabled())
 
 
 _ROUTES: dict[str, Imitation] = {

@@ -1,7 +1,7 @@
 """PyTorch. Modules, hooks and transforms are entered; functional code is single ops."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any
@@ -170,6 +170,16 @@ class TorchAdapter(Adapter):
     def modes(self) -> tuple[Any, ...]:
         device = _function_modes() and _default_device()
         return _is_grad_enabled(), _default_dtype(), _is_autocasting() and _autocasts(), device
+
+    def settings(self) -> dict[Hashable, object]:
+        return {
+            ("grad_enabled",): _is_grad_enabled(),
+            ("default_dtype",): _default_dtype(),
+            ("autocast_enabled", "cpu"): torch.is_autocast_enabled("cpu"),
+            ("autocast_enabled", "cuda"): torch.is_autocast_enabled("cuda"),
+            ("autocast_dtype", "cpu"): torch.get_autocast_dtype("cpu"),
+            ("autocast_dtype", "cuda"): torch.get_autocast_dtype("cuda"),
+        }
 
     def compile_options(self, function: Any) -> dict[str, Any]:
         function = function.__func__ if type(function) is MethodType else function

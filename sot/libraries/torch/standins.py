@@ -63,6 +63,11 @@ _OWN_ATTRIBUTES = names("""
     grad _grad grad_fn _version _backward_hooks _post_accumulate_grad_hooks output_nr name
     retains_grad _cdata
 """)
+_METADATA = names("""
+    shape size dim ndim ndimension numel nelement len __len__ stride is_contiguous requires_grad
+    is_leaf is_floating_point is_complex element_size itemsize nbytes layout is_sparse
+""")
+"""These need no data, and no kernel either."""
 _WRITERS = names("setitem __setitem__ iadd isub imul itruediv ifloordiv imod ipow iand ior ixor")
 _MOVERS = names("to cuda cpu as_tensor type_as")
 _DEVICE_FLAGS = names("is_cpu is_cuda is_meta is_mps is_xpu is_xla is_mtia is_ipu is_vulkan")
@@ -312,7 +317,7 @@ class TorchStandIns(StandIns):
             "its result was not needed enough to load the meta kernels"
         )
         is_constant = follows_from_constants(question)
-        if not question.light:
+        if not question.light or name in _METADATA:
             try:
                 result = run_on(META)
             except own(Exception) as error:

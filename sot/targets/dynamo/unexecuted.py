@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sot.libraries.adapter import module_of
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.kinds import SCALARS
+from sot.simulator.marks import Mark, marked
 from sot.targets.identities import own_attributes
 
 if TYPE_CHECKING:
@@ -28,13 +29,17 @@ def _code_of(function: object) -> object:
 
 def _examine_once(
     dynamo: Dynamo, frame: Frame, function: Any, args: list[Any], kwargs: Keywords = None
-) -> None:
+) -> Mark | None:
     """Once for each set of plain arguments, which may lead down other paths."""
     given = [*args, *(kwargs or {}).items()]
     key = id(_code_of(function)), *map(_outline, given)
-    if key not in dynamo.examined and frame.context.is_judged and not frame.context.eager_only:
-        dynamo.examined[key] = function
-        dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
+    if key in dynamo.examined or not frame.context.is_judged or frame.context.eager_only:
+        return None
+    dynamo.examined[key] = function
+    mark = dynamo.host.safely(frame, dynamo.host.examine, frame, function, args, kwargs)
+    if mark is not None:  # each call needs its own
+        del dynamo.examined[key]
+    return mark
 
 
 def _examine_backward(dynamo: Dynamo, frame: Frame, function: Any, args: list[Any]) -> None:
@@ -51,8 +56,9 @@ def _cached(
     """Dynamo ignores the cache, and inlines the function even on a hit."""
     function = own_attributes(cache).get("__wrapped__")
     is_closed = type(function) is FunctionType and frame.machine.is_real
-    if is_closed and not dynamo.is_opaque(function):
-        _examine_once(dynamo, frame, function, args, kwargs)
+    is_traced = is_closed and not dynamo.is_opaque(function)
+    if is_traced and (mark := _examine_once(dynamo, frame, function, args, kwargs)):
+        return marked(frame, frame.machine.finish(route(frame, cache, args, kwargs)), mark)
     return route(frame, cache, args, kwargs)
 
 
