@@ -1,11 +1,8 @@
-"""This target keeps nothing alive that the program counts on being freed."""
+"""Functions that resize a buffer, which works only once a view of it has been freed."""
 
 import contextlib
 
 import numpy as np
-import pytest
-
-import sot
 
 
 def temporary(x):
@@ -43,8 +40,4 @@ def taken_from_a_global(x):
     return len(data)
 
 
-@pytest.mark.parametrize(
-    "function", [temporary, looped_over, given_to_a_call_that_raises, taken_from_a_global]
-)
-def test_a_view_is_freed_when_the_plain_call_frees_it(function):
-    assert sot.trace(function, target="jax")(np.ones(1)) == function(np.ones(1)) == 9
+CASES = [temporary, looped_over, given_to_a_call_that_raises, taken_from_a_global]
