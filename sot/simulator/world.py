@@ -161,6 +161,9 @@ class World:
         """`owner.__dict__` is read. Returns whether to hear of further reads on its class."""
         return False
 
+    def entered_unjudged(self, frame: Frame) -> None:
+        """`frame` is about to start, in a context that is not judged."""
+
     def let_go(self, frame: Frame, value: object) -> None:
         """The references to `value` are about to be counted, so none may be the world's."""
 
