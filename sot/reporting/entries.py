@@ -102,7 +102,16 @@ def verdict(report: Report) -> str:
     escaped = sum(not raised.handled for raised in report.exceptions)
     ending = f"; {counted(escaped, 'unhandled exception')}" if escaped else ""
     where = f" on {len(report.processes):,} ranks" if len(report.processes) > 1 else ""
-    return f"sot: {found}; {size}; {counted(report.calls, 'call')}{where}{ending}"
+    doubt = printable("".join(dict.fromkeys(_unchecked(report))))
+    return f"sot: {found}; {size}; {counted(report.calls, 'call')}{where}{ending}{doubt}"
+
+
+def _unchecked(report: Report) -> Iterator[str]:
+    for compiler in report.compilers:
+        if compiler.checked:
+            installed = f"{compiler.name} {compiler.version}"
+            advice = "" if compiler.verified else ": confirm with `sot verify`"
+            yield f"; the rules were checked on {compiler.checked}, not {installed}{advice}"
 
 
 def _compilers(report: Report) -> Iterator[str]:
@@ -142,10 +151,6 @@ def notices(report: Report, found: Iterable[Entry]) -> Iterator[str]:
             "verified: the code ran twice, under the real compiler and traced; costs and counts of"
             " graphs are still predictions"
         )
-    for compiler in report.compilers:
-        if compiler.checked:
-            installed = f"{compiler.name} {compiler.version}"
-            yield f"the rules were checked on {compiler.checked}, not {installed}"
 
 
 def times(record: Counted) -> str:

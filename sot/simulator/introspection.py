@@ -47,8 +47,9 @@ def local_namespace(frame: Frame) -> Any:
 def _namespace(frame: Frame, builtin: object, args: list[object], kwargs: Keywords) -> object:
     if args or kwargs:
         return frame.machine.native(frame, builtin, args, kwargs)
-    if builtin is globals:
+    if builtin is globals or builtin is locals:
         frame.machine.native(frame, builtin, [])  # for the world to see
+    if builtin is globals:
         return frame.globals
     namespace = local_namespace(frame)
     if builtin is dir:

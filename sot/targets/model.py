@@ -102,6 +102,11 @@ class CompilerModel:
         """All of the compiler's global state that a verdict depends on."""
         return None
 
+    @classmethod
+    def releases_with(cls, rule: Rule) -> str:
+        """For the reference: the releases in which the rule holds, unless that is all of them."""
+        return ""
+
     def describe(self) -> Compiler:
         return Compiler(target=self.host.target.name, name=self.host.target.compiler)
 

@@ -33,6 +33,8 @@ def _entry(target: Target, rule: Rule) -> Iterator[str]:
         yield f"It applies only with `{rule.needs}` on."
     if rule.needs_gpu:
         yield "It is written from the compiler's source. These examples were not run on a GPU."
+    if releases := target.model.releases_with(rule):
+        yield f"It applies only in releases {releases}."
     for title, example in (("Before", rule.before), ("After", rule.after)):
         if example:
             yield f"{title}:\n\n```py\n{target.script(example)}\n```"

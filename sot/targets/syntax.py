@@ -44,6 +44,21 @@ is_attribute_read = _is_at("LOAD_ATTR", "LOAD_METHOD")
 is_import = _is_at("IMPORT_NAME")
 is_raise = _is_at("RAISE", "RERAISE")
 enters_with = _is_at("BEFORE_WITH", "LOAD_SPECIAL")
+matches_a_class = _is_at("MATCH_CLASS")
+
+
+def operands_of_raise(frame: Frame) -> int:
+    """1 at `raise error`, 2 at `raise error from cause`, and else 0."""
+    op, count, _ = next(outline(frame).starting(frame.at))
+    return count if op == "RAISE" else 0
+
+
+def called_global(frame: Frame) -> str:
+    """The global name with which the current call begins, if it does with one."""
+    span = frame.program.listing.span
+    start = span(frame.at).line, span(frame.at).column
+    reads = ((name, span(at)) for op, name, at in instructions(frame) if op == "LOAD_GLOBAL")
+    return next((name for name, read in reads if (read.line, read.column) == start), "")
 
 
 def is_field_of_f_string(frame: Frame) -> bool:
@@ -96,6 +111,10 @@ def ahead(frame: Frame) -> Iterator[Instruction]:
 def is_discarded(frame: Frame) -> bool:
     """Whether the result of the current instruction is dropped at once."""
     return next(ahead(frame), ("",))[0] == "POP_TOP"
+
+
+def is_followed_by_attribute_read(frame: Frame) -> bool:
+    return next(ahead(frame), ("",))[0] == "LOAD_ATTR"
 
 
 def branch(frame: Frame) -> Instruction | None:

@@ -19,6 +19,8 @@ from sot.targets.dynamo.rules import (
     numpy_advice,
     numpy_api,
     objects,
+    older,
+    older_python,
     python,
     randomness,
     reads,
@@ -60,6 +62,8 @@ _TABLES = (
     language,
     registered_ops,
     skipped,
+    older_python,
+    older,
 )
 
 TARGET = Target(

@@ -42,6 +42,7 @@ from sot.targets.dynamo.rules import (
     gpu,
     models,
     objects,
+    older,
     python,
     subclasses,
     training,
@@ -77,7 +78,7 @@ class Dynamo(CompilerModel):
         super().__init__(host)
         self.release = releases.row_for(settings.release())
         self.enabled = settings.switched_on()
-        if self.fullgraph:
+        if self.fullgraph and self.release.captures_in_fullgraph:
             self.enabled |= {settings.SCALARS, settings.SHAPES}
         self.made: dict[int, int] = {}
         """By id, the iterators and instances made so far, and after how many breaks."""
@@ -108,6 +109,10 @@ class Dynamo(CompilerModel):
     @classmethod
     def settings(cls) -> Hashable:
         return settings.current()
+
+    @classmethod
+    def releases_with(cls, rule: Rule) -> str:
+        return releases.those_with(rule.name)
 
     def recompiling(self) -> Recompiling:
         return policy(self.host.options.dynamic, self.host.options.recompile_limit)
@@ -146,13 +151,16 @@ class Dynamo(CompilerModel):
         return result_tracking.around_route(self, callee, route)
 
     def is_in_force(self, rule: Rule) -> bool:
-        return rule.name not in self.release.rules_off and super().is_in_force(rule)
+        if rule.name in self.release.rules_off:
+            return False
+        return rule.name in self.release.unlifted or super().is_in_force(rule)
 
     def site_of(self, call: Call) -> Site | None:
         return reach.site_of(call)
 
     def never_sees(self, rule: Rule, call: Call[Any]) -> bool:
-        return reach.never_sees(rule, call)
+        is_off = rule.name in self.release.rules_off  # yet asked for by name
+        return is_off or reach.never_sees(rule, call)
 
     def on_inherited_read(self, frame: Frame, begun: object) -> object:
         """Dynamo does not run a property that is read through `super()`."""
@@ -205,6 +213,11 @@ class Dynamo(CompilerModel):
         if issubclass(type(error), ImportError) and syntax.is_import(frame):
             call = self.event(identify(__import__), __import__, [], None, frame)
             self.host.judge([python.FAILED_IMPORT], call)
+        elif self.is_in_force(older.RAISE) and older.is_unsupported_raise(frame, error):
+            self.host.judge([older.RAISE], self.event(older.STATEMENT, None, [], None, frame))
+        elif self.is_in_force(older.FAILED_CONVERSION) and older.is_failed_conversion(frame, error):
+            call = self.event(older.STATEMENT, None, [], None, frame)
+            self.host.judge([older.FAILED_CONVERSION], call)
 
     def on_break(self, rule: Rule, call: Call, cost: Cost) -> Outcome:
         outcome = Outcome()
@@ -224,6 +237,8 @@ class Dynamo(CompilerModel):
             outcome.hidden_by = Cost(stance)
             outcome.notes.append(f"with `{stance}`, torch.compile compiles nothing new")
             return outcome
+        if self.is_in_force(older.BROKEN_GENERATOR) and older.hide_in_generator(call, outcome):
+            return outcome
         self._split(rule, call, cost, outcome)
         if outcome.hidden_by is None and decorated.is_on(self, call.frame, settings.ERRORS):
             self._stopped_by, outcome.raises = cost, True
@@ -236,7 +251,7 @@ class Dynamo(CompilerModel):
                 self.ledger(frame).is_faked = False
                 event = self.event(identify(frame.function), frame.function, [], None, frame.parent)
                 outcome.consequences.append((decorators.NEEDS_DATA, event))
-        if rule.lifted_by:
+        if rule.lifted_by and rule.name not in self.release.unlifted:
             outcome.notes.append(f"`torch._dynamo.config.{rule.lifted_by} = True` lifts this break")
         return outcome
 
@@ -329,7 +344,8 @@ class Dynamo(CompilerModel):
             or (not callees and call.name == "truth" and syntax.is_given_a_generator(frame)),
             resumable=not innermost
             or any(f.code.co_name == "forward" for f in callees)
-            or (rule.resumes and not call.site),
+            or (rule.resumes and not call.site)
+            or (rule.lifted_by == settings.RNNS and self.release.delays_rnn_break),
         )
         if loss is None:
             arrays = self.host.arrays

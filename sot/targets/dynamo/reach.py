@@ -65,7 +65,7 @@ def _is_modelled_deprecation(frame: Frame) -> bool:
     if frame.code.co_qualname == _DEPRECATED:
         home = str(frame.function.__module__)
         is_op = home.partition(".")[0] == "torch" and trace_rules.treatment(frame.function) == "op"
-        return is_op or home == "torch.backends.cuda"
+        return is_op or home == "torch.backends.cuda" or home.endswith(".amp.autocast_mode")
     if frame.code.co_qualname != "deprecated.__call__.<locals>.__new__":
         return False
     cls = frame.locals[0]

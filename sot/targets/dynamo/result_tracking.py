@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,8 @@ def around_route(dynamo: Dynamo, callee: Callee, route: Route) -> Route:
         return partial(_trace_result, dynamo, numbers.ADDRESSES, route)
     if name in _READS and settings.SCALARS in dynamo.enabled:
         return partial(_read, dynamo, route)
+    if name.endswith(".tolist") and callee.adapter and dynamo.release.lists_integers:
+        return partial(_list_integers, dynamo, route)
     if name in _SIZES and settings.SHAPES in dynamo.enabled:
         return partial(_measure, dynamo, route)
     if name == "torch.Tensor.requires_grad_":
@@ -305,6 +308,27 @@ def _read(
         return result
     mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
     return _with_mark(frame, result, AllTraced(mark) if type(result) is list else mark)
+
+
+class _Integers(AllTraced):
+    """The mark of a list of captured integers, whose uses as a whole are judged too."""
+
+    def derive(
+        self, frame: Frame, function: object, args: Sequence[object], marks: Sequence[Mark | None]
+    ) -> Mark | None:
+        if function is set or function is sorted or marks[0] is not self:
+            self.mark.derive(frame, function, args, marks)
+        return super().derive(frame, function, args, marks)
+
+
+def _list_integers(dynamo: Dynamo, route: Route, frame: Frame, *call: Any) -> Any:
+    """For a release that captures them unasked. It breaks on other numbers, and so knows them."""
+    value = dynamo.host.graph.value_of(call[1][0]) if call[1] else None
+    result = route(frame, *call)
+    if value is None or "int" not in str(value.dtype):
+        return result
+    mark = Traced(dynamo, numbers.CAPTURED, (frame.code, frame.at))
+    return _with_mark(frame, result, _Integers(mark) if type(result) is list else mark)
 
 
 def _measure(

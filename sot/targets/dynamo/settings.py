@@ -12,7 +12,7 @@ from typing import Any
 
 from sot.libraries.torch.version import release_of, version
 from sot.records.breaks import Compiler
-from sot.targets.dynamo.releases import RELEASES
+from sot.targets.dynamo.releases import BASELINE, CHECKED, spelt
 
 SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 RNNS, AUTOGRAD = "allow_rnn", "trace_autograd_ops"
@@ -22,6 +22,7 @@ SWITCHES = (SCALARS, SHAPES, RNNS, AUTOGRAD, P2P, UNSKIPPED, NESTED)
 ERRORS = "error_on_graph_break"
 EAGER_STANCES = {'stance="force_eager"', 'stance="eager_on_recompile"'}
 _VARIABLES = {name: f"TORCHDYNAMO_{name.upper()}" for name in (SCALARS, SHAPES, P2P)}
+_FORMERLY = {IGNORED: "ignore_logger_methods", "recompile_limit": "cache_size_limit"}
 _LOGGING = (IGNORED, REORDERED)
 _latest: tuple[list[object] | None, Hashable] = None, None
 
@@ -31,7 +32,7 @@ def setting(name: str) -> Any:
     config = sys.modules.get("torch._dynamo.config")
     if config is None:
         return name in _VARIABLES and os.environ.get(_VARIABLES[name]) == "1"
-    return getattr(config, name, None)
+    return getattr(config, name if hasattr(config, name) else _FORMERLY.get(name, name), None)
 
 
 def _modes() -> tuple[object, object]:
@@ -80,18 +81,17 @@ def current() -> Hashable:
 
 
 def release() -> tuple[int, int]:
-    """With no PyTorch in use, the oldest release that was checked."""
-    return release_of(version()) or min(RELEASES)
+    """With no PyTorch in use, the release that the rules are written for."""
+    return release_of(version()) or BASELINE
 
 
 def compiler(fullgraph: bool, enabled: set[str]) -> Compiler:
     shown = ["fullgraph", *enabled - {SCALARS, SHAPES}] if fullgraph else enabled
-    checked = " and ".join(f"{major}.{minor}" for major, minor in RELEASES)
     modes = (name if "=" in name else f"{name}=True" for name in sorted(shown))
     return Compiler(
         target="dynamo",
         name="torch.compile",
         version=version(),
         mode=", ".join(modes) or "default mode",
-        checked="" if release() in RELEASES else checked,
+        checked="" if release() in CHECKED else spelt(CHECKED),
     )

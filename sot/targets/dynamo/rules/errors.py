@@ -13,10 +13,11 @@ from sot.decode import flow
 from sot.errors import reasons
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import identify
-from sot.simulator import Frame, Keywords, Route
+from sot.simulator import Frame, Keywords, Route, enter
 from sot.simulator.callables import then
 from sot.simulator.kinds import is_class, mro_of
 from sot.targets import syntax
+from sot.targets.dynamo.rules.python import DISABLED
 from sot.targets.events import Call
 from sot.targets.identities import is_exactly, own_attributes
 from sot.targets.rule import Rule, under
@@ -107,9 +108,25 @@ def refusal(dynamo: Dynamo, function: object) -> Route | None:
     disallowed = getattr(getattr(lists, "_disallowed_callable_ids", None), "function_ids", None)
     if type(function) is FunctionType and own_attributes(function).get("_dynamo_forbidden"):
         return partial(_refuse, dynamo, FORBIDDEN)
+    if type(function) is FunctionType and _is_disabled_in_place(function):
+        return partial(_enter_disabled, dynamo)
     if id(function) in (disallowed or ()) and not dynamo.host.target.names(identify(function)):
         return partial(_refuse, dynamo, DISALLOWED)
     return None
+
+
+def _is_disabled_in_place(function: FunctionType) -> bool:
+    """Torch 2.6 marks the function for `disable(recursive=False)`, where later ones wrap it."""
+    marks = own_attributes(function)
+    return marks.get("_torchdynamo_disable") is True and "__wrapped__" not in marks
+
+
+def _enter_disabled(
+    dynamo: Dynamo, frame: Frame, function: object, args: list[Any], kwargs: Keywords
+) -> object:
+    call = dynamo.event(identify(function), function, args, kwargs, frame)
+    dynamo.host.safely(frame, dynamo.host.judge, [DISABLED], call)
+    return enter(frame, function, args, kwargs)
 
 
 def _refuse(

@@ -55,6 +55,8 @@ def _touches_rnn(call: Call[Dynamo]) -> bool:
         frame = frame.parent
     if frame is None or not _is_rnn(module):
         return False
+    if call.model.release.delays_rnn_break:
+        return not fetches or syntax.is_followed_by_attribute_read(frame)
     ledger = call.model.ledger(frame)
     fetched, ledger.touched_rnn = ledger.touched_rnn == id(module), id(module) if fetches else 0
     return fetches or not fetched
@@ -83,6 +85,10 @@ def _assigns_buffer(call: Call[Dynamo]) -> bool:
     value = call.args[2]
     is_buffer = call.library(value) == "torch" and "persistent" in own_attributes(value)
     return is_buffer and not values.is_input(call, call.value(value))
+
+
+def _is_in_init(frame: Frame) -> bool:
+    return frame.code.co_name == "__init__"
 
 
 def _is_opaque(callee: Callee) -> bool:
@@ -179,6 +185,7 @@ RULES = (
         holds_in_library=True,
         reason=UnsupportedTorchAPIBreak,
         on="torch.nn.parameter.Parameter.__new__",
+        when=lambda call: not call.model.release.makes_parameters or _is_in_init(call.frame),
         message="`{source}` makes a parameter inside the compiled function",
         help="build it before the compiled function runs, such as in the model's `__init__`",
         changes="its weights then last from call to call",

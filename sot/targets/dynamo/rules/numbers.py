@@ -10,6 +10,7 @@ from sot.targets.events import Call
 from sot.targets.rule import Rule, words
 
 _COMPARISONS = frozenset(words("lt le eq ne gt ge", "operator."))
+_NEED_VALUES = frozenset(words("range str set set.add sorted math.isnan math.isinf math.isfinite"))
 _TAKE_TENSORS = frozenset(
     words("""
         add add_ sub sub_ mul mul_ div div_ pow full full_like fill_ masked_fill masked_fill_ where
@@ -44,10 +45,17 @@ def _branches_undecided(call: Call) -> bool:
 def _needs_the_value(call: Call) -> bool:
     if call.name == "getitem":
         return type(call.args[0]) in (list, tuple, dict) and type(call.args[1]) is not slice
-    return call.callee.name in ("range", "str", "math.isnan", "math.isinf", "math.isfinite")
+    return call.callee.name in _NEED_VALUES
 
 
 _use_of_number = partial(Rule, on="")
+
+
+def _indexes_an_array(call: Call) -> bool:
+    return call.name in ("getitem", "tensor_split", "narrow", "select") and call.has_array(
+        call.args
+    )
+
 
 DRAWN = (
     _use_of_number(
@@ -105,6 +113,16 @@ CAPTURED = (
         needs=SCALARS,
         before="for _ in range((x[0] > 0).sum().item()):\n    x = x * 2\nreturn x",
         after="return x * 2 ** (x[0] > 0).sum()",
+    ),
+    _use_of_number(
+        name="captured-number-as-index",
+        reason=reasons.DataDependencyOperationBreak,
+        when=_indexes_an_array,
+        message="this release of torch.compile needs the value of the index in `{source}`",
+        help="index with a tensor; for a slice, keep the full size and mask",
+        needs=SCALARS,
+        before="return x[x[0].argmax().item()] * 2",
+        after="return x[x[0].argmax()[None]].squeeze(0) * 2",
     ),
 )
 

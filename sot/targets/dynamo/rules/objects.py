@@ -64,10 +64,9 @@ def _on_object(model: CompilerModel, args: list[object], kwargs: Keywords) -> bo
 
 
 def _converts_object(call: Call) -> bool:
-    found = objects_in(call, call.args)
-    if call.name in ("str", "repr") and _parts(call, call.args[0]) is None:
+    if call.name == "str" and _parts(call, call.args[0]) is None:
         return False
-    return any(map(call.is_array, found)) if call.name == "repr" else bool(found)
+    return bool(objects_in(call, call.args))
 
 
 def _needs_the_value(call: Call) -> bool:
@@ -117,9 +116,20 @@ RULES = (
         after=_USES_STAGE + 'return x * 2, f"in {stage}"',
     ),
     Rule(
+        name="arrays-to-text",
+        reason=BuiltinFunctionBreak,
+        on="str repr",
+        screen=_on_object,
+        when=lambda call: any(map(call.is_array, objects_in(call, call.args))),
+        message="`{source}` formats the array data in a container",
+        help="use an f-string, which is formatted after the graph has run",
+        before="return x * 2, repr([x])",
+        after='return x * 2, f"{[x]}"',
+    ),
+    Rule(
         name="object-to-text",
         reason=BuiltinFunctionBreak,
-        on="str repr hex oct bin chr",
+        on="str hex oct bin chr",
         screen=_on_object,
         when=_converts_object,
         message="torch.compile can work out `{source}` only for constants",

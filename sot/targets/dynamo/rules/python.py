@@ -516,8 +516,8 @@ RULES = (
         message="torch.compile cannot trace `{callee}`",
         help="use plain Python in its place, such as a dataclass or a dict, or move it to the "
         "caller",
-        before="return types.SimpleNamespace(y=x * 2).y",
-        after='return {"y": x * 2}["y"]',
+        before="return x * statistics.mean(x.shape)",
+        after="return x * (sum(x.shape) / x.ndim)",
     ),
     Rule(
         name="validated-distribution",

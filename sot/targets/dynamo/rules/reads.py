@@ -37,8 +37,9 @@ def _is_captured(call: Call) -> bool:
     return SCALARS in call.model.enabled
 
 
-def _lists_floats(call: Call) -> bool:
-    return not _is_captured(call) or "int" not in str(call.value(call.args[0]).dtype)
+def _lists_floats(call: Call[Dynamo]) -> bool:
+    is_captured = _is_captured(call) or call.model.release.lists_integers
+    return not is_captured or "int" not in str(call.value(call.args[0]).dtype)
 
 
 def _math_on_array(call: Call[Dynamo]) -> bool:
@@ -46,6 +47,8 @@ def _math_on_array(call: Call[Dynamo]) -> bool:
 
 
 def _scalar_index(call: Call[Dynamo]) -> Any:
+    if call.name == "setitem" and call.model.release.stores_at_scalar_index:
+        return None
     parts = patterns.index_parts(call)
     index = next((part for part in parts if values.is_unknown_scalar(call, part)), None)
     return None if index is None or _is_batched(call) else index

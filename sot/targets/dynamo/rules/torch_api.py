@@ -215,8 +215,8 @@ RULES = (
         message="torch.compile does not support sparse tensors",
         help="use a dense tensor, or `index_add` over the indices",
         changes="a dense tensor takes more memory",
-        before="return x.relu().to_sparse().to_dense()",
-        after="return x.relu()",
+        before="return torch.sparse_coo_tensor([[0, 2]], x[0, :2], (4,)).to_dense()",
+        after="return x.new_zeros(4).index_add(0, torch.tensor([0, 2]), x[0, :2])",
     ),
     Rule(
         name="sparse-input",

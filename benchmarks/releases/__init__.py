@@ -1,0 +1,1 @@
+"""Finds out what each release of PyTorch breaks on, by asking it."""
