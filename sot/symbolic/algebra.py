@@ -15,6 +15,7 @@ from sot.simulator import Frame, Keywords, Route
 from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_native
 from sot.symbolic.path import SymbolicPath
+from sot.symbolic.sentry import unwatched
 from sot.symbolic.unknowns import leaves
 from sot.targets.identities import is_instance
 
@@ -49,5 +50,6 @@ def route(
         given = path.overlay.contents((args, kwargs or {}))
         if all(map(_is_expression, leaves(given))):
             copies, named = map_leaves(lambda leaf: leaf, given)
-            return path.overlay.adopt(run_native(frame, function, copies, named))
+            with unwatched(frame):
+                return path.overlay.adopt(run_native(frame, function, copies, named))
     return simulated(frame, function, args, kwargs)

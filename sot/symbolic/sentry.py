@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import opcode
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from types import FrameType
 from typing import Any
@@ -27,7 +28,7 @@ from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.unknowns import derive
 
 # Those that do the simulating and the inferring. Code that they generate has no file of theirs.
-_OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy mpmath opt_einsum ml_dtypes")
+_OUR_PACKAGES = ARRAY_PACKAGES | names("sot attr attrs bytecode sympy opt_einsum ml_dtypes")
 # Parts of the language that happen to be written in Python. What they call is still watched.
 _LANGUAGE = names("abc enum typing types copyreg re encodings codecs warnings _strptime importlib")
 _IMPORTING = names("_find_and_load _find_spec _handle_fromlist")
@@ -129,6 +130,20 @@ def watched(path: SymbolicPath, frame: Frame, action: Callable[..., object], *ar
         return Sentry(path, frame).watch(action, *args)
     except Refused as refusal:
         return unknown_after(path, frame, refusal)
+
+
+@contextmanager
+def unwatched(frame: Frame) -> Iterator[None]:
+    """Lifts the sentry, for native code that is given nothing of the user's."""
+    sentry = frame.machine.clock
+    if type(sentry) is not Sentry:
+        yield
+        return
+    sentry.stop()
+    try:
+        yield
+    finally:
+        sentry.resume()
 
 
 def unknown_after(path: SymbolicPath, frame: Frame, refusal: Refused) -> object:

@@ -74,6 +74,7 @@ register(
     gmsd=partial(compare, "gmsd"),
     haarpsi=partial(compare, "haarpsi"),
     mdsi=partial(compare, "mdsi"),
+    vsi=partial(compare, "vsi"),
     total_variation=lambda: call(piq.total_variation, images()),
     kernel_distance=lambda: call(piq.KID(), rows(), rows()),
 )
@@ -87,6 +88,9 @@ register(
         roma.unitquat_slerp, roma.random_unitquat(2), roma.random_unitquat(2), torch.rand(3)
     ),
     registration=lambda: call(roma.rigid_points_registration, rows(3), rows(3)),
+    geodesic=lambda: call(
+        roma.rotmat_geodesic_distance, roma.random_rotmat(2), roma.random_rotmat(2)
+    ),
     euler=lambda: call(roma.euler_to_rotmat, "xyz", rows(3)),
     rigid=lambda: call(roma.Rigid(roma.random_rotmat(6), rows(3)).apply, rows(3)),
 )
@@ -131,6 +135,7 @@ register(
     leaky=lambda: call(unroll, snntorch.Leaky(0.9), torch.rand(2, 4)),
     synaptic=lambda: call(snntorch.Synaptic(0.9, 0.8), rows()),
     parallel=lambda: call(snntorch.LeakyParallel(4, 4), torch.rand(3, 2, 4)),
+    delta_code=lambda: call(spikegen.delta, torch.rand(3, 4)),
     rate_code=lambda: call(spikegen.rate, torch.rand(2, 4), num_steps=3),
     latency_code=lambda: call(spikegen.latency, torch.rand(2, 4), num_steps=5, normalize=True),
     count_loss=lambda: call(spike_losses.mse_count_loss(), torch.rand(3, 2, 4), integers(4, 2)),
@@ -151,6 +156,7 @@ register(
     spline=lambda: call(
         flow(normflows.flows.CoupledRationalQuadraticSpline(4, 1, 4)).log_prob, rows()
     ),
+    act_norm=lambda: call(normflows.flows.ActNorm(4), rows()),
     glow=lambda: call(normflows.flows.GlowBlock(4, 4), images(channels=4, side=4)),
     mixture=lambda: call(normflows.distributions.GaussianMixture(2, 4), 3),
 )

@@ -117,6 +117,18 @@ def _as_subclass(
     return route(frame, method, args, kwargs)
 
 
+def _scripted(
+    dynamo: Dynamo, route: Route, frame: Frame, method: object, args: list[object], kwargs: Keywords
+) -> object:
+    """Of a TorchScript function, Dynamo traces the Python that it was made from."""
+    source = own_attributes(args[0]).get("_torchdynamo_inline") if args else None
+    if type(source) is FunctionType:
+        if not frame.machine.is_real:
+            return frame.machine.call(frame, source, args[1:], kwargs)
+        examine_once(dynamo, frame, source, args[1:], kwargs)
+    return route(frame, method, args, kwargs)
+
+
 def _launch(
     dynamo: Dynamo, route: Route, frame: Frame, run: object, args: list[object], kwargs: Keywords
 ) -> object:
@@ -146,6 +158,7 @@ ROUTES: dict[str, Callable[..., Any]] = {
     "torch.autograd.function.Function.apply": _apply,
     "torch._higher_order_ops.cond.cond": _control_flow,
     "torch._higher_order_ops.while_loop.while_loop": _control_flow,
+    "torch._C.__call__": _scripted,
     "torch.Tensor.as_subclass": _as_subclass,
     "torch.Tensor.register_hook": _register_hook,
 }

@@ -1,6 +1,7 @@
 """Idioms of third-party libraries, each cut down from a call on which the rules were wrong."""
 
 import enum
+import re
 import threading
 from unittest import mock
 
@@ -561,3 +562,104 @@ def case_module_built_by_uncompiled_frame():
         return x
 
     return fn, (torch.ones(2, 4),)
+
+
+def case_branch_in_scripted_function():
+    @torch.jit.script
+    def clip(x):
+        if x.max() > 1:  # break: DataDependencyControlFlowBreak
+            return x / 2
+        return x
+
+    def fn(x):
+        return clip(x) + 1
+
+    return fn, (torch.ones(4),)
+
+
+def case_plain_scripted_function():
+    @torch.jit.script
+    def swish(x, scale: float = 1.0):
+        return x * torch.sigmoid(x * scale)
+
+    def fn(x):
+        return swish(x, scale=2.0) + 1
+
+    return fn, (torch.ones(4),)
+
+
+def case_function_that_gives_up_its_jvp():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+        @staticmethod
+        def jvp(ctx, tangent):
+            return tangent * 2
+
+    class Plain(Double):
+        jvp = torch.autograd.Function.jvp
+
+    def fn(x):
+        return Plain.apply(x)
+
+    return fn, (torch.ones(4, requires_grad=True),)
+
+
+def case_function_with_class_methods():
+    class Double(torch.autograd.Function):
+        @classmethod
+        def forward(cls, ctx, x):
+            return x * 2
+
+        @classmethod
+        def backward(cls, ctx, grad):
+            return grad * 2
+
+    def fn(x):
+        return Double.apply(x)  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4, requires_grad=True),)
+
+
+def case_gradient_of_parameter_subclass():
+    class Point(nn.Parameter):
+        pass
+
+    def fn(point):
+        return point.grad * 2  # break: UnsupportedOperationBreak
+
+    point = Point(torch.ones(4))
+    point.grad = torch.ones(4)
+    return fn, (point,)
+
+
+def case_optimizer_reads_gradient_of_parameter_subclass():
+    class Point(nn.Parameter):
+        pass
+
+    class Descent(torch.optim.Optimizer):
+        def step(self):
+            with torch.no_grad():
+                for group in self.param_groups:
+                    for point in group["params"]:
+                        point.sub_(point.grad)
+
+    point = Point(torch.ones(4))
+    point.grad = torch.ones(4)
+    return Descent([point], {}).step, ()
+
+
+def case_named_groups_of_a_match():
+    pattern = re.compile(r"(?P<major>\d+)")
+
+    def fn(x):
+        parts = pattern.match("2").groupdict()  # break: UnsupportedOperationBreak
+        return x * int(parts["major"])
+
+    return fn, (torch.ones(4),)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from itertools import islice
 from types import FunctionType, GeneratorType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,9 @@ from sot.targets.rule import Rule, under
 
 if TYPE_CHECKING:
     from sot.targets.dynamo.model import Dynamo
+
+_SAMPLE = 16
+"""How many items of a set are looked at, since each `add` to it asks again."""
 
 
 def _outermost(frame: Frame) -> Frame:
@@ -69,7 +73,7 @@ def _on_set(model: CompilerModel, args: list[Any], kwargs: Keywords) -> bool:
 
 def _is_given_set_of_tensors(call: Call) -> bool:
     """Given as a global, an argument or a free variable, or as an attribute of one."""
-    if not any(call.library(item) == "torch" for item in call.args[0]):
+    if not any(call.library(item) == "torch" for item in islice(call.args[0], _SAMPLE)):
         return False
     top = _outermost(call.frame)
     outer = {*top.code.co_varnames[: top.program.named], *top.code.co_freevars}

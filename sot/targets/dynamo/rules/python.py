@@ -55,7 +55,8 @@ _UNMODELLED = frozenset(
     bytes bytearray memoryview dir exec object input breakpoint compile eval globals _weakref.proxy
     property staticmethod classmethod function module type.mro
     int.to_bytes int.from_bytes float.fromhex dict_keys.isdisjoint
-    BaseException.add_note re.Pattern.finditer _weakref.getweakrefcount _abc.get_cache_token
+    BaseException.add_note re.Pattern.finditer re.Match.groupdict
+    _weakref.getweakrefcount _abc.get_cache_token
     operator.indexOf operator.inv __import__
     functools.cmp_to_key functools.lru_cache collections.deque.rotate
     collections.Counter.most_common inspect.currentframe inspect.stack inspect.getsource

@@ -114,6 +114,12 @@ def _is_built_oddly(call: Call) -> bool:
     return any(name not in (call.kwargs or ()) for name in required)
 
 
+def _is_in_optimizer(call: Call) -> bool:
+    """Dynamo takes the weights that it finds in `param_groups` for plain tensors."""
+    owners = (frame.locals[0] for frame in call.frame.callers() if frame.locals)
+    return any(is_instance(owner, "torch.optim.optimizer", "Optimizer") for owner in owners)
+
+
 def _on_subclass(model: CompilerModel, args: list[object], kwargs: Keywords) -> bool:
     return bool(args) and _is_subclass(type(args[0]))
 
@@ -123,7 +129,7 @@ HIDDEN_ATTRIBUTE = Rule(
     reason=reasons.UnsupportedOperationBreak,
     on=under("torch.Tensor", "grad _grad _base"),
     screen=_on_subclass,
-    when=lambda call: is_modelled(type(call.args[0])),
+    when=lambda call: is_modelled(type(call.args[0])) and not _is_in_optimizer(call),
     resumes=False,
     message="torch.compile cannot read `{source}` from a subclass of `Tensor`",
     help="read it in the caller; in place of `__dict__`, name each attribute",

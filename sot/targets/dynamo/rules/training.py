@@ -14,7 +14,7 @@ from sot.errors.reasons import (
 )
 from sot.libraries.adapter import library_of
 from sot.libraries.callees import Callee
-from sot.simulator.kinds import is_class, mro_of, namespace_of
+from sot.simulator.kinds import is_class
 from sot.targets import patterns
 from sot.targets.dynamo import frames, values
 from sot.targets.dynamo.rules import models
@@ -87,9 +87,11 @@ def _needs_gradient(call: Call) -> bool:
     return any(requires_grad(call, array) for array in call.arrays_in(parts, 3))
 
 
-def _defines(cls: type, name: str) -> bool:
-    owner = next((base for base in mro_of(cls) if name in namespace_of(base)), None)
-    return owner is not None and not owner.__module__.startswith("torch.autograd")
+def _defines(call: Call, name: str) -> bool:
+    """For a call of `Function.apply`. A class may have put PyTorch's own method back."""
+    found = call.frame.machine.kind(call.args[0]).lookup(name)
+    method = found.__func__ if type(found) in (staticmethod, classmethod) else found
+    return type(method) is FunctionType and library_of(method.__code__.co_filename) != "torch"
 
 
 def _tracks_gradients(call: Call) -> bool:
@@ -100,7 +102,13 @@ def _tracks_gradients(call: Call) -> bool:
 
 
 def _has_own_derivative(call: Call) -> bool:
-    return _tracks_gradients(call) and any(_defines(call.args[0], name) for name in ("jvp", "vjp"))
+    return _tracks_gradients(call) and any(_defines(call, name) for name in ("jvp", "vjp"))
+
+
+def _has_bound_forward(call: Call) -> bool:
+    """Dynamo passes the class to a `forward` that is bound to it already."""
+    lookup = call.frame.machine.kind(call.args[0]).lookup
+    return _tracks_gradients(call) and type(lookup("forward")) is classmethod
 
 
 def _repeats_a_tensor(call: Call) -> bool:
@@ -300,6 +308,19 @@ RULES = (
         changes="forward-mode differentiation no longer works through it",
         before=_ADD.format(
             "    @staticmethod\n    def jvp(ctx, a, b):\n        return a + b\n\n", "x.clone()"
+        ),
+        after=_ADD.format("", "x.clone()"),
+    ),
+    Rule(
+        name="autograd-function-class-method",
+        reason=UnsupportedOperationBreak,
+        on="torch.autograd.function.Function.apply",
+        when=_has_bound_forward,
+        message="torch.compile cannot trace an `autograd.Function` whose `forward` is a class "
+        "method",
+        help="make it a static method",
+        before=_ADD.format("", "x.clone()").replace(
+            "@staticmethod\n    def forward(", "@classmethod\n    def forward(cls, "
         ),
         after=_ADD.format("", "x.clone()"),
     ),
