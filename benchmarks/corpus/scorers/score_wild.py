@@ -45,7 +45,8 @@ def contents(value: Any, depth: int = 8) -> Any:
         return None
     if isinstance(value, torch.nn.Module):
         return inner(dict(value.named_parameters()) | dict(value.named_buffers()))
-    if isinstance(value, Mapping):
+    # Some classes claim to be mappings, and iterate over their tensors.
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value.keys()):  # noqa: SIM118
         return [(inner(key), inner(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return [inner(item) for item in value]

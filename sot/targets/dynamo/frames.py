@@ -42,6 +42,8 @@ class DynamoLedger(Ledger):
     pending: tuple[tuple[int, str, int], ...] = ()
     """Tensor methods that were looked up before a break: the tensor's id, the name, the line."""
     touched_rnn = 0
+    has_made_instance = False
+    """For the `__call__` of a metaclass: whether its own break has been reported."""
     advanced_generator: Site | None = None
     """Where a generator among its arguments was first used, as only an inlined frame can."""
     is_faked = False

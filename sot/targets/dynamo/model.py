@@ -324,6 +324,12 @@ class Dynamo(CompilerModel):
         frame, callees = stack[0], stack[1:]
         if rule is python.GIVEN_GENERATOR:
             return
+        in_constructor = callees and callees[0].code.co_name in ("__new__", "__init__")
+        if in_constructor and objects.is_metaclass_call(frame) and not ledger.has_made_instance:
+            ledger.has_made_instance = True
+            event = self.event(identify(type), type, [], None, frame)
+            outcome.consequences.append((objects.METACLASS_CALL, event))
+            return
         if ledger.advanced_generator is not None:
             event = self.event(identify(iter), iter, [], None, frame)
             event.site, ledger.advanced_generator = ledger.advanced_generator, None

@@ -663,3 +663,54 @@ def case_named_groups_of_a_match():
         return x * int(parts["major"])
 
     return fn, (torch.ones(4),)
+
+
+def case_manager_whose_making_breaks():
+    class Scope:
+        def __init__(self, x):
+            self.peak = x.max().item()  # break: DataDependencyOperationBreak
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *error):
+            return None
+
+    def fn(x):
+        with Scope(x):  # break: UnsupportedOperationBreak
+            return x * 2
+
+    return fn, (torch.ones(4),)
+
+
+def case_break_under_metaclass_call():
+    class Checked(type):
+        def __call__(cls, y):
+            return super().__call__(y)  # break: UnsupportedOperationBreak
+
+    class Scale(metaclass=Checked):
+        def __init__(self, y):
+            self.by = y.max().item()  # break: DataDependencyOperationBreak
+
+    def fn(x):
+        return x * Scale(x).by
+
+    return fn, (torch.ones(4),)
+
+
+def case_metaclass_called_by_uncompiled_frame():
+    class Checked(type):
+        def __call__(cls, y):
+            return super().__call__(y)  # break: UnsupportedOperationBreak
+
+    class Scale(metaclass=Checked):
+        def __init__(self, y):
+            self.by = y.max()
+
+    def fn(x):
+        for row in x:
+            peak = row.max().item()  # break: DataDependencyOperationBreak
+            x = x * Scale(x).by * peak
+        return x
+
+    return fn, (torch.ones(2, 4),)

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from enum import Enum
-from types import ModuleType
+from types import CellType, ModuleType
+from typing import TYPE_CHECKING
 from weakref import ProxyTypes
 
 from sot.errors.reasons import BuiltinFunctionBreak, UnsupportedOperationBreak
 from sot.libraries.adapter import module_of
-from sot.simulator import Keywords
-from sot.simulator.kinds import SCALARS
+from sot.simulator import Frame, Keywords
+from sot.simulator.frame import cell_contents
+from sot.simulator.kinds import SCALARS, is_class
 from sot.targets.events import Call
 from sot.targets.model import CompilerModel
 from sot.targets.rule import Rule
+
+if TYPE_CHECKING:
+    from sot.targets.dynamo.model import Dynamo
 
 _DICTS = frozenset(map(id, (dict, OrderedDict, defaultdict)))
 _SEQUENCES = (tuple, list, set, frozenset)
@@ -78,6 +83,38 @@ def _is_proxy(value: object) -> bool:
     return issubclass(type(value), ProxyTypes)
 
 
+def is_metaclass_call(frame: Frame) -> bool:
+    """Whether it is the `__call__` of a metaclass, and hands on to that of `type`."""
+    code = frame.code
+    is_call = code.co_name == "__call__" and "super" in code.co_names and bool(frame.locals)
+    owner = frame.locals[0] if is_call else None
+    return is_class(cell_contents(owner) if type(owner) is CellType else owner)
+
+
+def _is_called_by_eager_code(call: Call[Dynamo]) -> bool:
+    parent = call.frame.parent
+    is_eager = parent is not None and call.model.ledger(parent).lost_to is not None
+    return is_eager and is_metaclass_call(call.frame)
+
+
+_BUILT = (
+    "class Checked(type):\n    def __call__(cls, y):\n        return super().__call__(y)\n\n"
+    "class Scale(metaclass=Checked):\n    def __init__(self, y):\n        self.by = y.max(){}\n\n"
+    "def f(x):\n    return x * Scale(x).by"
+)
+METACLASS_CALL = Rule(
+    name="metaclass-call",
+    reason=UnsupportedOperationBreak,
+    on="object.__new__",  # the simulator makes the instance, with no call of `type.__call__`
+    screen=lambda model, args, kwargs: args and type(args[0]) is not type,
+    when=_is_called_by_eager_code,
+    message="after another break, torch.compile starts on this `__call__` of a metaclass by "
+    "itself, and cannot trace `{source}`",
+    help="fix the break in or around the making of the object",
+    before=_BUILT.format(".item()"),
+    after=_BUILT.format(""),
+)
+
 ORDERED = Rule(
     name="order-objects",
     reason=BuiltinFunctionBreak,
@@ -103,6 +140,7 @@ INHERITED_PROPERTY = Rule(
 
 RULES = (
     ORDERED,
+    METACLASS_CALL,
     INHERITED_PROPERTY,
     Rule(
         name="object-in-template",

@@ -185,7 +185,7 @@ def _manager_is_unsupported(call: Call[Dynamo]) -> bool:
     is_modelled = home.startswith(("torch.", "numpy")) and name not in ("no_grad", "enable_grad")
     if is_modelled or (maker, name) == ("contextlib", "nullcontext"):
         return False
-    is_input = id(manager) not in call.model.made
+    is_input = call.model.made.get(id(manager)) != call.graph.cuts
     is_listed = name in _UNSUPPORTED_MANAGERS and maker.partition(".")[0] in ("contextlib", "torch")
     return is_listed or (is_input and not call.model.release.enters_given_managers)
 
