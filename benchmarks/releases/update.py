@@ -18,7 +18,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from sot.libraries.torch.version import OLDEST, release_of
+from sot.libraries.torch import OLDEST, release_of
 from sot.targets.dynamo import releases
 from sot.targets.dynamo.releases import BREAKS, TRACES, UNKNOWN
 

@@ -149,7 +149,7 @@ def test_another_thread_using_the_model_gets_right_results():
     assert set(results) == {True}
 
 
-def test_an_op_with_no_inference_is_an_infer_meta_break_and_is_not_run():
+def test_an_op_with_no_fake_kernel_makes_the_compiler_raise_and_is_not_run():
     calls = []
 
     @torch.library.custom_op("sot_test::opaque", mutates_args=())
@@ -158,7 +158,7 @@ def test_an_op_with_no_inference_is_an_infer_meta_break_and_is_not_run():
         return x.clone()
 
     report = sot.explain(lambda x: opaque(x) + 1)(torch.ones(2))
-    assert reasons(report) == [sot.InferMetaBreak]
+    assert [found.raises for found in report.breaks] == [True]
     assert not report.complete
     assert calls == []
 

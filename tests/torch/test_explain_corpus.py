@@ -109,6 +109,10 @@ def modes():
     return generators, torch.get_rng_state().tolist(), torch.is_grad_enabled(), autocast
 
 
+def kind(found):
+    return found.file, found.line, type(found.reason)
+
+
 def sites(report):
     return {(found.file, found.line) for found in report.breaks}
 
@@ -131,8 +135,8 @@ def test_explain_changes_nothing_and_agrees_with_trace(name, capfd):
     if explained.complete:
         assert sites(explained) >= sites(seen)
     if not seen.unexamined:
-        certain = {f.key for f in explained.breaks if "reached when" not in " ".join(f.notes)}
-        assert certain <= {found.key for found in seen.breaks}
+        certain = {kind(f) for f in explained.breaks if "reached when" not in " ".join(f.notes)}
+        assert certain <= set(map(kind, seen.breaks))
 
     if CASES[name].site and settings.release() == (2, 13):  # the release of the markers
         counts = score.compare(CASES[name], explained.to_dict(), explain=True)

@@ -8,7 +8,7 @@ import pytest
 
 import sot
 from benchmarks.releases import probes, update
-from sot.libraries.torch.version import OLDEST, refuse_old_release
+from sot.libraries.torch import OLDEST, refuse_old_release
 from sot.reporting.entries import verdict
 from sot.targets import target_named
 from sot.targets.dynamo import releases, settings

@@ -12,8 +12,7 @@ from sot.graph.recorder import Metadata
 from sot.libraries import capturing
 from sot.libraries.adapter import Adapter, Trait
 from sot.libraries.custom_ops import apply_route
-from sot.libraries.torch import modules
-from sot.libraries.torch.version import refuse_old_release
+from sot.libraries.torch import modules, refuse_old_release
 from sot.simulator import Frame, Keywords, enter
 from sot.simulator.thrown import own
 

@@ -12,7 +12,7 @@ from typing import Final, TypedDict
 
 from attrs import frozen
 
-from sot.libraries.torch.version import release_of
+from sot.libraries.torch import release_of
 
 BASELINE = 2, 13
 """The release for which the rules' lists of callees are written."""

@@ -10,7 +10,7 @@ from copy import copy
 from functools import cache
 from typing import Any
 
-from sot.libraries.torch.version import release_of, version
+from sot.libraries.torch import release_of, version
 from sot.records.breaks import Compiler
 from sot.targets.dynamo.releases import BASELINE, CHECKED, spelt
 

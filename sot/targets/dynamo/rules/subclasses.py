@@ -100,8 +100,8 @@ def _may_construct(callee: Callee) -> bool:
 
 def _is_built_oddly(call: Call) -> bool:
     """Dynamo gives `__init__` only the keywords, and PyTorch's own `__new__` only one tensor."""
-    cls, *given = [call.function, *call.args] if is_class(call.function) else call.args
-    if not is_modelled(cls) or call.frame.code.co_name == "__new__":
+    cls, *given = [call.function, *call.args] if is_class(call.function) else call.args or [None]
+    if not is_class(cls) or not is_modelled(cls) or call.frame.code.co_name == "__new__":
         return False
     is_one_tensor = len(given) == 1 and not call.kwargs and call.library(given[0]) == "torch"
     if not is_one_tensor and _python_method(cls, "__new__") is None:
