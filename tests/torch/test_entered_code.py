@@ -215,5 +215,5 @@ def test_a_triton_kernel_is_one_op_unless_dynamo_refuses_its_options(diagnose, t
     ],
 )
 def test_cuda_calls_are_judged_with_no_gpu(function, rule):
-    report = by_explain(function, sot.spec((3,), "float32", device="cuda"))
+    report = by_explain(function, sot.spec((3,), torch.float32, device="cuda"))
     assert [found.rule for found in report.breaks] == [rule] * bool(rule)
