@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import CO_OPTIMIZED
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -113,6 +114,20 @@ def _is_in_modelled_code(rule: Rule, call: Call) -> bool:
     return False
 
 
+def _is_class_body(frame: Frame) -> bool:
+    return not frame.code.co_flags & CO_OPTIMIZED and frame.code.co_name != "<module>"
+
+
+def _is_in_bypassed_wrapper(callers: list[Frame]) -> bool:
+    """Of a `script_if_tracing` wrapper, whoever wrote it, Dynamo traces only what it wraps."""
+    for callee, frame in zip([None, *callers], callers, strict=False):
+        state = own_attributes(frame.function)
+        is_wrapper = "__script_if_tracing_wrapper" in state
+        if is_wrapper and (callee is None or callee.function is not state.get("__original_fn")):
+            return True
+    return False
+
+
 def _is_entered_anyway(rule: Rule, call: Call[Dynamo]) -> bool:
     callee = call.callee
     if rule.name not in _SKIPS or not callee.is_python or callee.module.startswith("torch._dynamo"):
@@ -123,6 +138,10 @@ def _is_entered_anyway(rule: Rule, call: Call[Dynamo]) -> bool:
 def never_sees(rule: Rule, call: Call[Dynamo]) -> bool:
     dynamo, callers = call.model, [*call.frame.callers()]
     if call.callee.name in dynamo.release.traced or _is_beneath_eager_code(call):
+        return True
+    if _is_class_body(call.frame):  # Dynamo breaks at the statement, before it gets here
+        return True
+    if _is_in_bypassed_wrapper(callers):
         return True
     if _is_in_modelled_code(rule, call) or _is_entered_anyway(rule, call):
         return True

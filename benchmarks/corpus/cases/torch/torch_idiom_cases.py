@@ -714,3 +714,38 @@ def case_metaclass_called_by_uncompiled_frame():
         return x
 
     return fn, (torch.ones(2, 4),)
+
+
+def case_class_with_static_method_made_in_graph():
+    def fn(x):
+        class Double(torch.autograd.Function):  # break: UnsupportedOperationBreak
+            @staticmethod
+            def forward(ctx, y):
+                return y * 2
+
+        return x * 2
+
+    return fn, (torch.ones(4),)
+
+
+def case_asks_whether_jit_is_tracing():
+    def fn(x):
+        return x if torch._C._is_tracing() else x * 2  # break: UnsupportedOperationBreak
+
+    return fn, (torch.ones(4),)
+
+
+def case_own_script_if_tracing_wrapper():
+    def double(x):
+        return x * 2
+
+    def wrapper(x):
+        return x if torch._C._is_tracing() else double(x)
+
+    wrapper.__original_fn = double
+    wrapper.__script_if_tracing_wrapper = True
+
+    def fn(x):
+        return wrapper(x) + 1
+
+    return fn, (torch.ones(4),)
