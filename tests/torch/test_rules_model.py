@@ -163,8 +163,9 @@ def test_an_ignored_logger_does_not_break():
 
 def test_the_verdict_says_when_the_release_was_not_checked(monkeypatch):
     assert report_of(prints).compilers[0].version == torch.__version__.partition("+")[0]
-    monkeypatch.setattr(settings, "version", lambda: "2.4.1")
-    assert "checked on 2.13 and 2.14, not torch.compile 2.4.1" in str(report_of(prints))
+    monkeypatch.setattr(settings, "version", lambda: "2.40.1")
+    verdict = str(report_of(prints)).partition("\n")[0]
+    assert all(part in verdict for part in ("2.40.1", "checked on 2.6 to 2.16", "sot verify"))
 
 
 def test_code_behind_an_attribute_that_only_the_compiler_sets_is_no_break():

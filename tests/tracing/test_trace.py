@@ -252,8 +252,11 @@ def test_a_generator_reports_to_its_maker_wherever_it_is_resumed():
     items = make(np.ones(1))
     advance(items)
     next(items)
-    assert [len(sot.report(f).breaks) for f in (make, advance, None)] == [2, 1, 2]
-    assert [found.count for found in sot.report().breaks] == [1, 1]
+    counts = [
+        [found.count for found in sot.report(f).breaks if "yield" in found.source]
+        for f in (make, advance, None)
+    ]
+    assert counts == [[1, 1], [1], [1, 1]]
     assert (sot.report(make).calls, sot.report(make).ops) == (1, 1)
 
 

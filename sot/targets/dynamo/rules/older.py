@@ -248,16 +248,6 @@ RULES = (
         "return torch.as_tensor(np.stack(both))",
     ),
     Rule(
-        name="exit-stack",
-        reason=reasons.UnsupportedOperationBreak,
-        on="contextlib.ExitStack.__enter__",
-        enters=True,
-        message="this release of torch.compile cannot enter an `ExitStack`",
-        help=_UPGRADE + "write each `with` out",
-        before="with contextlib.ExitStack():\n    return x * 2",
-        after="return x * 2",
-    ),
-    Rule(
         name=releases.UNTRACED_RULE,
         reason=reasons.UnsupportedOperationBreak,
         on=lambda callee: callee.name in releases.VARYING,  # unnamed, so that others look too
