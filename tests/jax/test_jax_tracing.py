@@ -259,3 +259,13 @@ def test_errors_that_no_plain_op_raises(diagnose, function, rule):
     report = diagnose(function, X, 2)
     assert [found.rule for found in report.breaks] == [rule]
     assert report.complete and not report.exceptions
+
+
+def test_explain_knows_that_what_is_evaluated_at_compile_time_is_concrete():
+    def step(x):
+        with jax.ensure_compile_time_eval():
+            size = int(jnp.sum(jnp.arange(3)))
+        return x[:size]
+
+    assert jax.jit(step)(jnp.ones(4)).shape == (3,)
+    assert not sot.explain(step)(jnp.ones(4)).breaks

@@ -18,11 +18,12 @@ FOLDER = cases.files("torch")[0].parent / "targeted"
     ("names", "options", "least"),
     [
         ("registry reported", [], 0.95),
-        ("registry", ["--explain"], 0.95),  # explaining the start-up of einx is very slow
+        ("registry reported", ["--explain"], 0.95),
         ("api", [], 0.85),
     ],
 )
 def test_the_score_holds(names, options, least):
+    """The first file imports torch before einx, as the oracle did: otherwise einx does break."""
     files = [FOLDER / f"torch_{name}_cases.py" for name in names.split()]
     command = [sys.executable, "-m", "benchmarks.corpus.scorers.score", *options, *files]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])

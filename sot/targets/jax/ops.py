@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import partial
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,7 +15,7 @@ from sot.libraries.jax.functions import member
 from sot.libraries.jax.standins import STANDINS, StandIn, example_of
 from sot.simulator import Frame, Keywords, Route
 from sot.targets import syntax
-from sot.targets.identities import manager_name
+from sot.targets.identities import own_attributes
 from sot.targets.jax.numbers import joined
 from sot.targets.jax.probe import GRIDS, Need, need_of
 from sot.targets.jax.rules import arrays, python
@@ -172,10 +173,10 @@ def _is_plain_class(cls: object) -> bool:
 
 def _is_folding(frame: Frame) -> bool:
     managers = (manager for caller in frame.callers() for manager in syntax.blocks_around(caller))
-    names = map(manager_name, managers)
-    return any(
-        name == "ensure_compile_time_eval" and home.startswith("jax.") for home, name in names
-    )
+    bodies = (own_attributes(manager).get("gen") for manager in managers)
+    # By the generator's own name, which `explain` gives to its stand-in too.
+    names = (body.__name__ for body in bodies if type(body) is GeneratorType)
+    return "ensure_compile_time_eval" in names
 
 
 def _with_known_key(view: View, args: list[object]) -> list[object]:
