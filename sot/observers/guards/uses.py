@@ -181,7 +181,8 @@ class Uses(Instrument):
         self._graph, self._blocks = graph, 0
         self._addresses: set[object] = set()
         """What `id` gave. As keys, in a copy's memo for one, they stand for their objects."""
-        self._pending: dict[int, _Pending] = {}
+        self._pending: dict[Frame, _Pending] = {}
+        """Not by id: a call that raises leaves its entry, and a later frame could take that id."""
         self._yielded_in_try: dict[int, Frame] = {}
 
     @classmethod
@@ -289,7 +290,7 @@ class Uses(Instrument):
     def begin(
         self, frame: Frame, function: Any, args: list[object], kwargs: dict[str, object]
     ) -> None:
-        if earlier := self._pending.pop(id(frame), None):
+        if earlier := self._pending.pop(frame, None):
             self._fix(earlier.operands, with_sizes=True)
         function, args = _unbound(frame, function, args)
         if frame.machine.inlines(function):
@@ -316,7 +317,7 @@ class Uses(Instrument):
             args = [tuple(first), args[1]]
         owner = callee.name.partition(".")[0]
         is_pure = callee.name in _PURE or owner in ("operator", "math", "str", "int", "float")
-        self._pending[id(frame)] = _Pending(
+        self._pending[frame] = _Pending(
             callee,
             function if is_pure and not kwargs else None,
             _Operands(frame, self._graph, (*args, *kwargs.values())),
@@ -366,7 +367,7 @@ class Uses(Instrument):
         self.end(frame, [stack[-1] is not bool(negated)], None)
 
     def end(self, frame: Frame, stack: Stack, _: object, has_result: bool = True) -> None:
-        pending = self._pending.pop(id(frame), None)
+        pending = self._pending.pop(frame, None)
         if pending is None:
             return
         callee, operands = pending.callee, pending.operands
