@@ -178,6 +178,8 @@ def explain_each(make, has_changed):
     for statement in STATEMENTS:
         exec(f"def use(x):\n    v = given[0]\n    {statement}", names)
         names["given"] = [make()]
+        if statement == "pow(2, 3, v)" and type(names["given"][0]) is decimal.Decimal:
+            continue  # that call crashes CPython 3.13.0, with or without `sot`
         CALLS.clear()
         report = sot.explain(names["use"], max_instructions=5000)(np.ones(3))
         faults = [f.message[:200] for f in report.fallbacks if f.error == "InnerError"]
