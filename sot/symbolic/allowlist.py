@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from sot.decode import NULL
 from sot.libraries.adapter import adapters_in_use, library_of, module_of
-from sot.libraries.callees import Callee, identify
+from sot.libraries.callees import Callee, identify, names
 from sot.simulator import Frame
 from sot.simulator.kinds import flags_of, is_class, mro_of, namespace_of
 from sot.symbolic.overlay import CONTAINERS
@@ -24,10 +24,6 @@ Access = Literal["holds", "reads", "writes", "skipped"]
 """What a function does with its arguments: passes them on; looks into them; changes the first."""
 
 _HEAP_TYPE = 1 << 9
-
-
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 _HOLDERS = names("""

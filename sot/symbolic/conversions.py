@@ -13,12 +13,12 @@ from typing import Any
 
 from sot.decode import NULL
 from sot.libraries.adapter import library_of
-from sot.libraries.callees import Callee
+from sot.libraries.callees import Callee, names
 from sot.simulator import Frame, Keywords
 from sot.simulator.iteration import reenter
 from sot.simulator.kinds import SCALARS
 from sot.simulator.native import run_plain
-from sot.symbolic.allowlist import has_code, names
+from sot.symbolic.allowlist import has_code
 from sot.symbolic.path import SymbolicPath
 from sot.symbolic.proxies import VIEWS, behind
 from sot.symbolic.unknowns import leaves

@@ -10,7 +10,7 @@ from types import FunctionType, MappingProxyType
 from typing import Any
 
 from sot.decode import NULL
-from sot.libraries.callees import Callee, identify
+from sot.libraries.callees import Callee, identify, names
 from sot.simulator import Frame, Keywords, Route
 from sot.simulator.callables import python_method
 from sot.simulator.callbacks import consumable
@@ -20,7 +20,6 @@ from sot.simulator.kinds import SCALARS, is_class
 from sot.simulator.native import run_plain
 from sot.simulator.operators import Returning
 from sot.symbolic import allowlist, conversions, imitations, iterators
-from sot.symbolic.allowlist import names
 from sot.symbolic.overlay import CONTAINERS
 from sot.symbolic.path import SymbolicPath
 from sot.symbolic.proxies import VIEWS, behind

@@ -17,12 +17,13 @@ from types import FrameType
 from typing import Any
 
 from sot.libraries.adapter import STANDARD_LIBRARY, library_of
+from sot.libraries.callees import names
 from sot.simulator import Frame, Keywords, Thrown, this_thread
 from sot.simulator.native import run_plain
 from sot.simulator.real_frames import RESUMABLE, arguments_of, comes_unasked, function_like
 from sot.simulator.stubs import PACKAGE_FOLDER, SCAFFOLD, has_marker, variables_of
 from sot.simulator.thrown import is_asynchronous
-from sot.symbolic.allowlist import names, native_base
+from sot.symbolic.allowlist import native_base
 from sot.symbolic.inertness import ARRAY_PACKAGES, package_of
 from sot.symbolic.path import SymbolicPath, path_of
 from sot.symbolic.unknowns import derive

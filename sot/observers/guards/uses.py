@@ -27,7 +27,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from sot.decode.flow import is_in_try
 from sot.decode.outline import Outline
 from sot.graph.recorder import Recorder
-from sot.libraries.callees import Callee, identify
+from sot.libraries.callees import Callee, identify, names
 from sot.simulator import Frame
 from sot.simulator.instrument import Hook, Instrument, call_operands
 from sot.simulator.kinds import SCALARS, is_class
@@ -42,27 +42,23 @@ _MAX_USES, _MAX_VALUES, _MAX_NESTING = 500_000, 4096, 8
 _MAX_MEMBERS = 64
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # What a builtin does with its arguments, by the last part of its name, if it does not look at all.
-_HOLDS = _names("""
+_HOLDS = names("""
     isinstance type id callable next super partial slice vars append appendleft popleft clear copy
     keys values items object SimpleNamespace __init__ _contextvars.ContextVar.set
 """)
-_MOVES_ITEMS = _names("list tuple iter zip enumerate reversed extend chain add iadd mul __new__")
-_TAKES_A_KEY = _names("""
+_MOVES_ITEMS = names("list tuple iter zip enumerate reversed extend chain add iadd mul __new__")
+_TAKES_A_KEY = names("""
     getitem setitem delitem __getitem__ __setitem__ __delitem__ get pop setdefault insert
     move_to_end getattr setattr delattr hasattr __getattribute__ __setattr__
 """)
-_PURE = _names("""
+_PURE = names("""
     abs all any ascii bin bool chr complex divmod float format hash hex int len max min oct ord pow
     repr round sorted str sum
 """)
-_READS_DATA = _names("item tolist float int complex index format str repr __float__ __int__")
-_SIZES, _RANKS = _names("shape size nbytes strides"), _names("dim ndimension element_size")
-_PASS_ON = _names("__getattr__ __getattribute__ __get__ __getitem__")
+_READS_DATA = names("item tolist float int complex index format str repr __float__ __int__")
+_SIZES, _RANKS = names("shape size nbytes strides"), names("dim ndimension element_size")
+_PASS_ON = names("__getattr__ __getattribute__ __get__ __getitem__")
 _HOLDERS = (dict, list, tuple, set, frozenset, deque, partial)
 _HASHED = (dict, set, frozenset)
 _VIEWS = tuple(type(view) for view in (globals().keys(), globals().values(), globals().items()))
